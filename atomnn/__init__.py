@@ -1,0 +1,53 @@
+"""Fast neural-network interatomic potentials from ASE trajectories."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from atomnn.errors import ExtrapolationWarning, InputError, TrainingError
+
+if TYPE_CHECKING:
+    from atomnn.batch import FeatureBatch
+    from atomnn.calculator import Calculator
+    from atomnn.evaluation import evaluate
+    from atomnn.network import EnergyNetwork
+    from atomnn.potential import Potential, load
+    from atomnn.reading import read
+    from atomnn.training import train
+
+__all__ = [
+    "Calculator",
+    "EnergyNetwork",
+    "ExtrapolationWarning",
+    "FeatureBatch",
+    "InputError",
+    "Potential",
+    "TrainingError",
+    "evaluate",
+    "load",
+    "read",
+    "train",
+]
+
+# Imported on first use, so that `atomnn --help` does not wait for torch.
+_MODULES = {
+    "Calculator": "calculator",
+    "EnergyNetwork": "network",
+    "FeatureBatch": "batch",
+    "Potential": "potential",
+    "evaluate": "evaluation",
+    "load": "potential",
+    "read": "reading",
+    "train": "training",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("atomnn")
+    if name not in _MODULES:
+        raise AttributeError(f"module 'atomnn' has no attribute {name!r}")
+    return getattr(import_module(f"atomnn.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
