@@ -1,0 +1,66 @@
+"""One checked structure with its labels: what training and prediction see of the input."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+# The three kinds of label, in the order of every [..., 3] array of counts or sums, with the units that are shown.
+TERMS = {"energy": "meV/atom", "force": "meV/Å", "stress": "meV/Å³"}
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Frame:
+    """A structure, or a set of atoms that the user has already turned into features.
+
+    source:    the file that it came from, or a word for data given in memory
+    index:     its place there, or its key; None if it stands alone
+    numbers:   [atoms] atomic numbers
+    positions: [atoms, 3] Å
+    cell:      [3, 3] Å, one vector in each row
+    pbc:       [3]
+    features:  [atoms, features], in place of the three above
+    energy:    eV
+    forces:    [atoms, 3] eV/Å
+    stress:    [6] eV/Å³, in Voigt order
+    weight:    its weight in the loss
+    group:     its `config_type`
+    """
+
+    source: str
+    index: int | str | None
+    numbers: np.ndarray
+    positions: np.ndarray
+    cell: np.ndarray
+    pbc: np.ndarray
+    features: np.ndarray | None = None
+    energy: float | None = None
+    forces: np.ndarray | None = None
+    stress: np.ndarray | None = None
+    weight: float = 1.0
+    group: str = ""
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    @property
+    def name(self) -> str:
+        """How messages refer to it."""
+        return self.source if self.index is None else f"{self.source}, frame {self.index}"
+
+    @property
+    def volume(self) -> float:
+        """The volume of the cell. Zero means that stress is not defined."""
+        volume = abs(float(np.linalg.det(self.cell)))
+        return volume if volume > 1e-9 else 0.0
+
+    @property
+    def labelled(self) -> bool:
+        return not (self.energy is None and self.forces is None and self.stress is None)
+
+
+def label_counts(frames: Sequence[Frame]) -> np.ndarray:
+    """[frames, 3] how many numbers of each kind of label a frame has."""
+    return np.array(
+        [(f.energy is not None, 3 * len(f) * (f.forces is not None), 6 * (f.stress is not None)) for f in frames]
+    )

@@ -1,0 +1,119 @@
+"""The compiled back end: the functions of `reference`, as calls to Numba kernels."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from atomnn.environments import Environments
+from atomnn.kernels import cpu_density, cpu_invariants, cpu_pairs
+from atomnn.kernels.lanes import WIDTH
+from atomnn.kernels.launch import run
+from atomnn.kernels.shapes import Basis, Channels, legendre_recurrence
+
+# Tiles that make it worth waking another thread: about 512 atoms or shells.
+_GRAIN = 512 // WIDTH
+
+
+def _array(tensor: Tensor) -> np.ndarray:
+    return tensor.detach().contiguous().numpy()
+
+
+def _run_density(function: Callable[..., Any], atoms: Environments, basis: Basis, *tensors: Tensor) -> Tensor:
+    """Run one of the density's kernels. The last tensor is its output."""
+    vectors, counts = _array(atoms.vectors), _array(atoms.pair_counts)
+    tiles = np.full((-(-len(counts) // WIDTH), WIDTH), -1)
+    # Shells of like length share a tile, so that little is padding.
+    tiles.reshape(-1)[: len(counts)] = np.argsort(-counts, kind="stable")
+    table = legendre_recurrence(basis.degree).astype(vectors.dtype)
+    offsets = _array(atoms.pair_offsets)
+    run(function, len(tiles), _GRAIN, vectors, offsets, tiles, basis.cutoff, table, *map(_array, tensors))
+    return tensors[-1]
+
+
+def _empty_density(atoms: Environments, basis: Basis) -> Tensor:
+    return atoms.vectors.new_empty(len(atoms.pair_counts), basis.n_harmonics * basis.n_radial)
+
+
+def expand(atoms: Environments, basis: Basis) -> Tensor:
+    """As `reference.expand`."""
+    return _run_density(cpu_density.expand, atoms, basis, _empty_density(atoms, basis))
+
+
+def expand_vjp(atoms: Environments, basis: Basis, cotangent: Tensor) -> Tensor:
+    """As `reference.expand_vjp`."""
+    return _run_density(cpu_density.expand_vjp, atoms, basis, cotangent, atoms.vectors.new_empty(atoms.vectors.shape))
+
+
+def expand_jvp(atoms: Environments, basis: Basis, tangent: Tensor) -> Tensor:
+    """As `reference.expand_jvp`."""
+    return _run_density(cpu_density.expand_jvp, atoms, basis, tangent, _empty_density(atoms, basis))
+
+
+class Invariants:
+    """The `Contraction` that `reference.contract` gives."""
+
+    def __init__(
+        self, rows: Tensor, atoms: Environments, weights: Tensor, bias: Tensor, shape: Channels, quadrature: Tensor
+    ) -> None:
+        self._rows, self._weights, self._bias = rows, weights, bias
+        tiling = cpu_invariants.arrange(
+            np.array(atoms.element_counts), *map(_array, (atoms.order, atoms.shell_offsets, atoms.shell_species))
+        )
+        self._layout = tiling, shape, _array(quadrature)
+        self._channels = rows.new_empty(len(tiling.species), (shape.degree + 1) ** 2, shape.n_channels, WIDTH)
+        self._row_change, self._change = rows, self._channels
+        self.values = self._features(True, rows.new_empty(len(atoms), shape.n_features))
+
+    def _run(self, function: Callable[..., Any], *args: Tensor | bool) -> list[Any]:
+        arrays = [_array(arg) if isinstance(arg, Tensor) else arg for arg in args]
+        return run(function, len(self._channels), _GRAIN, *self._layout, *arrays)
+
+    def _features(self, euler: bool, out: Tensor) -> Tensor:
+        inputs = self._weights, self._bias, self._row_change, self._channels, self._change
+        self._run(cpu_invariants.features, *inputs, euler, out)
+        return out
+
+    def vjp(self, cotangent: Tensor) -> Tensor:
+        out = self._rows.new_empty(self._rows.shape)
+        self._run(cpu_invariants.features_vjp, self._weights, self._channels, cotangent, out)
+        return out
+
+    def jvp(self, tangent: Tensor) -> Tensor:
+        self._row_change, self._change = tangent, torch.empty_like(self._channels)
+        return self._features(False, torch.empty_like(self.values))
+
+    def backward(self, weight: Tensor, cotangent: Tensor | None) -> None:
+        parameters = self._weights, self._bias
+
+        def share(*args: Any) -> list[Tensor]:
+            # Each thread sums into its own arrays, so that the result does not depend on their timing.
+            sums = [parameter.new_zeros(parameter.shape) for parameter in parameters]
+            cpu_invariants.parameter_gradients(*args[:-2], *map(_array, sums), *args[-2:])
+            return sums
+
+        change = cotangent is not None, self._row_change, self._change, weight if cotangent is None else cotangent
+        shares = self._run(share, self._rows, self._channels, weight, *change)
+        torch.autograd.backward(parameters, [sum(rest, first) for first, *rest in zip(*shares, strict=True)])
+
+
+contract = Invariants
+
+
+def _pairs(atoms: Environments) -> tuple[Any, ...]:
+    offsets = _array(atoms.pair_offsets)[_array(atoms.shell_offsets)]
+    return offsets, _array(atoms.image), atoms.first, _array(atoms.steps), _array(atoms.vectors)
+
+
+def add_forces(atoms: Environments, gradients: Tensor, forces: Tensor, virials: Tensor) -> None:
+    """As `reference.add_forces`."""
+    cpu_pairs.add_forces(*_pairs(atoms), _array(gradients), forces.numpy(), virials.numpy())
+
+
+def pair_tangents(atoms: Environments, force_weights: Tensor, virial_weights: Tensor) -> Tensor:
+    """As `reference.pair_tangents`."""
+    out = atoms.vectors.new_empty(atoms.vectors.shape)
+    cpu_pairs.pair_tangents(*_pairs(atoms), _array(force_weights), _array(virial_weights), out.numpy())
+    return out

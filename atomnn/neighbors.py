@@ -1,0 +1,79 @@
+"""Neighbour lists, with the checks that vesin leaves to its caller."""
+
+import numpy as np
+import torch
+import vesin
+from ase.geometry import minkowski_reduce
+
+from atomnn.environments import FrameArrays
+from atomnn.errors import InputError
+from atomnn.frames import Frame
+from atomnn.kernels.cpu_pairs import sort_into_shells
+
+MIN_DISTANCE = 0.01  # Å
+MIN_THICKNESS = 0.1  # Å between lattice planes
+MAX_DENSITY = 10.0  # atoms/Å³, some 50 times that of diamond
+# Starting vesin's threads costs more than a small frame's whole list.
+_ATOMS_PER_THREAD = 2000
+
+
+def find_neighbors(frame: Frame, species: np.ndarray, cutoff: float, dtype: np.dtype) -> FrameArrays:
+    """Every pair within the cutoff, periodic images included, sorted into shells."""
+    cell = _search_cell(frame)
+    threads = max(1, min(torch.get_num_threads(), len(frame) // _ATOMS_PER_THREAD))
+    search = vesin.NeighborList(cutoff=cutoff, full_list=False, n_threads=threads)
+    try:
+        pairs, shifts = search.compute(frame.positions, cell, frame.pbc, "PS", copy=False)
+    except RuntimeError as error:
+        raise InputError(f"{frame.name}: cannot find neighbours: {error}") from error
+
+    present, kinds = np.unique(species, return_inverse=True)
+    counts = np.zeros((len(frame), len(present)), np.int64)
+    vectors, steps = np.empty((2 * len(pairs), 3), dtype), np.empty(2 * len(pairs), np.int32)
+    square, closest = sort_into_shells(pairs, shifts, frame.positions, cell, kinds, counts, vectors, steps)
+    if square < MIN_DISTANCE**2:
+        i, j = sorted(pairs[closest])
+        across = " across the periodic boundary" if shifts[closest].any() else ""
+        raise InputError(f"{frame.name}: atoms {i} and {j} are in the same place{across} ({square**0.5:.2g} Å apart)")
+    atoms, shells = np.nonzero(counts)
+    return FrameArrays(
+        species=species,
+        shell_counts=np.bincount(atoms, minlength=len(frame)),
+        shell_species=present[shells],
+        pair_counts=counts[atoms, shells],
+        vectors=vectors,
+        steps=steps,
+        atom_rows=np.empty((len(frame), 0), dtype),
+    )
+
+
+def _search_cell(frame: Frame) -> np.ndarray:
+    """A compact cell of the same lattice, with unit vectors along the directions that do not repeat."""
+    cell = np.eye(3)
+    if not frame.pbc.any():
+        return cell
+    periodic = frame.cell[frame.pbc]
+    lengths = np.linalg.norm(periodic, axis=1)
+    if not lengths.all():
+        axis = np.flatnonzero(frame.pbc)[lengths.argmin()]
+        raise InputError(f"{frame.name}: cell vector {axis + 1} is zero, but pbc says that it is periodic")
+    _, singular, directions = np.linalg.svd(periodic)
+    cell[frame.pbc], cell[~frame.pbc] = periodic, directions[len(periodic) :]
+    size = singular.prod()
+    if size > 1e-9 * lengths.prod():
+        if size < 0.5 * lengths.prod():
+            # A strongly sheared cell looks thin, though its lattice may be an ordinary one.
+            cell = np.array(minkowski_reduce(cell, frame.pbc)[0], order="C")
+        thickness = 1 / np.linalg.norm(np.linalg.inv(cell), axis=0)[frame.pbc].max()
+    else:
+        thickness = singular.min()
+    if thickness < MIN_THICKNESS or size <= 1e-9 * lengths.prod():
+        raise InputError(
+            f"{frame.name}: the cell is nearly flat: {thickness:.2g} Å thick, below the limit of {MIN_THICKNESS} Å"
+        )
+    if frame.pbc.all() and len(frame) > MAX_DENSITY * size:
+        raise InputError(
+            f"{frame.name}: the cell is nearly flat or not in Å: it holds {len(frame) / size:.3g} atoms/Å³, "
+            f"where at most {MAX_DENSITY:g} is expected"
+        )
+    return cell
