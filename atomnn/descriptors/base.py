@@ -1,0 +1,114 @@
+"""What a descriptor is: a fixed expansion of the pair vectors, then a contraction to features that may be trained."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from atomnn.checks import Check
+from atomnn.environments import Environments
+from atomnn.errors import InputError
+from atomnn.kernels.shapes import Contraction
+
+Batches = Callable[[], Iterable[Environments]]
+
+
+class Descriptor(nn.Module, ABC):
+    """A subclass gives `defaults`, `n_features` and the three `expand` operations.
+
+    The expansion has one row for each atom, or for each shell, and no parameters, so training computes it once.
+    Where there is a cutoff, feature 0 must be the smooth count of neighbours Σ_j (1 − r²/r_c²)². The model uses it to
+    give a lone atom its own energy.
+    """
+
+    # Name -> (default, check) of each setting. The settings are stored in the model, as JSON.
+    defaults: ClassVar[dict[str, tuple[Any, Check]]]
+    per_shell: ClassVar[bool] = False
+    # Added to each feature's variance, so that one that barely varies in training is not blown up.
+    variance_floor: ClassVar[float]
+
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, elements: Sequence[str], given: dict[str, Any]) -> None:
+        super().__init__()
+        if unknown := sorted(given.keys() - self.defaults.keys()):
+            raise InputError(f"this descriptor has no setting {unknown[0]!r}; it has {', '.join(self.defaults)}")
+        self.elements = tuple(elements)
+        self.settings = {name: check(name, given.get(name, value)) for name, (value, check) in self.defaults.items()}
+        self.register_buffer("mean", torch.zeros(len(elements), self.n_features))
+        self.register_buffer("scale", torch.ones(len(elements), self.n_features))
+
+    @property
+    def cutoff(self) -> float | None:
+        """None if the features do not come from positions. Then there are no forces."""
+        return self.settings.get("cutoff")
+
+    @property
+    @abstractmethod
+    def n_features(self) -> int:
+        """Features for each atom."""
+
+    @property
+    def row_width(self) -> int:
+        """Columns of the expansion."""
+        return self.n_features
+
+    @abstractmethod
+    def expand(self, atoms: Environments) -> Tensor:
+        """[rows, row_width]"""
+
+    @abstractmethod
+    def expand_vjp(self, atoms: Environments, cotangent: Tensor) -> Tensor:
+        """[pairs, 3] the gradient of Σ cotangent · expansion with respect to the pair vectors."""
+
+    @abstractmethod
+    def expand_jvp(self, atoms: Environments, tangent: Tensor) -> Tensor:
+        """[rows, row_width] the change in the expansion for a change in the pair vectors."""
+
+    def rows(self, atoms: Environments) -> Tensor:
+        """The expansion: the stored one, if there is one."""
+        stored = atoms.shell_rows if self.per_shell else atoms.atom_rows
+        return self.expand(atoms) if stored is None else stored
+
+    def contract(self, atoms: Environments) -> Contraction:
+        """The features, before standardisation. By default they are the rows themselves."""
+        return _Regrouping(self.rows(atoms), atoms.order)
+
+    def standardise(self, features: Tensor, species: Tensor) -> Tensor:
+        """Centre and scale features by their element's statistics."""
+        return (features - self.mean.index_select(0, species)) * self.scale.index_select(0, species)
+
+    @torch.no_grad()
+    def calibrate(self, batches: Batches) -> None:
+        """Take the statistics of the training set."""
+        sums = self.mean.new_zeros(2, *self.mean.shape, dtype=torch.float64)
+        counts = sums.new_zeros(len(self.elements), 1)
+        for atoms in batches():
+            features, species = self.contract(atoms).values.double(), atoms.species[atoms.order]
+            sums.index_add_(1, species, torch.stack([features, features**2]))
+            counts += counts.new_tensor(atoms.element_counts)[:, None]
+        mean, square = sums / counts.clamp(min=1)
+        variance = (square - mean**2).clamp(min=0) + self.variance_floor
+        self.mean.copy_(mean)
+        # Nothing can be learnt from a feature that is constant to rounding, so the network does not see it.
+        self.scale.copy_(torch.where(variance > 1e-12 * square, variance.rsqrt(), 0))
+
+
+class _Regrouping:
+    """The `Contraction` that only groups atoms by element."""
+
+    def __init__(self, rows: Tensor, order: Tensor) -> None:
+        self._order = order
+        self.values = self.jvp(rows)
+
+    def vjp(self, cotangent: Tensor) -> Tensor:
+        return torch.empty_like(cotangent).index_copy_(0, self._order, cotangent)
+
+    def jvp(self, tangent: Tensor) -> Tensor:
+        return tangent.index_select(0, self._order)
+
+    def backward(self, weight: Tensor, cotangent: Tensor | None) -> None:
+        """There are no parameters."""

@@ -1,0 +1,129 @@
+"""The default descriptor: invariants of the neighbour density, at a cost linear in the number of neighbours."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from scipy.integrate import lebedev_rule
+from torch import Tensor, nn
+
+from atomnn.checks import Check, integer, number
+from atomnn.descriptors.base import Batches, Descriptor
+from atomnn.environments import Environments
+from atomnn.kernels import backend
+from atomnn.kernels.reference import harmonics
+from atomnn.kernels.shapes import Basis, Channels, Contraction
+
+# Added to each eigenvalue before whitening: a share of the largest, and a constant for data in which nothing moves.
+_RELATIVE_FLOOR, _ABSOLUTE_FLOOR = 0.03, 1e-4
+
+
+class Density(Descriptor):
+    """`shapes.Basis` defines the expansion A, and `shapes.Channels` the features.
+
+    The weights act on the whitened density: W = whitening @ weights, for each pair of elements and each l.
+    """
+
+    defaults: ClassVar[dict[str, tuple[Any, Check]]] = {
+        "cutoff": (5.0, number(1, 20)),
+        "n_radial": (8, integer(1, 32)),
+        "degree": (4, integer(0, 8)),
+        "n_power": (8, integer(1, 64)),
+        "n_cubic": (16, integer(0, 128)),
+        "cubic_degree": (3, integer(0, 8)),
+    }
+    per_shell = True
+    variance_floor = 0.01
+
+    whitening: Tensor
+    centre: Tensor
+    counter: Tensor
+
+    def __init__(self, elements: Sequence[str], given: dict[str, Any]) -> None:
+        super().__init__(elements, given)
+        n_radial, n_channels = self.basis.n_radial, self.channels.n_channels
+        blocks = len(elements), len(elements), self.basis.degree + 1
+        self.weights = nn.Parameter(torch.randn(*blocks, n_radial, n_channels - 1))
+        self.register_buffer("whitening", torch.eye(n_radial).repeat(*blocks, 1, 1))
+        self.register_buffer("centre", torch.zeros(*blocks[:2], n_radial))
+        # The fixed weights of channel 0. With Y_00 = T_0 = 1 they give the smooth count of neighbours.
+        self.register_buffer("counter", torch.eye(n_radial, 1).repeat(*blocks, 1, 1), persistent=False)
+
+    @property
+    def basis(self) -> Basis:
+        return Basis(*(self.settings[name] for name in Basis._fields))
+
+    @property
+    def channels(self) -> Channels:
+        shape = Channels(*(self.settings[name] for name in Channels._fields))
+        return shape._replace(cubic_degree=min(shape.cubic_degree, shape.degree))
+
+    @property
+    def n_features(self) -> int:
+        return self.channels.n_features
+
+    @property
+    def row_width(self) -> int:
+        return self.basis.n_harmonics * self.basis.n_radial
+
+    def expand(self, atoms: Environments) -> Tensor:
+        return backend(atoms).expand(atoms, self.basis)
+
+    def expand_vjp(self, atoms: Environments, cotangent: Tensor) -> Tensor:
+        return backend(atoms).expand_vjp(atoms, self.basis, cotangent)
+
+    def expand_jvp(self, atoms: Environments, tangent: Tensor) -> Tensor:
+        return backend(atoms).expand_jvp(atoms, self.basis, tangent)
+
+    def mixing(self) -> tuple[Tensor, Tensor]:
+        """W and the bias at l = 0, with the whitening and the centring folded in."""
+        folded = self.whitening @ self.weights
+        bias = (folded[:, :, 0] * self.centre[..., None]).sum((1, 2))
+        return torch.cat([self.counter, folded], 4), nn.functional.pad(-bias, (1, 0))
+
+    def contract(self, atoms: Environments) -> Contraction:
+        shape = self.channels
+        quadrature = cubic_quadrature(shape.cubic_degree, self.weights.dtype, self.weights.device)
+        return backend(atoms).contract(self.rows(atoms), atoms, *self.mixing(), shape, quadrature)
+
+    @torch.no_grad()
+    def calibrate(self, batches: Batches) -> None:
+        mean, covariance = self._moments(batches)
+        variances, axes = torch.linalg.eigh(covariance)
+        variances = variances.clamp(min=0)
+        floored = variances + _RELATIVE_FLOOR * variances.amax((1, 3), keepdim=True) + _ABSOLUTE_FLOOR
+        # Elements that never meet in training do not see each other, rather than do so through random weights.
+        met = mean[:, :, 0, None, None, None] > 0
+        self.whitening.copy_(axes * floored.rsqrt()[..., None, :] @ axes.mT * met)
+        self.centre.copy_(mean)
+        # Each channel starts with a variance of about one.
+        self.weights.mul_((variances / floored).sum((1, 3)).clamp(min=1).rsqrt()[:, None, :, None, None])
+        super().calibrate(batches)
+
+    def _moments(self, batches: Batches) -> tuple[Tensor, Tensor]:
+        """The mean of A at l = 0 [Z, s, k] and its covariance [Z, s, l, k, k]. An absent shell counts as zeros."""
+        n_elements = len(self.elements)
+        sums = torch.zeros_like(self.centre, dtype=torch.float64)
+        products = torch.zeros_like(self.whitening, dtype=torch.float64)
+        counts = sums.new_zeros(n_elements)
+        for atoms in batches():
+            density = self.rows(atoms).double().unflatten(1, (-1, self.basis.n_radial))
+            blocks = density.split([2 * l + 1 for l in range(self.basis.degree + 1)], 1)
+            pair = atoms.species[atoms.shell_atoms] * n_elements + atoms.shell_species
+            sums.flatten(0, 1).index_add_(0, pair, density[:, 0])
+            products.flatten(0, 1).index_add_(0, pair, torch.stack([a.mT @ a / a.shape[1] for a in blocks], 1))
+            counts += counts.new_tensor(atoms.element_counts)
+        counts = counts.clamp(min=1)[:, None, None]
+        mean, covariance = sums / counts, products / counts[..., None, None]
+        covariance[:, :, 0] -= mean[..., :, None] * mean[..., None, :]
+        return mean, covariance
+
+
+@cache
+def cubic_quadrature(degree: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """[points, lm] such that Σ_points (matrix @ B)³ is the mean of (Σ B_lm Y_lm)³ over the sphere, exactly."""
+    points, weights = lebedev_rule(max(3, 3 * degree | 1))
+    roots = torch.from_numpy(np.cbrt(weights / weights.sum()))
+    return (harmonics(torch.from_numpy(points.T), degree) * roots[:, None]).to(device, dtype)

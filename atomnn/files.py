@@ -1,0 +1,45 @@
+"""Writing a file so that a reader, or a crash, sees the old one or the new one and nothing between."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from atomnn.errors import InputError
+
+PathLike = str | os.PathLike[str]
+
+
+def make_folder(folder: Path) -> None:
+    """Create a folder for output, or say why that path will not do."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except (FileExistsError, NotADirectoryError, PermissionError) as error:
+        raise InputError(f"cannot use {folder} as a folder: {error.strerror}") from error
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Name the file in an error from the system, which does not do so itself for a full disk."""
+    try:
+        yield
+    except OSError as error:
+        raise OSError(error.errno, error.strerror or str(error), str(path)) from error
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[Path]:
+    """Give a temporary path with the same suffix, and move it to `path` if the block succeeds."""
+    path = Path(path)
+    if path.is_dir():
+        raise InputError(f"{path} is a folder, where a file name is expected")
+    make_folder(path.parent)
+    temporary = path.with_name(f".partial-{os.getpid()}-{path.name}")
+    try:
+        with naming(path):
+            yield temporary
+            with temporary.open("rb+") as file:
+                os.fsync(file.fileno())
+            temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
