@@ -1,0 +1,5 @@
+"""`python -m atomnn`."""
+
+from atomnn.cli import main
+
+main()

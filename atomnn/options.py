@@ -1,0 +1,102 @@
+"""Every option of training, once. The command line, the TOML file and `atomnn.train` all take them from here."""
+
+import difflib
+import os
+import tomllib
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields
+from numbers import Real
+from pathlib import Path
+from typing import Any, Self
+
+from atomnn.checks import Check, anything, boolean, choice, integer, list_of, number, table_of, text
+from atomnn.errors import InputError
+
+
+def _option(default: Any, check: Check, help: str, flag: type | None = None, metavar: str | None = None) -> Any:
+    """`flag` is the option's type on the command line, if it is there."""
+    return field(default=default, metadata={"check": check, "help": help, "flag": flag, "metavar": metavar})
+
+
+def _validation(name: str, value: Any) -> Any:
+    if isinstance(value, str) and not os.path.isfile(value):
+        try:
+            value = float(value)
+        except ValueError:
+            return value
+    if isinstance(value, Real) and (isinstance(value, bool) or not 0 <= float(value) < 1):
+        raise InputError(f"{name} must be a file, or a fraction of at least 0 and below 1, got {value!r}")
+    return float(value) if isinstance(value, Real) else value
+
+
+def _folder(name: str, value: Any) -> Path:
+    return Path(value if isinstance(value, os.PathLike) else text(name, value))
+
+
+@dataclass(frozen=True)
+class Options:
+    """A default of None means that the value comes from the data or the device."""
+
+    output: Path | None = _option(None, _folder, "Folder for the model, the history and the checkpoint.", Path, "DIR")
+    validation: Any = _option(
+        0.1, _validation, "Frames to validate on: a file, or a fraction. 0 trains on all.", str, "FILE|FRACTION"
+    )
+    cutoff: float | None = _option(None, number(1, 20), "Radius of an atom's environment, 5 by default.", float, "Å")
+    epochs: int | None = _option(None, integer(1), "Passes over the data. The default follows its size.", int, "N")
+    seed: int = _option(0, integer(0, 2**63 - 1), "Seed of the split, the weights and the shuffle.", int, "N")
+    accumulate: int = _option(1, integer(1), "Batches whose gradients add up to one step.", int, "N")
+    max_atoms: int | None = _option(None, integer(1), "Most atoms whose graph is in memory at once.", int, "N")
+    keep: float = _option(
+        1.0, number(above=0, high=1), "Train on this fraction of the frames, those that fit best.", float, "FRACTION"
+    )
+    group_norm: int = _option(0, integer(0), "Groups of GroupNorm in each hidden layer. 0 is none.", int, "GROUPS")
+    resume: bool = _option(False, boolean, "Go on from the checkpoint in the output folder.", bool)
+    overwrite: bool = _option(False, boolean, "Replace a model in the output folder.", bool)
+    device: Any = _option("cpu", anything, "A torch device, such as cpu or cuda.", str, "DEVICE")
+    threads: int | None = _option(None, integer(1, 1024), "CPU threads.", int, "N")
+
+    descriptor: str = _option("density", text, "How environments become features.")
+    descriptor_settings: dict[str, Any] | None = _option(None, table_of(anything), "The descriptor's own settings.")
+    hidden: Sequence[int] = _option((32, 32), list_of(integer(1, 8192)), "Widths of the hidden layers.")
+    activation: str = _option("silu", text, "The activation function.")
+    isolated_energies: dict[str, float] | None = _option(None, table_of(number()), "A lone atom's energy, by element.")
+    batch_size: int | None = _option(None, integer(1), "Frames in a batch.")
+    learning_rate: float = _option(1e-2, number(above=0), "Adam's largest learning rate.")
+    weight_decay: float = _option(0.1, number(0), "Decoupled decay of the weight matrices.")
+    energy_weight: float = _option(100.0, number(0), "Weight of the squared error of energy per atom.")
+    force_weight: float = _option(1.0, number(0), "Weight of the squared error of a force component.")
+    stress_weight: float = _option(1.0, number(0), "Weight of the squared error of a virial component per atom.")
+    huber: float | None = _option(None, number(above=0), "Weighted error beyond which the loss grows linearly.")
+    group_weights: dict[str, float] | None = _option(None, table_of(number(0)), "Weights of frames, by config_type.")
+    balance: bool = _option(False, boolean, "Draw every config_type equally often.")
+    dtype: str = _option("float32", choice("float32", "float64"), "Precision of the model.")
+    memory: float = _option(1.0, number(0), "GiB of features to hold. A larger dataset streams from disk.")
+    progress: bool = _option(True, boolean, "Show progress on standard error.")
+
+    @classmethod
+    def checked(cls, given: dict[str, Any]) -> Self:
+        """Options from names and values. None leaves the default."""
+        known = {option.name: option for option in fields(cls)}
+        for name in given:
+            if name not in known:
+                close = difflib.get_close_matches(name, known, 1)
+                hint = f"did you mean {close[0]!r}?" if close else f"expected one of {', '.join(known)}"
+                raise InputError(f"unknown option {name!r}; {hint}")
+        values: dict[str, Any] = {
+            name: option.default if given.get(name) is None else given[name] for name, option in known.items()
+        }
+        return cls(**{name: known[name].metadata["check"](name, v) for name, v in values.items() if v is not None})
+
+    def settings(self) -> dict[str, Any]:
+        """The options that decide the result, as against where and how it is computed."""
+        of_the_run = {"output", "resume", "overwrite", "device", "threads", "memory", "progress"}
+        settings = {option.name: getattr(self, option.name) for option in fields(self) if option.name not in of_the_run}
+        return settings | {"validation": self.validation if isinstance(self.validation, float) else "given"}
+
+
+def read_config(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """The options in a TOML file."""
+    try:
+        return tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path}: cannot read it as TOML: {error}") from error

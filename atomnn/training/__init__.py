@@ -1,0 +1,88 @@
+"""Training a potential."""
+
+import time
+from contextlib import closing
+from typing import Any
+
+import torch
+from torch import nn
+
+from atomnn.dataset import Dataset
+from atomnn.errors import InputError
+from atomnn.files import PathLike
+from atomnn.kernels.launch import compilation_timer
+from atomnn.options import Options, read_config
+from atomnn.potential import Potential
+from atomnn.reading import Data, Energies
+from atomnn.runtime import resolve_device, using_threads
+from atomnn.stores import StreamedStore
+from atomnn.training.data import TrainingData, gather
+from atomnn.training.folder import Folder
+from atomnn.training.loop import Trainer
+from atomnn.training.progress import Progress
+from atomnn.training.run import Run
+from atomnn.training.start import calibrate, new_model, with_defaults
+
+
+def train(
+    images: Data,
+    energies: Energies | None = None,
+    *,
+    encoder: nn.Module | None = None,
+    config: PathLike | None = None,
+    **options: Any,
+) -> Potential:
+    """Train on files or labelled Atoms, or on a dict of key -> [(symbol, features), ...] and its `energies`.
+
+    `encoder` is a torch module that goes in front of the element networks, and is trained in place with them.
+    `options` are the fields of `atomnn.options.Options`. They override those in the TOML file `config`.
+    """
+    start = time.perf_counter()
+    given = {name: value for name, value in options.items() if value is not None}
+    settings = Options.checked((read_config(config) if config is not None else {}) | given)
+    device = resolve_device(settings.device)
+    if settings.resume and settings.output is None:
+        raise InputError("resume needs output, the folder with the checkpoint")
+    folder = Folder(settings.output, settings) if settings.output is not None else None
+    progress = Progress(settings.progress)
+
+    data = gather(images, energies, settings)
+    settings = with_defaults(settings, data, device)
+    model = new_model(settings, data, encoder).to(device)
+    if folder:
+        shapes = None if encoder is None else {name: list(t.shape) for name, t in encoder.state_dict().items()}
+        folder.check_same_run(data.fingerprint() | settings.settings() | {"encoder": shapes})
+    progress.say(_summary(data))
+
+    compiling: list[float] = []
+    with using_threads(settings.threads), torch.inference_mode(False), compilation_timer(compiling.append):
+        frames = data.training + data.validation
+        dataset = Dataset(frames, len(data.training), model, settings.memory * 2**30, settings.output)
+        with closing(dataset.store):
+            if isinstance(dataset.store, StreamedStore):
+                progress.say(f"The features exceed memory = {settings.memory:g} GiB, so they stream from disk")
+            coverage, scale = calibrate(model, dataset, settings)
+            run = Run(Trainer(model, dataset, settings, scale), coverage, folder, progress)
+            ready = time.perf_counter()
+            run.train()
+            potential = run.finish()
+    progress.say(
+        f"Compilation took {sum(compiling):.1f} s, set-up {ready - start - sum(compiling):.1f} s "
+        f"and the epochs {sum(row['seconds'] for row in run.history):.1f} s"
+    )
+    return potential
+
+
+def _summary(data: TrainingData) -> str:
+    counts = {
+        "energies": sum(frame.energy is not None for frame in data.training),
+        "forces": sum(frame.forces is not None for frame in data.training),
+        "stresses": sum(frame.stress is not None for frame in data.training),
+        "a weight": sum(frame.weight != 1 for frame in data.training),
+    }
+    labels = ", ".join(f"{count} with {name}" for name, count in counts.items() if count)
+    lone = f" Isolated atoms: {', '.join(data.isolated_energies)}." if data.isolated_energies else ""
+    return (
+        f"Training on {len(data.training)} frames ({labels}), {sum(map(len, data.training))} atoms of "
+        f"{', '.join(data.elements)}. Validating on {len(data.validation) or 'none'}.{lone}"
+    )

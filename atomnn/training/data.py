@@ -1,0 +1,145 @@
+"""From the user's data to training frames, validation frames and the energies of lone atoms."""
+
+import hashlib
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from ase.data import atomic_numbers, chemical_symbols
+from ase.geometry import minkowski_reduce
+
+from atomnn.coverage import unfixed_compositions
+from atomnn.errors import AtomnnWarning, InputError
+from atomnn.frames import Frame
+from atomnn.options import Options
+from atomnn.reading import Data, Energies, labelled_frames
+from atomnn.reading.features import energies_by_key
+
+# A single atom counts as isolated if its periodic images are at least this far away, and beyond the cutoff.
+_ISOLATION = 6.0  # Å
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    """`elements` are in the order of the periodic table."""
+
+    training: list[Frame]
+    validation: list[Frame]
+    elements: list[str]
+    isolated_energies: dict[str, float]
+
+    def fingerprint(self) -> dict[str, Any]:
+        """Tells whether a later run has the same numbers, wherever its files are."""
+        parts = {"training data": self.training, "validation data": self.validation}
+        return {name: _digest(frames) for name, frames in parts.items()} | {"isolated energies": self.isolated_energies}
+
+
+def gather(data: Data, energies: Energies | None, options: Options) -> TrainingData:
+    """Read, weigh and split."""
+    if isinstance(data, Mapping):
+        energies = energies_by_key(data, energies)
+    frames, isolated = _take_isolated(labelled_frames(data, energies), options)
+    if not frames:
+        raise InputError("there is nothing to train on: every labelled frame is an isolated atom")
+    if isinstance(options.validation, float):
+        training, validation = split(frames, options.validation, options.seed)
+    else:
+        training, validation = frames, labelled_frames(options.validation, energies)
+    present = set(np.unique(np.concatenate([frame.numbers for frame in training])).tolist())
+    elements = [chemical_symbols[z] for z in sorted(present | {atomic_numbers[symbol] for symbol in isolated})]
+
+    weights = options.group_weights or {}
+    groups = {frame.group for frame in [*training, *validation]}
+    if unknown := sorted(weights.keys() - groups):
+        known = ", ".join(repr(group) for group in sorted(groups - {""})) or "none"
+        raise InputError(f"group_weights names {unknown[0]!r}, which is no frame's config_type; there are: {known}")
+    if options.balance and len(groups) == 1:
+        warnings.warn(
+            "balance has no effect, since the frames do not differ in config_type", AtomnnWarning, stacklevel=3
+        )
+    training, validation = (
+        [replace(frame, weight=frame.weight * weights.get(frame.group, 1.0)) for frame in part]
+        for part in (training, validation)
+    )
+    return TrainingData(training, validation, elements, isolated)
+
+
+def split(frames: list[Frame], fraction: float, seed: int) -> tuple[list[Frame], list[Frame]]:
+    """Hold out short blocks, spread over the data. Single frames of MD would have near copies in the training set."""
+    n_held = min(round(fraction * len(frames)), len(frames) - 1)
+    if not n_held:
+        return frames, []
+    n_blocks = max(min(n_held, 8), round(n_held / 8))
+    random = np.random.default_rng(seed)
+    held = np.zeros(len(frames), bool)
+    stretches = np.array_split(np.arange(len(frames)), n_blocks)
+    for stretch, block in zip(stretches, np.array_split(np.arange(n_held), n_blocks), strict=True):
+        held[stretch[random.integers(len(stretch) - len(block) + 1) :][: len(block)]] = True
+
+    # A frame goes back if only it can teach an element, or fix the energy of a composition.
+    counts = np.array([np.bincount(frame.numbers, minlength=len(chemical_symbols)) for frame in frames])
+    counts = counts[:, counts.any(0)]
+    has_energy = np.array([frame.energy is not None for frame in frames])
+    while True:
+        unfixed = np.abs(counts @ unfixed_compositions(counts[has_energy & ~held])).max(1) > 1e-4
+        needed = held & ((unfixed & has_energy) | counts[:, ~counts[~held].any(0)].any(1))
+        if not needed.any():
+            return [frames[k] for k in np.flatnonzero(~held)], [frames[k] for k in np.flatnonzero(held)]
+        held[needed.argmax()] = False
+
+
+def _take_isolated(frames: list[Frame], options: Options) -> tuple[list[Frame], dict[str, float]]:
+    """Take out the frames of isolated atoms. The model gives their energies exactly, so they need no fit."""
+    given = options.isolated_energies or {}
+    if unknown := sorted(given.keys() - atomic_numbers.keys()):
+        raise InputError(f"isolated_energies names {unknown[0]!r}, which is not the symbol of an element")
+    if given and frames[0].features is not None:
+        raise InputError("isolated_energies needs structures, since precomputed features do not say who is alone")
+    rest = []
+    found: dict[str, list[float]] = {}
+    for frame in frames:
+        if frame.energy is not None and _is_isolated(frame, max(_ISOLATION, options.cutoff or 0)):
+            found.setdefault(chemical_symbols[frame.numbers[0]], []).append(frame.energy)
+        else:
+            rest.append(frame)
+    isolated = {symbol: min(values) for symbol, values in found.items()} | given
+    for symbol, values in found.items():
+        if max(abs(value - isolated[symbol]) for value in values) > 1e-3:
+            warnings.warn(
+                f"the energies of an isolated {symbol} atom disagree ({min(*values, isolated[symbol]):.4f} to "
+                f"{max(*values, isolated[symbol]):.4f} eV); using {isolated[symbol]:.4f} eV, "
+                + ("from isolated_energies" if symbol in given else "the lowest. Set isolated_energies to choose"),
+                AtomnnWarning,
+                stacklevel=4,
+            )
+    return rest, dict(sorted(isolated.items()))
+
+
+def _is_isolated(frame: Frame, distance: float) -> bool:
+    if (
+        len(frame) > 1
+        or frame.features is not None
+        or np.linalg.matrix_rank(frame.cell * frame.pbc[:, None]) < sum(frame.pbc)
+    ):
+        return False
+    shortest = minkowski_reduce(frame.cell, frame.pbc)[0][frame.pbc]
+    return bool((np.linalg.norm(shortest, axis=1) >= distance).all())
+
+
+def _digest(frames: list[Frame]) -> str:
+    digest = hashlib.sha256()
+    for frame in frames:
+        digest.update(repr((len(frame), frame.energy, frame.weight, frame.group)).encode())
+        for array in (
+            frame.numbers,
+            frame.positions,
+            frame.cell,
+            frame.pbc,
+            frame.features,
+            frame.forces,
+            frame.stress,
+        ):
+            digest.update(b"none" if array is None else array.tobytes())
+    return f"{len(frames)} frames with checksum {digest.hexdigest()[:16]}"

@@ -1,0 +1,99 @@
+"""The output folder of a run: the model, the history, the checkpoint and the list of dropped frames."""
+
+import csv
+import io
+import json
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from atomnn import storage
+from atomnn.errors import AtomnnWarning, InputError
+from atomnn.files import make_folder, naming, replacing
+from atomnn.options import Options
+from atomnn.training.loop import Row, Trainer
+
+
+class Folder:
+    """Nothing in the folder changes before `begin`, so that bad input loses nothing."""
+
+    def __init__(self, path: Path, options: Options) -> None:
+        self.path, self.model, self.checkpoint = path, path / "model.safetensors", path / "checkpoint.safetensors"
+        self.dropped, self._history = path / "dropped.csv", path / "history.csv"
+        if options.resume and options.overwrite:
+            raise InputError("--resume and --overwrite exclude each other")
+        # A run that was killed before its first checkpoint resumes by starting again.
+        self._saved = (
+            storage.read(self.checkpoint, "checkpoint") if options.resume and self.checkpoint.exists() else None
+        )
+        if self._saved is None and not options.overwrite:
+            for existing in (self.model, self.checkpoint):
+                if existing.exists():
+                    resume = ", or --resume to go on from its checkpoint" if self.checkpoint.exists() else ""
+                    missing = ", and has no checkpoint to resume from" if options.resume else ""
+                    raise InputError(f"{existing} exists{missing}; give --overwrite to replace it{resume}")
+        make_folder(path)
+
+    def check_same_run(self, identity: dict[str, Any]) -> None:
+        """Refuse to resume with other data or settings. Later checkpoints carry `identity`."""
+        self._identity = json.loads(json.dumps(identity))
+        if self._saved is None:
+            return
+        before = self._saved[0]["identity"]
+        changes = [f"{k}: was {before.get(k)}, is now {v}" for k, v in self._identity.items() if before.get(k) != v]
+        if changes:
+            raise InputError(f"cannot resume from {self.checkpoint}, because the run differs. {'; '.join(changes)}")
+
+    def restore(self, trainer: Trainer) -> list[Row]:
+        """Put the checkpoint into a trainer. Returns its history, which is empty if there is no checkpoint."""
+        if self._saved is None:
+            return []
+        (header, tensors), self._saved = self._saved, None
+        if header["hardware"] != _hardware(trainer):
+            warnings.warn(
+                f"the run began on {header['hardware']} and goes on with {_hardware(trainer)}, so its last bits may "
+                "differ from those of an unbroken run",
+                AtomnnWarning,
+                stacklevel=4,
+            )
+        trainer.restore(header["trainer"], tensors)
+        return header["history"]
+
+    def begin(self, history: list[Row]) -> None:
+        """Start the history file, and clear away what a killed or replaced run left."""
+        for leftover in [*self.path.glob(".partial-*"), self.dropped]:
+            leftover.unlink(missing_ok=True)
+        write_table(self._history, history)
+
+    def add_row(self, row: Row) -> None:
+        """Add one epoch to the history file."""
+        with naming(self._history), self._history.open("ab") as file:
+            file.write(_as_csv([row.values()]))
+
+    def save_checkpoint(self, trainer: Trainer, history: list[Row]) -> None:
+        numbers, tensors = trainer.state()
+        header = {"identity": self._identity, "hardware": _hardware(trainer), "trainer": numbers, "history": history}
+        storage.write(self.checkpoint, "checkpoint", header, tensors)
+
+
+def write_table(path: Path, rows: list[Row]) -> None:
+    """Write rows with the same keys as CSV, atomically."""
+    with replacing(path) as temporary:
+        temporary.write_bytes(_as_csv([rows[0].keys(), *(row.values() for row in rows)]))
+
+
+def _as_csv(rows: Iterable[Iterable[Any]]) -> bytes:
+    def as_text(cell: Any) -> Any:
+        # A spreadsheet would run a file name or a config_type that starts like a formula.
+        return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+
+    text = io.StringIO()
+    csv.writer(text).writerows(map(as_text, row) for row in rows)
+    return text.getvalue().encode(errors="backslashreplace")
+
+
+def _hardware(trainer: Trainer) -> str:
+    return f"{trainer.model.device.type} with {torch.get_num_threads()} threads"

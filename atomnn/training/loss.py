@@ -1,0 +1,88 @@
+"""The loss, its derivatives with respect to the predictions, and the errors of each frame."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from atomnn.dataset import Batch, Dataset
+from atomnn.derivatives import Response
+from atomnn.evaluation import Errors
+from atomnn.options import Options
+from atomnn.scatter import scatter_sum
+
+
+@dataclass(frozen=True)
+class Loss:
+    """L = Σ_terms weight_t · Σ_frames weight_f · Σ penalty(error) / count_t.
+
+    The errors are those of energy per atom, force components and virial components per atom. The count is of all such
+    labels in a step. The penalty is the square, and grows linearly once √weight_t · |error| is past `huber`.
+    """
+
+    weights: tuple[float, float, float]
+    huber: float | None
+
+    @classmethod
+    def of(cls, options: Options) -> Self:
+        return cls((options.energy_weight, options.force_weight, options.stress_weight), options.huber)
+
+    def factors(self, counts: np.ndarray) -> np.ndarray:
+        """[..., 3] weight_t / count_t."""
+        return self.weights / np.maximum(counts, 1)
+
+    def compare(self, predicted: Response, batch: Batch, factors: np.ndarray) -> tuple[Tensor, Response]:
+        """Each frame's row of a `Tally`, and the derivatives of Σ_t factors_t · Σ_frames weight_f · Σ penalty."""
+        image, labels = batch.atoms.image, batch.labels
+        per_atom = batch.present / batch.sizes[:, None]
+        errors = [
+            (predicted.energies - labels.energies)[:, None] * per_atom[:, :1],
+            (predicted.forces - labels.forces) * batch.present[image, 1:2],
+            (predicted.virials - labels.virials) * per_atom[:, 2:],
+        ]
+        sums, slopes = [], []
+        for error, weight, factor in zip(errors, self.weights, factors.tolist(), strict=True):
+            clipped, penalty = error, error * error
+            square = penalty
+            if self.huber is not None and weight:
+                clipped = error.clamp(-self.huber / weight**0.5, self.huber / weight**0.5)
+                penalty = clipped * (2 * error - clipped)
+            sums.append(torch.stack([penalty, square, error.abs()], 1).sum(2))
+            slopes.append(2 * factor * clipped)
+        sums[1] = scatter_sum(sums[1], image, len(per_atom))
+        scale = (batch.weights / batch.sizes)[:, None]
+        derivatives = Response((slopes[0] * scale)[:, 0], slopes[1] * batch.weights[image, None], slopes[2] * scale)
+        return torch.stack(sums, 1), derivatives
+
+
+class Tally:
+    """The latest errors of every frame: [frames, term, (Σ penalty, Σ error², Σ |error|)].
+
+    It stays on the device, and holds no graph. The host reads it once an epoch.
+    """
+
+    def __init__(self, dataset: Dataset, loss: Loss) -> None:
+        self._dataset, self._loss = dataset, loss
+        self.sums = torch.zeros(len(dataset.frames), 3, 3, dtype=torch.float64, device=dataset.device)
+
+    def _host(self, frames: np.ndarray) -> np.ndarray:
+        return self.sums.cpu().numpy()[frames]
+
+    def loss(self, frames: np.ndarray) -> float:
+        """The loss of these frames as one batch."""
+        penalties = self._dataset.weights[frames] @ self._host(frames)[:, :, 0]
+        return float(penalties @ self._loss.factors(self._dataset.counts[frames].sum(0)))
+
+    def frame_losses(self, frames: np.ndarray) -> np.ndarray:
+        """[frames] each one's loss by itself, without its weight."""
+        return (self._host(frames)[:, :, 0] * self._loss.factors(self._dataset.counts[frames])).sum(1)
+
+    def errors(self, frames: np.ndarray) -> Errors:
+        """The errors of these frames, without any weights."""
+        dataset, sums = self._dataset, self._host(frames)
+        units = np.ones((len(frames), 3))
+        np.divide(dataset.sizes[frames], dataset.volumes[frames], out=units[:, 2], where=dataset.volumes[frames] > 0)
+        squares, absolutes = sums[:, :, 1] * units**2, sums[:, :, 2] * units
+        return Errors.from_sums(dataset.sizes[frames], dataset.counts[frames], squares, absolutes)

@@ -1,0 +1,123 @@
+"""One run from its first epoch to its model: timing, checkpoints and the record."""
+
+import math
+import time
+import warnings
+from typing import Any
+
+import numpy as np
+
+from atomnn.coverage import Coverage
+from atomnn.errors import AtomnnWarning, TrainingError
+from atomnn.potential import Potential
+from atomnn.runtime import keeping_random_state
+from atomnn.training.folder import Folder, write_table
+from atomnn.training.loop import Row, Trainer
+from atomnn.training.progress import Progress
+
+# After saving, train for at least this many times as long as the saving took.
+_SAVING_INTERVAL = 20
+_MOST_FRAMES_SHOWN = 30
+
+
+class Run:
+    """A trainer with its history, and with its folder if it has one."""
+
+    def __init__(self, trainer: Trainer, coverage: Coverage, folder: Folder | None, progress: Progress) -> None:
+        """Gets ready for the next epoch, which includes compiling every kernel that a step takes."""
+        self._trainer, self._coverage, self._folder, self._progress = trainer, coverage, folder, progress
+        self._n_epochs = trainer.options.epochs or 0
+        dataset = trainer.dataset
+        with_forces = dataset.training[dataset.counts[dataset.training, 1:].any(1)]
+        candidates = with_forces if len(with_forces) else dataset.training
+        with keeping_random_state(dataset.device):
+            trainer.model.eval()
+            trainer.add_gradient([candidates[[dataset.sizes[candidates].argmin()]]])
+        trainer.optimizer.zero_grad()
+        self.history = (folder.restore(trainer) if folder else []) or [trainer.first_row() | {"seconds": 0.0}]
+
+    def train(self) -> None:
+        """Run the epochs that remain."""
+        trainer, folder, progress = self._trainer, self._folder, self._progress
+        if folder:
+            folder.begin(self.history)
+        if trainer.epoch:
+            progress.say(f"Resuming after epoch {trainer.epoch}")
+        progress.epoch(self.history[-1], self._n_epochs)
+        next_save = 0.0
+        with progress.running(trainer.step, trainer.sampler.n_steps):
+            while trainer.epoch < self._n_epochs:
+                start = time.perf_counter()
+                try:
+                    row = trainer.run_epoch(progress.step)
+                except TrainingError as error:
+                    if not (folder and trainer.best):
+                        raise
+                    self._save_best(len(self.history) - 1)
+                    raise TrainingError(f"{error}. {folder.model} holds epoch {trainer.best_epoch}") from None
+                end = time.perf_counter()
+                self.history.append(row | {"seconds": round(end - start, 4)})
+                progress.epoch(row, self._n_epochs)
+                if folder and (end >= next_save or trainer.epoch == self._n_epochs):
+                    # The checkpoint first, because a model without one cannot be resumed.
+                    folder.save_checkpoint(trainer, self.history)
+                    self._save_best(trainer.epoch)
+                    next_save = end + (1 + _SAVING_INTERVAL) * (time.perf_counter() - end)
+                if folder:
+                    folder.add_row(self.history[-1])
+
+    def _save_best(self, epochs_done: int) -> None:
+        """Store the best weights so far, with the errors that their epoch had."""
+        assert self._folder
+        trainer = self._trainer
+        current = {name: tensor.clone() for name, tensor in trainer.model.state_dict().items()}
+        trainer.model.load_state_dict(trainer.best)
+        self._potential(epochs_done, trainer.best_errors, []).save(self._folder.model)
+        trainer.model.load_state_dict(current)
+
+    def finish(self) -> Potential:
+        """The best model, with its errors on every frame of both sets."""
+        trainer, dataset = self._trainer, self._trainer.dataset
+        trainer.model.load_state_dict(trainer.best)
+        trainer.measure(np.arange(len(dataset.frames)))
+        dropped = self._dropped()
+        potential = self._potential(trainer.epoch, trainer.errors(), dropped)
+        if self._folder:
+            potential.save(self._folder.model)
+            if dropped:
+                write_table(self._folder.dropped, dropped)
+        self._list(dropped)
+        if trainer.tally.loss(dataset.training) > 2 * self.history[0]["train_loss"]:
+            message = "the loss is higher than before training, so the model is of no use; lower learning_rate"
+            warnings.warn(message, AtomnnWarning, stacklevel=3)
+        return potential
+
+    def _potential(self, epochs_done: int, errors: dict[str, Any], dropped: list[Row]) -> Potential:
+        trainer = self._trainer
+        training = {"epochs_done": epochs_done, "best_epoch": trainer.best_epoch, "dropped": dropped}
+        record = {"settings": trainer.options.settings(), "training": training, "errors": errors}
+        return Potential(trainer.model, self._coverage, record)
+
+    def _dropped(self) -> list[Row]:
+        """The frames that were dropped in most epochs of the second half, worst first."""
+        trainer = self._trainer
+        shares = trainer.times_dropped / math.ceil(self._n_epochs / 2)
+        frames = np.flatnonzero(shares > 0.5)
+        losses = trainer.sampler.relative_losses(frames, trainer.tally)
+        return [
+            {
+                "file": trainer.dataset.frames[k].source,
+                "index": trainer.dataset.frames[k].index,
+                "config_type": trainer.dataset.frames[k].group,
+                "share_dropped": round(float(shares[k]), 3),
+                "relative_loss": float(f"{loss:.4g}"),
+            }
+            for loss, k in sorted(zip(losses, frames.tolist(), strict=True), reverse=True)
+        ]
+
+    def _list(self, dropped: list[Row]) -> None:
+        if dropped:
+            where = f" (all are in {self._folder.dropped})" if self._folder else ""
+            self._progress.say(f"{len(dropped)} frames kept being dropped{where}. The worst first:")
+        for row in dropped[:_MOST_FRAMES_SHOWN]:
+            self._progress.say(f"  {row['file']}, frame {row['index']}: relative loss {row['relative_loss']:.3g}")

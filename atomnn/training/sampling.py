@@ -1,0 +1,62 @@
+"""Which frames an epoch trains on, in which steps and batches."""
+
+import math
+
+import numpy as np
+
+from atomnn.dataset import Dataset
+from atomnn.options import Options
+from atomnn.training.loss import Tally
+
+
+class Sampler:
+    """An epoch's frames depend only on the seed, the epoch and the tally, so a resumed run draws the same.
+
+    With `keep`, frames are ranked by their latest loss relative to `baseline`, the size of their own labels. A hot
+    frame has large errors but large forces too, so it ranks no worse than a cold one.
+    """
+
+    def __init__(self, dataset: Dataset, options: Options, scale: float) -> None:
+        assert options.batch_size and options.epochs
+        self._dataset, self._options, self._batch_size = dataset, options, options.batch_size
+        self._step_size = options.batch_size * options.accumulate
+        # Until the model has learnt something, a high loss says nothing about a label.
+        self.warm_up = options.epochs // 10 if options.keep < 1 else 0
+        self.n_steps = sum(
+            epochs * math.ceil(self._n_kept(len(dataset.training), epoch) / self._step_size)
+            for epochs, epoch in ((self.warm_up, 0), (options.epochs - self.warm_up, options.epochs))
+        )
+        forces = np.array([0.0 if frame.forces is None else np.mean(frame.forces**2) for frame in dataset.frames])
+        self._baseline = forces + scale**2
+        self._groups = np.unique([frame.group for frame in dataset.frames], return_inverse=True)[1]
+
+    def _n_kept(self, n_frames: int, epoch: int) -> int:
+        return n_frames if 0 <= epoch <= self.warm_up and self.warm_up else max(1, round(self._options.keep * n_frames))
+
+    def partition(self, frames: np.ndarray, tally: Tally, epoch: int) -> tuple[np.ndarray, np.ndarray]:
+        """The frames that are kept, and those that are dropped."""
+        n_kept = self._n_kept(len(frames), epoch)
+        if n_kept >= len(frames):
+            return frames, frames[:0]
+        ranked = frames[np.argsort(self.relative_losses(frames, tally), kind="stable")]
+        return np.sort(ranked[:n_kept]), np.sort(ranked[n_kept:])
+
+    def relative_losses(self, frames: np.ndarray, tally: Tally) -> np.ndarray:
+        """[frames] what `partition` ranks by."""
+        return tally.frame_losses(frames) / self._baseline[frames]
+
+    def steps(self, frames: np.ndarray, epoch: int) -> list[list[np.ndarray]]:
+        """Shuffle frames into optimiser steps, each a list of batches. The last of either may be short."""
+        random = np.random.default_rng([self._options.seed, epoch])
+        order = random.permutation(frames)
+        if self._options.balance:
+            # Evenly spaced draws along the groups laid end to end, so that each group gets its share to within one.
+            order = order[np.argsort(self._groups[order], kind="stable")]
+            ends = np.cumsum(1 / np.bincount(self._groups[order])[self._groups[order]])
+            draws = (np.arange(len(order)) + random.random()) * ends[-1] / len(order)
+            order = random.permutation(order[np.searchsorted(ends, draws).clip(max=len(order) - 1)])
+        return [_cut(step, self._batch_size) for step in _cut(order, self._step_size)]
+
+
+def _cut(frames: np.ndarray, size: int) -> list[np.ndarray]:
+    return [frames[start : start + size] for start in range(0, len(frames), size)]

@@ -1,0 +1,98 @@
+"""The state that training starts from, and the defaults that come from the data."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import nn
+
+from atomnn.coverage import RANK_TOLERANCE, Coverage, unfixed_compositions
+from atomnn.dataset import Dataset
+from atomnn.errors import InputError
+from atomnn.model import Architecture, Model
+from atomnn.options import Options
+from atomnn.runtime import default_max_atoms, seeded
+from atomnn.training.data import TrainingData
+
+_ATOMS_PER_BATCH = 200
+_STEPS = 8000
+_FEWEST_EPOCHS, _MOST_EPOCHS = 10, 1000
+
+
+def with_defaults(options: Options, data: TrainingData, device: torch.device) -> Options:
+    """Fill in the options that were left to the data."""
+    n_frames, n_atoms = len(data.training), sum(map(len, data.training))
+    batch_size = options.batch_size or max(1, round(_ATOMS_PER_BATCH * n_frames / n_atoms))
+    epochs = min(max(_STEPS // math.ceil(n_frames / batch_size), _FEWEST_EPOCHS), _MOST_EPOCHS)
+    max_atoms = options.max_atoms or default_max_atoms(device)
+    return replace(options, batch_size=batch_size, epochs=options.epochs or epochs, max_atoms=max_atoms)
+
+
+def new_model(options: Options, data: TrainingData, encoder: nn.Module | None) -> Model:
+    """A model with random weights, the same for any device."""
+    name, settings = options.descriptor, dict(options.descriptor_settings or {})
+    if options.cutoff is not None and settings.setdefault("cutoff", options.cutoff) != options.cutoff:
+        raise InputError(f"cutoff is {options.cutoff}, but descriptor_settings has {settings['cutoff']}")
+    if (features := data.training[0].features) is not None:
+        if settings or name != Options.descriptor:
+            raise InputError("precomputed features take no descriptor, descriptor_settings or cutoff")
+        name, settings = "given", {"n_features": features.shape[1]}
+    architecture = Architecture(
+        elements=data.elements,
+        descriptor=name,
+        descriptor_settings=settings,
+        hidden=list(options.hidden),
+        activation=options.activation,
+        group_norm=options.group_norm,
+        isolated_energies=data.isolated_energies,
+        dtype=options.dtype,
+    )
+    with seeded(torch.device("cpu"), options.seed):
+        return Model(architecture, encoder)
+
+
+@torch.no_grad()
+def calibrate(model: Model, dataset: Dataset, options: Options) -> tuple[Coverage, float]:
+    """Fit the descriptor's statistics, the intercepts and the slopes. Also returns the scale of an atom's energy."""
+    frames = dataset.training[dataset.weights[dataset.training] > 0]
+    term_weights = np.array([options.energy_weight, options.force_weight, options.stress_weight])
+    if not (dataset.counts[frames] @ term_weights).any():
+        raise InputError("there is nothing to train on: every label has a weight of zero")
+    if model.descriptor.cutoff is not None and not dataset.met.any():
+        raise InputError(f"no atom has a neighbour within {model.descriptor.cutoff} Å; are the positions in Å?")
+    # A module of the user's own gets the user's own features as they are.
+    if model.encoder is None or model.descriptor.cutoff is not None:
+        model.descriptor.calibrate(lambda: dataset.chunks(frames, default_max_atoms(model.device)))
+
+    with_energy = frames[dataset.counts[frames, 0] > 0]
+    compositions, lone = dataset.compositions[with_energy], model.lone_energies.cpu().numpy()
+    binding = np.array([dataset.frames[k].energy for k in with_energy], float) - compositions @ lone
+    robust = options.keep < 1 or options.huber is not None
+    intercepts, residuals = fit_intercepts(compositions, binding, robust)
+
+    # An atom's energy varies by about its force times 1 Å. Without forces, a frame's energy is a sum of such terms.
+    spreads = [np.sqrt(np.mean(f**2)) for k in frames if (f := dataset.frames[k].forces) is not None]
+    if not np.any(spreads):
+        spreads = list(np.abs(residuals) * np.sqrt(compositions.sum(1)))
+    scale = max(float(np.quantile(spreads, 0.7)) if spreads else 1.0, 0.01)
+    for symbol, intercept in zip(model.network.elements, lone + intercepts, strict=True):
+        getattr(model.network, f"intercept_{symbol}").fill_(intercept)
+        getattr(model.network, f"slope_{symbol}").fill_(scale)
+    return Coverage(unfixed_compositions(compositions), dataset.met, dataset.alone), scale
+
+
+def fit_intercepts(compositions: np.ndarray, energies: np.ndarray, robust: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The minimum-norm least-squares fit of energy per atom to composition, and its residuals.
+
+    `robust` reweights with Cauchy's function, so that a few wild energies do not move the fit.
+    """
+    sizes = compositions.sum(1)
+    fractions, per_atom = compositions / sizes[:, None], energies / sizes
+    roots = np.ones(len(sizes))
+    for _ in range(30 if robust and len(sizes) else 1):
+        intercepts = np.linalg.lstsq(fractions * roots[:, None], per_atom * roots, rcond=RANK_TOLERANCE)[0]
+        residuals = per_atom - fractions @ intercepts
+        if robust and len(sizes):
+            roots = 1 / np.hypot(1, residuals / (3 * np.median(np.abs(residuals)) + 1e-3))
+    return intercepts, residuals
