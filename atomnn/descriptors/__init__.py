@@ -7,9 +7,12 @@ from atomnn.checks import choice
 from atomnn.descriptors.base import Descriptor
 from atomnn.descriptors.density import Density
 from atomnn.descriptors.given import Given
+from atomnn.descriptors.symmetry import Ani, Behler
 
 DESCRIPTORS: dict[str, type[Descriptor]] = {
     "density": Density,
+    "behler": Behler,
+    "ani": Ani,
     "given": Given,
 }
 

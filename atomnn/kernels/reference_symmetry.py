@@ -1,0 +1,77 @@
+"""Symmetry functions in plain torch. They run on any device, and define what `cpu_symmetry` must give."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from atomnn.environments import Environments
+from atomnn.kernels.reference import Autodiff
+from atomnn.kernels.symmetry_shapes import Angular, Functions
+from atomnn.scatter import scatter_sum
+
+
+def _envelope(distances: Tensor, cutoff: float) -> Tensor:
+    return (1 + torch.cos(math.pi * (distances / cutoff).clamp(max=1))) / 2
+
+
+def _triplets(centres: Tensor, within: Tensor) -> tuple[Tensor, Tensor]:
+    """Every j < k among the pairs `within` that have the same central atom."""
+    near = within.nonzero()[:, 0]
+    places = torch.arange(len(near), device=near.device)
+    n_later = torch.searchsorted(centres[near], centres[near], right=True) - places - 1
+    first = torch.repeat_interleave(n_later)
+    rank = torch.arange(len(first), device=near.device) - (n_later.cumsum(0) - n_later)[first]
+    return near[first], near[first + 1 + rank]
+
+
+def _angular_terms(one: Tensor, other: Tensor, family: Angular) -> Tensor:
+    """[triplets, functions] from the vectors to the two neighbours."""
+    r_j, r_k = one.norm(dim=1, keepdim=True), other.norm(dim=1, keepdim=True)
+    cosine = (one * other).sum(1, keepdim=True) / (r_j * r_k)
+    p, q, zeta = one.new_tensor(family.angles[family.factors[:, 0]]).T
+    eta, shift = one.new_tensor(family.gaussians[family.factors[:, 1]]).T
+    base = (1 + p * cosine + q * (1 - (family.shrink * cosine) ** 2).sqrt()) / 2
+    envelope = _envelope(r_j, family.cutoff) * _envelope(r_k, family.cutoff)
+    square = ((r_j + r_k) / 2 - shift) ** 2 if family.shifted else r_j**2 + r_k**2
+    if family.closed:
+        r_jk = (one - other).norm(dim=1, keepdim=True)
+        envelope, square = envelope * _envelope(r_jk, family.cutoff), square + r_jk**2
+    # Rounding can take the base just below zero for collinear atoms.
+    return 2 * base.clamp(min=0) ** zeta * torch.exp(-eta * square) * envelope
+
+
+def symmetry_functions(vectors: Tensor, atoms: Environments, functions: Functions) -> Tensor:
+    """[atoms, features] as a differentiable function of the pair vectors."""
+    centres, species = atoms.shell_atoms[atoms.pair_shells], atoms.shell_species[atoms.pair_shells]
+    rows = centres * functions.n_features
+
+    def place(terms: Tensor, starts: Tensor) -> Tensor:
+        index = starts[:, None] + torch.arange(terms.shape[1], device=terms.device)
+        return scatter_sum(terms.flatten(), index.flatten(), len(atoms) * functions.n_features)
+
+    radial, distances = functions.radial, vectors.norm(dim=1, keepdim=True)
+    out = place((1 - (distances / radial.cutoff) ** 2).clamp(min=0) ** 2, rows)
+    eta, shift = vectors.new_tensor(radial.gaussians).T
+    terms = radial.height * torch.exp(-eta * (distances - shift) ** 2) * _envelope(distances, radial.cutoff)
+    out = out + place(terms, rows + rows.new_tensor(radial.starts)[species])
+    for family in functions.angular:
+        j, k = _triplets(centres, distances[:, 0] < family.cutoff)
+        starts = rows[j] + rows.new_tensor(family.starts)[species[j], species[k]]
+        out = out + place(_angular_terms(vectors[j], vectors[k], family), starts)
+    return out.view(len(atoms), functions.n_features)
+
+
+def expand(atoms: Environments, functions: Functions) -> Tensor:
+    """[atoms, features] the symmetry functions."""
+    return symmetry_functions(atoms.vectors, atoms, functions)
+
+
+def expand_vjp(atoms: Environments, functions: Functions, cotangent: Tensor) -> Tensor:
+    """[pairs, 3] the gradient of Σ cotangent · features."""
+    return Autodiff(lambda vectors: symmetry_functions(vectors, atoms, functions), atoms.vectors).vjp(cotangent)
+
+
+def expand_jvp(atoms: Environments, functions: Functions, tangent: Tensor) -> Tensor:
+    """[atoms, features] the change in the features for a change in the pair vectors."""
+    return Autodiff(lambda vectors: symmetry_functions(vectors, atoms, functions), atoms.vectors).jvp(tangent)
