@@ -12,7 +12,7 @@ from atomnn.kernels.cpu_pairs import sort_into_shells
 
 MIN_DISTANCE = 0.01  # Å
 MIN_THICKNESS = 0.1  # Å between lattice planes
-MAX_DENSITY = 10.0  # atoms/Å³, some 50 times that of diamond
+MAX_DENSITY = 4.0  # atoms/Å³, over 20 times that of diamond
 # Starting vesin's threads costs more than a small frame's whole list.
 _ATOMS_PER_THREAD = 2000
 

@@ -41,7 +41,9 @@ class Options:
     validation: Any = _option(
         0.1, _validation, "Frames to validate on: a file, or a fraction. 0 trains on all.", str, "FILE|FRACTION"
     )
-    cutoff: float | None = _option(None, number(1, 20), "Radius of an atom's environment, 5 by default.", float, "Å")
+    cutoff: float | None = _option(
+        None, number(1, 20), "Radius of an atom's environment. 5 for the default descriptor.", float, "Å"
+    )
     epochs: int | None = _option(None, integer(1), "Passes over the data. The default follows its size.", int, "N")
     seed: int = _option(0, integer(0, 2**63 - 1), "Seed of the split, the weights and the shuffle.", int, "N")
     accumulate: int = _option(1, integer(1), "Batches whose gradients add up to one step.", int, "N")
@@ -61,11 +63,11 @@ class Options:
     activation: str = _option("silu", text, "The activation function.")
     isolated_energies: dict[str, float] | None = _option(None, table_of(number()), "A lone atom's energy, by element.")
     batch_size: int | None = _option(None, integer(1), "Frames in a batch.")
-    learning_rate: float = _option(1e-2, number(above=0), "Adam's largest learning rate.")
-    weight_decay: float = _option(0.1, number(0), "Decoupled decay of the weight matrices.")
+    learning_rate: float = _option(3e-3, number(above=0), "Adam's largest learning rate.")
+    weight_decay: float = _option(0.03, number(0), "Decoupled decay of the weight matrices.")
     energy_weight: float = _option(100.0, number(0), "Weight of the squared error of energy per atom.")
     force_weight: float = _option(1.0, number(0), "Weight of the squared error of a force component.")
-    stress_weight: float = _option(1.0, number(0), "Weight of the squared error of a virial component per atom.")
+    stress_weight: float = _option(0.1, number(0), "Weight of the squared error of a virial component per atom.")
     huber: float | None = _option(None, number(above=0), "Weighted error beyond which the loss grows linearly.")
     group_weights: dict[str, float] | None = _option(None, table_of(number(0)), "Weights of frames, by config_type.")
     balance: bool = _option(False, boolean, "Draw every config_type equally often.")

@@ -64,6 +64,7 @@ class Potential:
         """The element networks, which take standardised features."""
         return self._model.network
 
+    @torch.inference_mode(False)
     def to(self, device: str | torch.device | None = None, dtype: Any = None) -> "Potential":
         """A copy on another device, or in float32 or float64."""
         model = copy.deepcopy(self._model)
@@ -148,6 +149,7 @@ def _report(gaps: dict[str, Frame], on_gap: Callable[[Frame, str], None] | None)
             warnings.warn(f"{frame.name}: {text}{more}", ExtrapolationWarning, stacklevel=4)
 
 
+@torch.inference_mode(False)  # Forces need weights that autograd can use.
 def load(path: PathLike, device: str | torch.device = "cpu", *, encoder: nn.Module | None = None) -> Potential:
     """Open a model file. One that was trained with an encoder needs a module of the same shape, to fill."""
     header, tensors = storage.read(path, "model")

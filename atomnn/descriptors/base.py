@@ -93,7 +93,7 @@ class Descriptor(nn.Module, ABC):
         mean, square = sums / counts.clamp(min=1)
         variance = (square - mean**2).clamp(min=0) + self.variance_floor
         self.mean.copy_(mean)
-        # Nothing can be learnt from a feature that is constant to rounding, so the network does not see it.
+        # Without a floor, a feature that is constant to rounding is hidden from the network.
         self.scale.copy_(torch.where(variance > 1e-12 * square, variance.rsqrt(), 0))
 
 

@@ -17,7 +17,7 @@ from atomnn.kernels.reference import harmonics
 from atomnn.kernels.shapes import Basis, Channels, Contraction
 
 # Added to each eigenvalue before whitening: a share of the largest, and a constant for data in which nothing moves.
-_RELATIVE_FLOOR, _ABSOLUTE_FLOOR = 0.03, 1e-4
+_RELATIVE_FLOOR, _ABSOLUTE_FLOOR = 0.03, 3e-3
 
 
 class Density(Descriptor):

@@ -24,6 +24,7 @@ from atomnn.training.run import Run
 from atomnn.training.start import calibrate, new_model, with_defaults
 
 
+@torch.inference_mode(False)
 def train(
     images: Data,
     energies: Energies | None = None,
@@ -55,7 +56,7 @@ def train(
     progress.say(_summary(data))
 
     compiling: list[float] = []
-    with using_threads(settings.threads), torch.inference_mode(False), compilation_timer(compiling.append):
+    with using_threads(settings.threads), compilation_timer(compiling.append):
         frames = data.training + data.validation
         dataset = Dataset(frames, len(data.training), model, settings.memory * 2**30, settings.output)
         with closing(dataset.store):

@@ -104,7 +104,8 @@ def _take_isolated(frames: list[Frame], options: Options) -> tuple[list[Frame], 
             found.setdefault(chemical_symbols[frame.numbers[0]], []).append(frame.energy)
         else:
             rest.append(frame)
-    isolated = {symbol: min(values) for symbol, values in found.items()} | given
+    present = {chemical_symbols[z] for z in np.unique(np.concatenate([frame.numbers for frame in frames]))}
+    isolated = {symbol: min(values) for symbol, values in found.items()} | {s: given[s] for s in present & given.keys()}
     for symbol, values in found.items():
         if max(abs(value - isolated[symbol]) for value in values) > 1e-3:
             warnings.warn(

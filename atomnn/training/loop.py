@@ -23,7 +23,7 @@ from atomnn.training.sampling import Sampler
 Row = dict[str, Any]
 
 _WARM_UP, _DECAY = 0.02, 0.7  # Shares of the steps over which the learning rate rises, and falls to zero
-_FIRST_ENERGY_SHARE = 0.1  # The energy's weight rises from this share, since forces teach the most at first
+_FIRST_ENERGY_SHARE = 0.01  # The energy's weight rises from this share, since forces teach the most at first
 _NUMBERS = ("epoch", "step", "best_epoch", "best_loss", "best_errors")
 _CLIP = 1.0  # Of the gradient's norm, in units of the squared energy scale
 
@@ -79,7 +79,7 @@ class Trainer:
     def first_row(self) -> Row:
         """Epoch 0: the whole of both sets, before any step."""
         self.measure(self.dataset.training)
-        return self._row(self.dataset.training)
+        return self._row(self.dataset.training, self.dataset.training[:0])
 
     def run_epoch(self, on_step: Callable[[], None] = lambda: None) -> Row:
         """Train for one epoch, validate, and remember the best weights."""
@@ -95,9 +95,7 @@ class Trainer:
                     self.model.train()
                 self.take_step(batches)
                 on_step()
-        if 2 * self.epoch > (self.options.epochs or 0):
-            self.times_dropped[dropped] += 1
-        row = self._row(np.concatenate([frames for batches in steps for frames in batches]))
+        row = self._row(np.concatenate([frames for batches in steps for frames in batches]), dropped)
         if row["validation_loss"] is None or row["validation_loss"] < self.best_loss:
             self.best_loss, self.best_epoch = row["validation_loss"] or 0.0, self.epoch
             self.best_errors = self.errors()
@@ -109,10 +107,13 @@ class Trainer:
         parts = {"train": self.dataset.training, "validation": self.dataset.validation}
         return {name: asdict(self.tally.errors(frames)) for name, frames in parts.items() if len(frames)}
 
-    def _row(self, trained: np.ndarray) -> Row:
+    def _row(self, trained: np.ndarray, dropped: np.ndarray) -> Row:
+        """Close an epoch: validate, count the frames dropped, and give its line of the history."""
         self.measure(self.dataset.validation)
         # Validation labels are as likely to be spoilt as the others.
-        validated, _ = self.sampler.partition(self.dataset.validation, self.tally, self.options.epochs or 0)
+        validated, doubted = self.sampler.partition(self.dataset.validation, self.tally)
+        if 2 * self.epoch > (self.options.epochs or 0):
+            self.times_dropped[np.concatenate([dropped, doubted])] += 1
         row: Row = {"epoch": self.epoch, "step": self.step, "learning_rate": self.optimizer.param_groups[0]["lr"]}
         for name, frames in (("train", trained), ("validation", validated)):
             errors = self.tally.errors(frames)

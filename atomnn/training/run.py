@@ -108,6 +108,7 @@ class Run:
             {
                 "file": trainer.dataset.frames[k].source,
                 "index": trainer.dataset.frames[k].index,
+                "set": "train" if k < len(trainer.dataset.training) else "validation",
                 "config_type": trainer.dataset.frames[k].group,
                 "share_dropped": round(float(shares[k]), 3),
                 "relative_loss": float(f"{loss:.4g}"),
@@ -118,6 +119,6 @@ class Run:
     def _list(self, dropped: list[Row]) -> None:
         if dropped:
             where = f" (all are in {self._folder.dropped})" if self._folder else ""
-            self._progress.say(f"{len(dropped)} frames kept being dropped{where}. The worst first:")
+            self._progress.say(f"{len(dropped)} frames kept being dropped{where}. The final errors include them:")
         for row in dropped[:_MOST_FRAMES_SHOWN]:
             self._progress.say(f"  {row['file']}, frame {row['index']}: relative loss {row['relative_loss']:.3g}")

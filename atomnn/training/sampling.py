@@ -18,25 +18,24 @@ class Sampler:
 
     def __init__(self, dataset: Dataset, options: Options, scale: float) -> None:
         assert options.batch_size and options.epochs
-        self._dataset, self._options, self._batch_size = dataset, options, options.batch_size
+        self._options, self._batch_size = options, options.batch_size
         self._step_size = options.batch_size * options.accumulate
-        # Until the model has learnt something, a high loss says nothing about a label.
-        self.warm_up = options.epochs // 10 if options.keep < 1 else 0
-        self.n_steps = sum(
-            epochs * math.ceil(self._n_kept(len(dataset.training), epoch) / self._step_size)
-            for epochs, epoch in ((self.warm_up, 0), (options.epochs - self.warm_up, options.epochs))
-        )
+        # Until the model has learnt something, a high loss says nothing about a label, so every frame trains.
+        self._warm_up = options.epochs // 10
+        n_frames = len(dataset.training)
+        all_steps, kept_steps = (math.ceil(n / self._step_size) for n in (n_frames, self._n_kept(n_frames)))
+        self.n_steps = self._warm_up * all_steps + (options.epochs - self._warm_up) * kept_steps
         forces = np.array([0.0 if frame.forces is None else np.mean(frame.forces**2) for frame in dataset.frames])
         self._baseline = forces + scale**2
         self._groups = np.unique([frame.group for frame in dataset.frames], return_inverse=True)[1]
 
-    def _n_kept(self, n_frames: int, epoch: int) -> int:
-        return n_frames if 0 <= epoch <= self.warm_up and self.warm_up else max(1, round(self._options.keep * n_frames))
+    def _n_kept(self, n_frames: int) -> int:
+        return max(1, round(self._options.keep * n_frames))
 
-    def partition(self, frames: np.ndarray, tally: Tally, epoch: int) -> tuple[np.ndarray, np.ndarray]:
-        """The frames that are kept, and those that are dropped."""
-        n_kept = self._n_kept(len(frames), epoch)
-        if n_kept >= len(frames):
+    def partition(self, frames: np.ndarray, tally: Tally, epoch: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """The frames that are kept and those that are dropped: in a given epoch, or else once the warm-up is over."""
+        n_kept = self._n_kept(len(frames))
+        if n_kept >= len(frames) or (epoch is not None and epoch <= self._warm_up):
             return frames, frames[:0]
         ranked = frames[np.argsort(self.relative_losses(frames, tally), kind="stable")]
         return np.sort(ranked[:n_kept]), np.sort(ranked[n_kept:])

@@ -17,6 +17,8 @@ from atomnn.training.data import TrainingData
 
 _ATOMS_PER_BATCH = 200
 _STEPS = 8000
+_FIRST_OUTPUT = 0.1
+_WILD = 1.0  # eV/atom from the fit, beyond the spread of the other frames
 _FEWEST_EPOCHS, _MOST_EPOCHS = 10, 1000
 
 
@@ -68,8 +70,7 @@ def calibrate(model: Model, dataset: Dataset, options: Options) -> tuple[Coverag
     with_energy = frames[dataset.counts[frames, 0] > 0]
     compositions, lone = dataset.compositions[with_energy], model.lone_energies.cpu().numpy()
     binding = np.array([dataset.frames[k].energy for k in with_energy], float) - compositions @ lone
-    robust = options.keep < 1 or options.huber is not None
-    intercepts, residuals = fit_intercepts(compositions, binding, robust)
+    intercepts, residuals = fit_intercepts(compositions, binding)
 
     # An atom's energy varies by about its force times 1 Å. Without forces, a frame's energy is a sum of such terms.
     spreads = [np.sqrt(np.mean(f**2)) for k in frames if (f := dataset.frames[k].forces) is not None]
@@ -79,20 +80,25 @@ def calibrate(model: Model, dataset: Dataset, options: Options) -> tuple[Coverag
     for symbol, intercept in zip(model.network.elements, lone + intercepts, strict=True):
         getattr(model.network, f"intercept_{symbol}").fill_(intercept)
         getattr(model.network, f"slope_{symbol}").fill_(scale)
+        # Near zero, or the first steps would go into unlearning the forces of random weights.
+        for parameter in model.network.linears[symbol][-1].parameters():
+            parameter.mul_(_FIRST_OUTPUT)
     return Coverage(unfixed_compositions(compositions), dataset.met, dataset.alone), scale
 
 
-def fit_intercepts(compositions: np.ndarray, energies: np.ndarray, robust: bool) -> tuple[np.ndarray, np.ndarray]:
+def fit_intercepts(compositions: np.ndarray, energies: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The minimum-norm least-squares fit of energy per atom to composition, and its residuals.
 
-    `robust` reweights with Cauchy's function, so that a few wild energies do not move the fit.
+    A wild energy is weighted down, because training would take too long to undo what it does to the fit.
     """
     sizes = compositions.sum(1)
     fractions, per_atom = compositions / sizes[:, None], energies / sizes
     roots = np.ones(len(sizes))
-    for _ in range(30 if robust and len(sizes) else 1):
+    for _ in range(30):
         intercepts = np.linalg.lstsq(fractions * roots[:, None], per_atom * roots, rcond=RANK_TOLERANCE)[0]
         residuals = per_atom - fractions @ intercepts
-        if robust and len(sizes):
-            roots = 1 / np.hypot(1, residuals / (3 * np.median(np.abs(residuals)) + 1e-3))
+        limit = _WILD + 3 * np.median(np.abs(residuals)) if len(sizes) else _WILD
+        before, roots = roots, limit / np.maximum(np.abs(residuals), limit)
+        if np.array_equal(roots, before):
+            break
     return intercepts, residuals
