@@ -1,0 +1,44 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := -m pip install --quiet --constraint constraints.txt
+
+.PHONY: demo test data benchmarks test-scatter test-install
+
+demo: .venv/.base
+	$(BIN)/atomnn train data/alloy_train.traj -o runs/demo --epochs 40 --overwrite
+	@echo "Errors on the test set:"
+	@$(BIN)/atomnn evaluate runs/demo/model.safetensors data/alloy_test.traj
+
+test: .venv/.extra-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/pytest
+
+data: .venv/.extra-data
+	OMP_NUM_THREADS=1 $(BIN)/python data/generate.py
+
+# Installs the peers. docs/benchmarks.md has the commands.
+benchmarks: .venv/.extra-benchmarks
+
+# torch-scatter compiles for minutes, against the torch that is installed, so it has an environment of its own.
+test-scatter:
+	$(PYTHON) -m venv .venv-scatter
+	.venv-scatter/bin/python $(INSTALL) --editable . pytest setuptools wheel
+	.venv-scatter/bin/python $(INSTALL) --no-build-isolation --editable ".[scatter]"
+	.venv-scatter/bin/python -c "import torch_scatter"
+	.venv-scatter/bin/pytest tests/test_scatter.py tests/test_network.py tests/test_physics.py
+
+test-install:
+	PYTHON=$(PYTHON) bash tests/install.sh
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.base: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python $(INSTALL) --editable .
+	@touch $@
+
+.venv/.extra-%: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python $(INSTALL) --editable ".[$*]"
+	@touch .venv/.base $@

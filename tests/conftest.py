@@ -1,0 +1,44 @@
+import pytest
+import torch
+from ase.io import write
+from support import alloys, train
+
+from atomnn import kernels
+
+torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session")
+def images():
+    return alloys(30)
+
+
+@pytest.fixture(scope="session")
+def potential(images):
+    """Cu, Ag and Au, in float32."""
+    return train(images, epochs=30, batch_size=3, isolated_energies={"Cu": 3.51, "Ag": 2.96, "Au": 3.8})
+
+
+@pytest.fixture(scope="session")
+def precise(potential):
+    return potential.to(dtype="float64")
+
+
+@pytest.fixture(scope="session")
+def model_file(potential, tmp_path_factory):
+    path = tmp_path_factory.mktemp("model") / "model.safetensors"
+    potential.save(path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def data_file(images, tmp_path_factory):
+    path = tmp_path_factory.mktemp("data") / "alloy.traj"
+    write(path, images)
+    return path
+
+
+@pytest.fixture(params=["compiled", "reference"])
+def back_end(request, monkeypatch):
+    if request.param == "reference":
+        monkeypatch.setattr(kernels, "COMPILED", {})

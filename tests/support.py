@@ -1,0 +1,75 @@
+"""Small structures with EMT labels, and other things that several test modules use."""
+
+from pathlib import Path
+
+import numpy as np
+from ase.build import bulk
+from ase.calculators.emt import EMT
+from ase.calculators.singlepoint import SinglePointCalculator
+
+import atomnn
+from atomnn.dataset import Dataset
+from atomnn.options import Options
+from atomnn.runtime import resolve_device
+from atomnn.training.data import gather
+from atomnn.training.loop import Trainer
+from atomnn.training.start import calibrate, new_model, with_defaults
+
+ROOT = Path(__file__).parent.parent
+
+
+def with_results(atoms, **results):
+    copy = atoms.copy()
+    copy.calc = SinglePointCalculator(copy, **results)
+    return copy
+
+
+def emt(atoms, labels=("energy", "forces", "stress")):
+    calculator = EMT()
+    labels = [name for name in labels if name != "stress" or atoms.cell.rank == 3]
+    return with_results(atoms, **{name: calculator.get_property(name, atoms) for name in labels})
+
+
+def alloy(seed, repeat=(2, 1, 1), metals=("Cu", "Ag", "Au"), rattle=0.1):
+    """A strained and rattled fcc cell of random composition, with 4 atoms for each repeat."""
+    random = np.random.default_rng(seed)
+    atoms = bulk("Cu", a=3.95, cubic=True) * repeat
+    atoms.symbols[:] = random.choice(metals, len(atoms))
+    atoms.set_cell(atoms.cell @ (np.eye(3) + random.normal(0, 0.02, (3, 3))), scale_atoms=True)
+    atoms.positions += random.normal(0, rattle, (len(atoms), 3))
+    return atoms
+
+
+def alloys(count, start=0, labels=("energy", "forces", "stress"), **options):
+    return [emt(alloy(seed, **options), labels) for seed in range(start, start + count)]
+
+
+def train(images, *args, **options):
+    return atomnn.train(images, *args, **{"epochs": 2, "progress": False, "threads": 1} | options)
+
+
+def make_trainer(images, energies=None, encoder=None, **options):
+    """A float64 trainer before its first step, with every frame in the training set."""
+    options = Options.checked({"validation": 0, "dtype": "float64", "epochs": 2} | options)
+    data, device = gather(images, energies, options), resolve_device(options.device)
+    options = with_defaults(options, data, device)
+    model = new_model(options, data, encoder).to(device)
+    dataset = Dataset(data.training, len(data.training), model, options.memory * 2**30)
+    return Trainer(model, dataset, options, calibrate(model, dataset, options)[1])
+
+
+def feature_images(count, seed=0, width=6):
+    """Precomputed features, and energies that are a smooth function of each atom's."""
+    random = np.random.default_rng(seed)
+    images, energies = {}, {}
+    for k in range(count):
+        symbols = random.choice(["H", "O"], random.integers(2, 7))
+        rows = random.normal(size=(len(symbols), width))
+        images[f"{seed}-{k}"] = list(zip(symbols, rows, strict=True))
+        energies[f"{seed}-{k}"] = float(np.where(symbols == "H", -13 + np.tanh(rows[:, 0]), -2000 + rows[:, 1]).sum())
+    return images, energies
+
+
+def same_weights(first, second):
+    a, b = first._model.state_dict(), second._model.state_dict()
+    return a.keys() == b.keys() and all(a[name].equal(b[name]) for name in a)

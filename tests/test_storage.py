@@ -1,0 +1,68 @@
+import os
+import pickle
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+from support import same_weights
+
+import atomnn
+from atomnn import InputError, storage
+
+
+def test_a_saved_model_predicts_the_same(potential, model_file, images):
+    loaded = atomnn.load(model_file)
+    assert same_weights(loaded, potential)
+    assert loaded.describe() == potential.describe()
+    before, after = potential.predict(images), loaded.predict(images)
+    for name in ("energies", "forces", "stresses"):
+        np.testing.assert_array_equal(getattr(after, name), getattr(before, name))
+
+
+def test_the_file_records_version_units_settings_and_errors(model_file):
+    header, _ = storage.read(model_file, "model")
+    assert (header["format_version"], header["units"]["energy"], header["settings"]["epochs"]) == (1, "eV", 30)
+    assert header["errors"]["validation"]["frames"] == 3
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_any_damage_is_noticed(model_file, tmp_path, seed):
+    random, data = np.random.default_rng(seed), bytearray(model_file.read_bytes())
+    place = int(random.integers(int.from_bytes(data[:8], "little") if seed % 2 else len(data)))
+    if seed % 5:
+        data[place] ^= 1 << random.integers(8)
+    else:
+        del data[place:]
+    (tmp_path / "model").write_bytes(data)
+    with pytest.raises(InputError, match=r"damaged|not an atomnn model"):
+        atomnn.load(tmp_path / "model")
+
+
+def test_other_files_are_refused_by_name(tmp_path, monkeypatch):
+    class Trap:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "unpickled"),)
+
+    (tmp_path / "pickle").write_bytes(pickle.dumps(Trap()))
+    safetensors.torch.save_file({"x": torch.zeros(1)}, tmp_path / "foreign")
+    storage.write(tmp_path / "checkpoint", "checkpoint", {}, {})
+    with monkeypatch.context() as patch:
+        patch.setattr(storage, "FORMAT_VERSION", 99)
+        storage.write(tmp_path / "newer", "model", {}, {})
+    messages = {"pickle": "damaged", "foreign": "not an atomnn", "checkpoint": "is a checkpoint", "newer": "upgrade"}
+    for name, message in (messages | {"absent": "no such"}).items():
+        with pytest.raises(InputError, match=message):
+            atomnn.load(tmp_path / name)
+    assert not (tmp_path / "unpickled").exists()
+
+
+def test_a_failed_save_leaves_the_old_file(potential, tmp_path, monkeypatch):
+    def full(_):
+        raise OSError(28, "No space left on device")
+
+    (path := tmp_path / "model.safetensors").write_bytes(b"old")
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(OSError, match=r"No space.*model\.safetensors"):
+        potential.save(path)
+    assert (os.listdir(tmp_path), path.read_bytes()) == ([path.name], b"old")

@@ -1,0 +1,136 @@
+import os
+import resource
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+import torch
+from support import alloys, feature_images, same_weights, train
+from torch import nn
+
+import atomnn
+from atomnn import InputError, TrainingError
+from atomnn.errors import AtomnnWarning
+from atomnn.training import run
+from atomnn.training.loop import Trainer
+
+OPTIONS = {"epochs": 4, "batch_size": 4, "accumulate": 2, "keep": 0.8}
+
+
+@pytest.fixture(autouse=True)
+def save_every_epoch(monkeypatch):
+    monkeypatch.setattr(run, "_SAVING_INTERVAL", 0)
+
+
+def without_times(folder):
+    return [line.rpartition(",")[0] for line in (folder / "history.csv").read_text().splitlines()]
+
+
+def interrupt(monkeypatch, owner, name, calls, start):
+    """Run `start`, with Ctrl-C in place of the call after so many. Returns whether it came to that."""
+    original, left = getattr(owner, name), iter(range(calls))
+
+    def replacement(*args):
+        if next(left, None) is None:
+            raise KeyboardInterrupt
+        return original(*args)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(owner, name, replacement)
+        try:
+            start()
+        except KeyboardInterrupt:
+            return True
+    return False
+
+
+@pytest.mark.parametrize(("owner", "name"), [(Trainer, "take_step"), (os, "fsync")])
+def test_a_run_stopped_at_any_step_or_write_resumes_exactly(images, tmp_path, monkeypatch, owner, name):
+    train(images, output=(whole := tmp_path / "whole"), **OPTIONS)
+    for calls in range(100):
+        out = tmp_path / str(calls)
+        if not interrupt(monkeypatch, owner, name, calls, lambda out=out: train(images, output=out, **OPTIONS)):
+            break
+        train(images, output=out, resume=True, **OPTIONS)
+        for file in ("model.safetensors", "dropped.csv"):
+            assert (out / file).read_bytes() == (whole / file).read_bytes()
+        assert without_times(out) == without_times(whole)
+    assert calls > 10
+
+
+def test_an_encoder_with_dropout_resumes_exactly(tmp_path, monkeypatch):
+    def start(**options):
+        torch.manual_seed(0)
+        return train(*feature_images(20), encoder=nn.Sequential(nn.Linear(6, 6), nn.Dropout()), **OPTIONS, **options)
+
+    assert interrupt(monkeypatch, Trainer, "run_epoch", 2, lambda: start(output=tmp_path))
+    assert same_weights(start(output=tmp_path, resume=True), start())
+
+
+def test_real_signals_one_after_another(data_file, tmp_path):
+    train(data_file, output=tmp_path / "whole", epochs=400)
+    out = tmp_path / "out"
+    command = [sys.executable, "-m", "atomnn", "train", data_file, "-o", out, "--epochs=400", "--threads=1", "--resume"]
+    for lines, number, status in ((30, signal.SIGINT, 130), (90, signal.SIGTERM, 130), (150, signal.SIGKILL, -9)):
+        # A shell's background job inherits an ignored SIGINT.
+        listen = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731
+        process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=listen)
+        while process.poll() is None and not ((out / "history.csv").exists() and len(without_times(out)) > lines):
+            time.sleep(0.005)
+        process.send_signal(number)
+        messages = process.communicate()[1]
+        assert process.returncode == status
+        assert "Traceback" not in messages
+        with pytest.warns(AtomnnWarning, match="unfinished run"):
+            atomnn.load(out / "model.safetensors")
+    assert "Resuming after epoch" in subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert (out / "model.safetensors").read_bytes() == (tmp_path / "whole/model.safetensors").read_bytes()
+    assert without_times(out) == without_times(tmp_path / "whole")
+
+
+def test_other_data_or_settings_are_refused_by_name(images, tmp_path):
+    train(images, output=tmp_path, validation=0)
+    changed = atomnn.read(images)
+    changed[7].calc.results["forces"][0, 0] += 1e-9
+    for message, data, options in (
+        ("seed: was 0, is now 1", images, {"seed": 1}),
+        ("epochs: was 2, is now 3", images, {"epochs": 3}),
+        ("training data: was 30 frames.*is now 29", images[1:], {}),
+        ("training data", changed, {}),
+        ("validation data", images, {"validation": alloys(1)}),
+    ):
+        with pytest.raises(InputError, match=message):
+            train(data, output=tmp_path, resume=True, **{"validation": 0} | options)
+    with pytest.warns(AtomnnWarning, match="2 threads"):
+        train(images, output=tmp_path, validation=0, resume=True, threads=2)
+
+
+@pytest.mark.parametrize("validation", [0, 0.1])
+def test_a_loss_that_turns_nan_leaves_the_last_good_model(images, tmp_path, monkeypatch, validation):
+    take_step = Trainer.take_step
+
+    def poisoned(trainer, batches):
+        take_step(trainer, batches)
+        if trainer.epoch == 4:
+            trainer.model.descriptor.weights.data *= float("nan")
+
+    monkeypatch.setattr(run, "_SAVING_INTERVAL", 1e9)
+    monkeypatch.setattr(Trainer, "take_step", poisoned)
+    with pytest.raises(TrainingError, match=r"NaN.*in epoch 4.*holds epoch [123]"):
+        train(images, output=tmp_path, epochs=9, validation=validation, batch_size=30)
+    with pytest.warns(AtomnnWarning, match="3 epochs of 9"):
+        assert atomnn.evaluate(tmp_path / "model.safetensors", images).force_rmse < 2
+
+
+def test_a_full_disk_leaves_the_last_good_model(images, data_file, tmp_path):
+    train(images, output=tmp_path)
+    before = (tmp_path / "model.safetensors").read_bytes()
+    limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))  # noqa: E731
+    command = [sys.executable, "-m", "atomnn", "train", data_file, "-o", tmp_path, "--overwrite"]
+    process = subprocess.run(command, capture_output=True, text=True, preexec_fn=limit)
+    assert process.returncode == 1
+    assert f"cannot write {tmp_path / 'checkpoint.safetensors'}" in process.stderr.splitlines()[-1]
+    assert (tmp_path / "model.safetensors").read_bytes() == before
+    assert not list(tmp_path.glob(".*"))

@@ -1,0 +1,72 @@
+import csv
+
+import numpy as np
+import pytest
+from ase.io import write
+from support import alloys, make_trainer, train
+
+import atomnn
+from atomnn.training.loop import Trainer
+
+SPOILT = [3, 11, 20, 27, 38, 50]
+
+
+@pytest.fixture(scope="module")
+def clean():
+    """Cold frames, and some hot ones whose errors are larger though their labels are right."""
+    return alloys(48, metals=["Cu"], rattle=0.06) + alloys(12, start=48, metals=["Cu"], rattle=0.2)
+
+
+@pytest.fixture(scope="module")
+def spoilt(clean):
+    random, images = np.random.default_rng(0), atomnn.read(clean)
+    for k in SPOILT:
+        images[k].calc.results["forces"] += random.normal(0, 1, (8, 3)) * (k != 3)
+        images[k].calc.results["energy"] += 8 * 0.3 * random.choice([-1, 1]) * (k != 11)
+        images[k].info["config_type"] = "=1+1"
+    return images
+
+
+def test_keep_finds_the_spoilt_frames_and_spares_the_hot_ones(spoilt, tmp_path, capsys):
+    write(path := tmp_path / "spoilt.traj", spoilt)
+    train(path, keep=0.9, epochs=30, batch_size=3, validation=0, output=tmp_path, progress=True)
+    with (tmp_path / "dropped.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    assert sorted(int(row["index"]) for row in rows) == SPOILT
+    assert {(row["file"], row["config_type"]) for row in rows} == {(str(path), "'=1+1")}
+    assert f"{path}, frame 27" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("options", [{"keep": 0.85}, {"huber": 0.02}, {"group_weights": {"=1+1": 0}}])
+def test_each_defence_undoes_most_of_the_harm(clean, spoilt, options):
+    def error(images, **given):
+        potential = train(images, epochs=30, batch_size=3, validation=0, **given)
+        return atomnn.evaluate(potential, alloys(10, start=100, metals=["Cu"], rattle=0.08)).force_rmse
+
+    best, worst = error(clean), error(spoilt)
+    assert worst > 1.5 * best
+    assert error(spoilt, **options) < (best + worst) / 2
+
+
+def test_dropped_frames_never_enter_the_backward_pass(spoilt, monkeypatch):
+    trainer, seen = make_trainer(spoilt, keep=0.6, batch_size=3, epochs=3), []
+    add_gradient = Trainer.add_gradient
+    monkeypatch.setattr(Trainer, "add_gradient", lambda *args: seen.extend(args[1]) or add_gradient(*args))
+    trainer.first_row()
+    for _ in range(3):
+        seen.clear()
+        kept, dropped = trainer.sampler.partition(trainer.dataset.training, trainer.tally, trainer.epoch + 1)
+        before = trainer.tally.sums[dropped]
+        trainer.run_epoch()
+        assert [len(frames) for frames in seen] == [3] * 12
+        assert sorted(np.concatenate(seen)) == kept.tolist()
+        assert (trainer.tally.sums[dropped] != before).all(), "a dropped frame must be able to come back"
+    assert trainer.step == trainer.sampler.n_steps
+
+
+def test_balance_draws_each_group_equally(spoilt):
+    sampler = make_trainer(spoilt, balance=True).sampler
+    for epoch in range(1, 4):
+        drawn = np.concatenate([frames for step in sampler.steps(np.arange(60), epoch) for frames in step])
+        assert len(drawn) == 60
+        assert np.bincount(drawn, minlength=60)[SPOILT].tolist() == [5] * 6

@@ -1,0 +1,195 @@
+import csv
+
+import numpy as np
+import pytest
+import torch
+from ase import Atoms
+from ase.build import fcc111
+from support import alloy, alloys, emt, feature_images, same_weights, train
+from torch import nn
+
+import atomnn
+from atomnn import InputError
+from atomnn.descriptors.density import Density
+from atomnn.reading import labelled_frames
+from atomnn.training.data import split
+
+
+def history(folder):
+    with (folder / "history.csv").open() as file:
+        return [{name: float(value) if value else None for name, value in row.items()} for row in csv.DictReader(file)]
+
+
+def test_it_learns_energy_forces_and_stress_of_unseen_frames(potential):
+    errors = atomnn.evaluate(potential, test := alloys(10, start=100))
+    assert errors.energy_rmse < 0.3 * np.std([atoms.get_potential_energy() / 8 for atoms in test])
+    assert errors.force_rmse < 0.25 * np.std([atoms.get_forces() for atoms in test])
+    assert errors.stress_rmse < 0.25 * np.std([atoms.get_stress() for atoms in test])
+
+
+def test_energies_alone_train():
+    images = alloys(60, labels=["energy"], metals=["Cu"])
+    errors = train(images, epochs=40, batch_size=4).record["errors"]["validation"]
+    assert errors["energy_rmse"] < 0.5 * np.std([atoms.get_potential_energy() / 8 for atoms in images])
+    assert errors["force_rmse"] is None
+
+
+def test_molecules_slabs_wires_and_crystals_mix():
+    images = []
+    for seed in range(4):
+        wire = Atoms("CuAu", [[0, 0, 0], [0.5, 0, 2.4]], cell=[0, 0, 4.9], pbc=[0, 0, 1])
+        for atoms in (Atoms("Au2", [[0, 0, 0], [0, 0, 2.4]]), fcc111("Cu", (2, 2, 2)), wire, alloy(seed)):
+            atoms.rattle(0.05, seed=seed)
+            images.append(emt(atoms))
+    errors = atomnn.evaluate(train(images, epochs=150, validation=0), images)
+    assert errors.energy_rmse < 0.02
+    assert errors.force_rmse < 0.1
+
+
+@pytest.mark.parametrize("validation", [0, 0.1, 0.9])
+def test_one_frame_trains(validation):
+    (atoms,) = alloys(1)
+    potential = train(atoms, epochs=100, validation=validation)
+    assert "validation" not in potential.record["errors"]
+    assert atomnn.evaluate(potential, atoms).force_rmse < 0.05 * atoms.get_forces().std()
+
+
+def test_validation_frames_come_in_short_blocks_spread_over_the_data():
+    frames = labelled_frames(alloys(1) * 400)
+    training, validation = split(frames, 0.1, seed=0)
+    held = np.array([frame.index for frame in validation])
+    assert (len(training), len(held)) == (360, 40)
+    assert (np.diff(held) > 1).sum() == 7
+    assert np.bincount(held // 100).tolist() == [10] * 4
+    assert [frame.index for frame in split(frames, 0.1, seed=1)[1]] != held.tolist()
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_split_leaves_every_element_and_composition_in_training(seed):
+    rare = [emt(Atoms(formula, np.eye(3) * 2)) for formula in ("Ni3", "Ag2Au", "AgAu2")]
+    training, validation = split(labelled_frames(rare + alloys(6, metals=["Cu"])), 0.7, seed)
+    assert [frame.index for frame in training[:3]] == [0, 1, 2]
+    assert validation
+
+
+def test_the_best_model_is_kept_and_its_errors_are_recorded(images, tmp_path):
+    # Validation labels with the wrong sign get worse as training goes on, so the best epoch is an early one.
+    wrong = alloys(4, start=50, labels=["forces"])
+    for atoms in wrong:
+        atoms.calc.results["forces"] *= -1
+    potential = train(images, validation=wrong, epochs=12, output=tmp_path)
+    best = min(history(tmp_path)[1:], key=lambda row: row["validation_loss"])
+    assert potential.record["training"]["best_epoch"] == best["epoch"] < 12
+    assert same_weights(atomnn.load(tmp_path / "model.safetensors"), potential)
+    assert atomnn.evaluate(potential, wrong).force_rmse == pytest.approx(best["validation_force_rmse"])
+    assert potential.record["errors"]["train"] == pytest.approx(vars(atomnn.evaluate(potential, images)), rel=1e-5)
+
+
+def test_the_dataset_is_featurised_once(images, monkeypatch):
+    expanded, expand = [], Density.expand
+    monkeypatch.setattr(Density, "expand", lambda self, atoms: expanded.append(len(atoms)) or expand(self, atoms))
+    train(images, epochs=3)
+    assert sum(expanded) == sum(map(len, images))
+
+
+def test_a_streamed_dataset_gives_the_same_bits(images, tmp_path, capsys):
+    streamed = train(images, memory=1e-4, output=tmp_path, progress=True)
+    assert "stream from disk" in capsys.readouterr().err
+    assert same_weights(streamed, train(images))
+    assert len(list(tmp_path.iterdir())) == 3
+
+
+def test_the_seed_alone_decides_the_weights(images):
+    torch.manual_seed(1)
+    before = torch.get_rng_state()
+    first = train(images, seed=5)
+    assert torch.get_rng_state().equal(before)
+    torch.manual_seed(2)
+    assert same_weights(train(images, seed=5), first)
+    assert not same_weights(train(images, seed=6), first)
+
+
+def test_epoch_zero_does_not_depend_on_the_shuffle_or_the_batches(images, tmp_path):
+    train(images, output=tmp_path / "a", validation=0, dtype="float64")
+    train(images[::-1], output=tmp_path / "b", validation=0, dtype="float64", batch_size=2, accumulate=3, keep=0.5)
+    first, second = history(tmp_path / "a")[0], history(tmp_path / "b")[0]
+    assert (first["epoch"], first["step"]) == (0, 0)
+    assert first["train_loss"] == pytest.approx(second["train_loss"], rel=1e-9)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"accumulate": 3, "batch_size": 5, "keep": 0.95, "group_norm": 1, "memory": 0}]
+)
+def test_precomputed_features_train_save_and_predict(tmp_path, options):
+    (images, energies), (unseen, expected) = feature_images(400), feature_images(30, seed=1)
+    potential = train(images, energies, epochs=40, output=tmp_path, **{"batch_size": 15} | options)
+    predicted = atomnn.load(tmp_path / "model.safetensors").predict(unseen)
+    np.testing.assert_array_equal(predicted.energies, potential.predict(unseen).energies)
+    assert predicted.forces == predicted.stresses == [None] * 30
+    assert atomnn.evaluate(potential, unseen, energies=list(expected.values())).energy_rmse < 0.05
+
+
+def test_constant_and_oddly_scaled_features_do_no_harm():
+    images, energies = feature_images(20)
+    scaled = {key: [(s, row * [1e-6, 1e6, 1, 1, 0, 0] + 7.3) for s, row in atoms] for key, atoms in images.items()}
+    plain = {key: [(s, row * [1, 1, 1, 1, 0, 0]) for s, row in atoms] for key, atoms in images.items()}
+    scaled = {key: [(s, row - [7.3, 0, 0, 0, 0, 0]) for s, row in atoms] for key, atoms in scaled.items()}
+    first, second = (train(data, energies, dtype="float64").predict(data).energies for data in (plain, scaled))
+    np.testing.assert_allclose(first, second, atol=1e-6, rtol=0)
+
+
+def test_a_model_with_an_encoder_loads_into_a_module_of_the_same_shape(tmp_path):
+    images, energies = feature_images(20)
+    encoder = nn.Sequential(nn.Linear(6, 4), nn.Dropout(0.1))
+    before = encoder[0].weight.clone()
+    potential = train(images, energies, encoder=encoder, output=tmp_path, max_atoms=8)
+    assert not encoder[0].weight.equal(before)
+    loaded = atomnn.load(path := tmp_path / "model.safetensors", encoder=nn.Sequential(nn.Linear(6, 4), nn.Dropout()))
+    np.testing.assert_array_equal(loaded.predict(images).energies, potential.predict(images).energies)
+    for wrong, message in ((None, "with encoder="), (nn.Linear(6, 4), "do not fit this encoder")):
+        with pytest.raises(InputError, match=message):
+            atomnn.load(path, encoder=wrong)
+
+
+def test_features_and_structures_are_not_confused(potential):
+    images, energies = feature_images(5)
+    of_features = train(images, energies)
+    for message, call in {
+        "takes structures": lambda: potential.predict(images),
+        "takes a dict": lambda: of_features.predict(alloy(0)),
+        "cannot be a calculator": lambda: atomnn.Calculator(of_features),
+        "takes 6 features": lambda: of_features.predict(feature_images(1, width=7)[0]),
+        "need energies": lambda: train(images),
+        "one energy for each": lambda: train(images, [1.0]),
+        "no entry": lambda: train(images, {}),
+        "take no descriptor": lambda: train(images, energies, cutoff=4),
+    }.items():
+        with pytest.raises(InputError, match=message):
+            call()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"epochs": 0},
+        {"epochs": 2.5},
+        {"cutoff": float("nan")},
+        {"hidden": 32},
+        {"descriptor": "soap"},
+        {"isolated_energies": {"Xx": 1}},
+        {"group_weights": {"surface": 2}},
+        {"resume": True},
+        {"learning_rate": "fast"},
+        {"colour": 1},
+    ],
+)
+def test_a_bad_option_is_named(images, options):
+    with pytest.raises(InputError, match=next(iter(options))):
+        train(images, **options)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+def test_a_model_trained_on_cuda_loads_on_the_cpu(images, tmp_path):
+    train(images, device="cuda", dtype="float64", output=tmp_path)
+    energies = atomnn.load(tmp_path / "model.safetensors").predict(images).energies
+    np.testing.assert_allclose(energies, train(images, dtype="float64").predict(images).energies, atol=1e-6)
