@@ -1,0 +1,34 @@
+"""What the benchmarks share: the reference data, timing, and a silicon crystal."""
+
+import os
+import statistics
+import sys
+import time
+from pathlib import Path
+
+from ase.build import bulk
+
+
+def data(name, part):
+    """The path of a reference set. docs/benchmarks.md says how to build the folder."""
+    if "ATOMNN_DATA" not in os.environ:
+        sys.exit("Set ATOMNN_DATA to the folder of reference data; see docs/benchmarks.md.")
+    return Path(os.environ["ATOMNN_DATA"]) / name / f"{part}.xyz.gz"
+
+
+def median_seconds(rounds, **functions):
+    """Time functions in turn, so that a busy moment slows them alike. Each gets one untimed call first."""
+    times = {name: [] for name in functions}
+    for _ in range(rounds + 1):
+        for name, function in functions.items():
+            start = time.perf_counter()
+            function()
+            times[name].append(time.perf_counter() - start)
+    return {name: statistics.median(values[1:]) for name, values in times.items()}
+
+
+def silicon(repeat, seed=0):
+    """8 · repeat³ atoms of rattled diamond, with 28 neighbours each within 5 Å."""
+    atoms = bulk("Si", a=5.46, cubic=True).repeat(repeat)
+    atoms.rattle(0.08, seed=seed)
+    return atoms

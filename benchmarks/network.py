@@ -1,0 +1,34 @@
+"""The grouped forward pass against a Python loop over atoms: six networks of 384-192-192-96-48-1, one thread."""
+
+import numpy as np
+import torch
+from common import median_seconds
+
+import atomnn
+
+ELEMENTS = ["C", "H", "N", "O", "P", "S"]
+
+torch.set_num_threads(1)
+torch.manual_seed(0)
+random = np.random.default_rng(0)
+images = {key: [(str(random.choice(ELEMENTS)), torch.randn(384)) for _ in range(50)] for key in range(200)}
+network = atomnn.EnergyNetwork(ELEMENTS, n_features=384, hidden=(192, 192, 96, 48), activation="relu")
+batch = atomnn.FeatureBatch.from_images(images)
+
+
+def loop():
+    def atom_energy(symbol, x):
+        output = network.linears[symbol](x)
+        return getattr(network, f"slope_{symbol}") * output + getattr(network, f"intercept_{symbol}")
+
+    return torch.cat([sum(atom_energy(symbol, x) for symbol, x in atoms) for atoms in images.values()])
+
+
+for mode in (torch.no_grad, torch.enable_grad):
+    with mode():
+        torch.testing.assert_close(network(batch), loop().double(), rtol=0, atol=1e-4)
+        seconds = median_seconds(7, grouped=lambda: network(batch), loop=loop)
+    print(
+        f"{mode.__name__:12} 10,000 atoms: grouped {1e3 * seconds['grouped']:.1f} ms, "
+        f"loop {1e3 * seconds['loop']:.0f} ms, ratio {seconds['loop'] / seconds['grouped']:.1f}"
+    )
