@@ -55,7 +55,9 @@ class Options:
     resume: bool = _option(False, boolean, "Go on from the checkpoint in the output folder.", bool)
     overwrite: bool = _option(False, boolean, "Replace a model in the output folder.", bool)
     device: Any = _option("cpu", anything, "A torch device, such as cpu or cuda.", str, "DEVICE")
-    threads: int | None = _option(None, integer(1, 1024), "CPU threads.", int, "N")
+    threads: int | None = _option(
+        None, integer(1, 1024), "CPU threads. Training takes as many as a batch can occupy.", int, "N"
+    )
 
     descriptor: str = _option("density", text, "How environments become features.")
     descriptor_settings: dict[str, Any] | None = _option(None, table_of(anything), "The descriptor's own settings.")

@@ -21,7 +21,7 @@ from atomnn.training.folder import Folder
 from atomnn.training.loop import Trainer
 from atomnn.training.progress import Progress
 from atomnn.training.run import Run
-from atomnn.training.start import calibrate, new_model, with_defaults
+from atomnn.training.start import calibrate, default_threads, new_model, with_defaults
 
 
 @torch.inference_mode(False)
@@ -56,7 +56,8 @@ def train(
     progress.say(_summary(data))
 
     compiling: list[float] = []
-    with using_threads(settings.threads), compilation_timer(compiling.append):
+    threads = settings.threads or default_threads(settings, data, model)
+    with using_threads(threads), compilation_timer(compiling.append):
         frames = data.training + data.validation
         dataset = Dataset(frames, len(data.training), model, settings.memory * 2**30, settings.output)
         with closing(dataset.store):

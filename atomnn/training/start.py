@@ -20,6 +20,7 @@ _STEPS = 8000
 _FIRST_OUTPUT = 0.1
 _WILD = 1.0  # eV/atom from the fit, beyond the spread of the other frames
 _FEWEST_EPOCHS, _MOST_EPOCHS = 10, 1000
+_WORK_PER_THREAD = 4_000_000  # atoms × parameters
 
 
 def with_defaults(options: Options, data: TrainingData, device: torch.device) -> Options:
@@ -54,6 +55,15 @@ def new_model(options: Options, data: TrainingData, encoder: nn.Module | None) -
         return Model(architecture, encoder)
 
 
+def default_threads(options: Options, data: TrainingData, model: Model) -> int:
+    """As many threads as a batch can occupy. More would slow it down, and manyfold so on a busy machine."""
+    assert options.batch_size and options.max_atoms
+    atoms = min(options.batch_size * np.mean([len(frame) for frame in data.training]), options.max_atoms)
+    modules = [next(iter(model.network.linears.values())), *([model.encoder] if model.encoder else [])]
+    parameters = sum(parameter.numel() for module in modules for parameter in module.parameters())
+    return max(1, min(int(atoms * parameters / _WORK_PER_THREAD), torch.get_num_threads()))
+
+
 @torch.no_grad()
 def calibrate(model: Model, dataset: Dataset, options: Options) -> tuple[Coverage, float]:
     """Fit the descriptor's statistics, the intercepts and the slopes. Also returns the scale of an atom's energy."""
@@ -81,7 +91,7 @@ def calibrate(model: Model, dataset: Dataset, options: Options) -> tuple[Coverag
         getattr(model.network, f"intercept_{symbol}").fill_(intercept)
         getattr(model.network, f"slope_{symbol}").fill_(scale)
         # Near zero, or the first steps would go into unlearning the forces of random weights.
-        for parameter in model.network.linears[symbol][-1].parameters():
+        for parameter in list(model.network.linears[symbol].children())[-1].parameters():
             parameter.mul_(_FIRST_OUTPUT)
     return Coverage(unfixed_compositions(compositions), dataset.met, dataset.alone), scale
 

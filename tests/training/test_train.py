@@ -12,7 +12,9 @@ import atomnn
 from atomnn import InputError
 from atomnn.descriptors.density import Density
 from atomnn.reading import labelled_frames
+from atomnn.runtime import using_threads
 from atomnn.training.data import split
+from atomnn.training.loop import Trainer
 
 
 def history(folder):
@@ -193,3 +195,12 @@ def test_a_model_trained_on_cuda_loads_on_the_cpu(images, tmp_path):
     train(images, device="cuda", dtype="float64", output=tmp_path)
     energies = atomnn.load(tmp_path / "model.safetensors").predict(images).energies
     np.testing.assert_allclose(energies, train(images, dtype="float64").predict(images).energies, atol=1e-6)
+
+
+@pytest.mark.parametrize(("options", "expected"), [({}, 1), ({"hidden": [512]}, 3), ({"threads": 2}, 2)])
+def test_threads_follow_the_work_in_a_batch(images, monkeypatch, options, expected):
+    seen = set()
+    monkeypatch.setattr(Trainer, "take_step", lambda *_: seen.add(torch.get_num_threads()))
+    with using_threads(3):
+        train(images, **{"threads": None} | options)
+    assert seen == {expected}
