@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
+from numpy.polynomial import chebyshev
 from scipy.integrate import lebedev_rule
 from torch import Tensor, nn
 
@@ -14,10 +15,11 @@ from atomnn.descriptors.base import Batches, Descriptor
 from atomnn.environments import Environments
 from atomnn.kernels import backend
 from atomnn.kernels.reference import harmonics
-from atomnn.kernels.shapes import Basis, Channels, Contraction
+from atomnn.kernels.shapes import Basis, Channels, Contraction, Mixing
 
 # Added to each eigenvalue before whitening: a share of the largest, and a constant for data in which nothing moves.
 _RELATIVE_FLOOR, _ABSOLUTE_FLOOR = 0.03, 3e-3
+_FEW_ELEMENTS = 8  # With more, it pays to find the pairs of elements that are there.
 
 
 class Density(Descriptor):
@@ -30,9 +32,9 @@ class Density(Descriptor):
         "cutoff": (5.0, number(1, 20)),
         "n_radial": (8, integer(1, 32)),
         "degree": (4, integer(0, 8)),
-        "n_power": (8, integer(1, 64)),
-        "n_cubic": (16, integer(0, 128)),
-        "cubic_degree": (3, integer(0, 8)),
+        "n_power": (6, integer(1, 64)),
+        "n_cubic": (24, integer(0, 128)),
+        "cubic_degree": (4, integer(0, 8)),
     }
     per_shell = True
     variance_floor = 0.01
@@ -47,9 +49,10 @@ class Density(Descriptor):
         blocks = len(elements), len(elements), self.basis.degree + 1
         self.weights = nn.Parameter(torch.randn(*blocks, n_radial, n_channels - 1))
         self.register_buffer("whitening", torch.eye(n_radial).repeat(*blocks, 1, 1))
+        # The mean of the whitened density at l = 0.
         self.register_buffer("centre", torch.zeros(*blocks[:2], n_radial))
         # The fixed weights of channel 0. With Y_00 = T_0 = 1 they give the smooth count of neighbours.
-        self.register_buffer("counter", torch.eye(n_radial, 1).repeat(*blocks, 1, 1), persistent=False)
+        self.register_buffer("counter", torch.eye(n_radial, 1), persistent=False)
 
     @property
     def basis(self) -> Basis:
@@ -77,27 +80,38 @@ class Density(Descriptor):
     def expand_jvp(self, atoms: Environments, tangent: Tensor) -> Tensor:
         return backend(atoms).expand_jvp(atoms, self.basis, tangent)
 
-    def mixing(self) -> tuple[Tensor, Tensor]:
-        """W and the bias at l = 0, with the whitening and the centring folded in."""
-        folded = self.whitening @ self.weights
-        bias = (folded[:, :, 0] * self.centre[..., None]).sum((1, 2))
-        return torch.cat([self.counter, folded], 4), nn.functional.pad(-bias, (1, 0))
+    def mixing(self, atoms: Environments) -> Mixing:
+        """W with the whitening and the centring folded in."""
+        n_elements = len(self.elements)
+        blocks = atoms.species[atoms.shell_atoms] * n_elements + atoms.shell_species
+        whitening, weights = self.whitening.flatten(0, 1), self.weights.flatten(0, 1)
+        centres: Tensor | slice = slice(None)
+        # Other devices take every block, since they would have to wait for the host to learn the number.
+        if n_elements > _FEW_ELEMENTS and blocks.is_cpu:
+            centres, (present, blocks) = atoms.species.unique(), blocks.unique(return_inverse=True)
+            whitening, weights = whitening.index_select(0, present), weights.index_select(0, present)
+        folded = torch.cat([self.counter.expand(*weights.shape[:3], 1), whitening @ weights], 3)
+        bias = folded.new_zeros(n_elements, folded.shape[3])
+        bias[centres, 1:] = -(self.centre[centres, :, :, None] * self.weights[centres, :, 0]).sum((1, 2))
+        return Mixing(folded, bias, blocks)
 
     def contract(self, atoms: Environments) -> Contraction:
         shape = self.channels
         quadrature = cubic_quadrature(shape.cubic_degree, self.weights.dtype, self.weights.device)
-        return backend(atoms).contract(self.rows(atoms), atoms, *self.mixing(), shape, quadrature)
+        return backend(atoms).contract(self.rows(atoms), atoms, self.mixing(atoms), shape, quadrature)
 
     @torch.no_grad()
     def calibrate(self, batches: Batches) -> None:
         mean, covariance = self._moments(batches)
-        variances, axes = torch.linalg.eigh(covariance)
+        prior = _radial_prior(self.basis.n_radial).to(mean.device)
+        variances, axes = torch.linalg.eigh(prior.mT @ covariance @ prior)
         variances = variances.clamp(min=0)
         floored = variances + _RELATIVE_FLOOR * variances.amax((1, 3), keepdim=True) + _ABSOLUTE_FLOOR
         # Elements that never meet in training do not see each other, rather than do so through random weights.
         met = mean[:, :, 0, None, None, None] > 0
-        self.whitening.copy_(axes * floored.rsqrt()[..., None, :] @ axes.mT * met)
-        self.centre.copy_(mean)
+        whitening = prior @ (axes * floored.rsqrt()[..., None, :]) @ axes.mT * met
+        self.whitening.copy_(whitening)
+        self.centre.copy_((mean[:, :, None] @ whitening[:, :, 0])[:, :, 0])
         # Each channel starts with a variance of about one.
         self.weights.mul_((variances / floored).sum((1, 3)).clamp(min=1).rsqrt()[:, None, :, None, None])
         super().calibrate(batches)
@@ -119,6 +133,17 @@ class Density(Descriptor):
         mean, covariance = sums / counts, products / counts[..., None, None]
         covariance[:, :, 0] -= mean[..., :, None] * mean[..., None, :]
         return mean, covariance
+
+
+def _radial_prior(n_radial: int) -> Tensor:
+    """[k, k] whose columns are the radial functions that a unit of weight buys, before whitening.
+
+    They fade with distance and with k, so the floor and the weight decay fall hardest on far and wavy functions.
+    """
+    t = chebyshev.chebpts1(2 * n_radial + 16)
+    polynomials, fading = chebyshev.chebvander(t, n_radial - 1), (2.5 / (1 + 1.5 * (t + 1) ** 2)) ** 2
+    faded = np.linalg.lstsq(polynomials, polynomials * fading[:, None])[0]
+    return torch.from_numpy(faded / np.sqrt(1 + 0.3 * np.arange(n_radial) ** 2))
 
 
 @cache

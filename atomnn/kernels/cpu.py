@@ -11,7 +11,7 @@ from atomnn.environments import Environments
 from atomnn.kernels import cpu_density, cpu_invariants, cpu_pairs
 from atomnn.kernels.lanes import WIDTH
 from atomnn.kernels.launch import run
-from atomnn.kernels.shapes import Basis, Channels, legendre_recurrence
+from atomnn.kernels.shapes import Basis, Channels, Mixing, legendre_recurrence
 
 # Tiles that make it worth waking another thread: about 512 atoms or shells.
 _GRAIN = 512 // WIDTH
@@ -59,13 +59,10 @@ def expand_jvp(atoms: Environments, basis: Basis, tangent: Tensor) -> Tensor:
 class Invariants:
     """The `Contraction` that `reference.contract` gives."""
 
-    def __init__(
-        self, rows: Tensor, atoms: Environments, weights: Tensor, bias: Tensor, shape: Channels, quadrature: Tensor
-    ) -> None:
-        self._rows, self._weights, self._bias = rows, weights, bias
-        tiling = cpu_invariants.arrange(
-            np.array(atoms.element_counts), *map(_array, (atoms.order, atoms.shell_offsets, atoms.shell_species))
-        )
+    def __init__(self, rows: Tensor, atoms: Environments, mixing: Mixing, shape: Channels, quadrature: Tensor) -> None:
+        self._rows, self._weights, self._bias = rows, mixing.weights, mixing.bias
+        indices = map(_array, (atoms.order, atoms.shell_offsets, mixing.blocks))
+        tiling = cpu_invariants.arrange(np.array(atoms.element_counts), *indices, len(mixing.weights))
         self._layout = tiling, shape, _array(quadrature)
         self._channels = rows.new_empty(len(tiling.species), (shape.degree + 1) ** 2, shape.n_channels, WIDTH)
         self._row_change, self._change = rows, self._channels

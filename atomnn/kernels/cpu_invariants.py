@@ -19,29 +19,31 @@ class Tiling(NamedTuple):
     species:  [tiles] the element of the tile's atoms
     atoms:    [tiles, WIDTH] rows of the features, which are grouped by element
     offsets:  [tiles + 1] each tile's groups; a group holds its atoms' shells of one neighbouring element
-    partners: [groups] that element
+    blocks:   [groups] the weights of that pair of elements
     shells:   [groups, WIDTH] rows of the density
     """
 
     species: np.ndarray
     atoms: np.ndarray
     offsets: np.ndarray
-    partners: np.ndarray
+    blocks: np.ndarray
     shells: np.ndarray
 
 
 @kernel
-def arrange(counts: np.ndarray, order: np.ndarray, shell_offsets: np.ndarray, shell_species: np.ndarray) -> Tiling:
+def arrange(
+    counts: np.ndarray, order: np.ndarray, shell_offsets: np.ndarray, shell_blocks: np.ndarray, n_blocks: int
+) -> Tiling:
     """Lay out atoms, of which there are `counts` of each element, in tiles."""
     n_tiles = 0
     for count in counts:
         n_tiles += (count + WIDTH - 1) // WIDTH
-    most_groups = min(len(shell_species), n_tiles * len(counts))
+    most_groups = min(len(shell_blocks), n_tiles * len(counts))
     species, offsets = np.empty(n_tiles, np.int64), np.empty(n_tiles + 1, np.int64)
     atoms, shells = np.empty((n_tiles, WIDTH), np.int64), np.empty((most_groups, WIDTH), np.int64)
-    partners, group_of = np.empty(most_groups, np.int64), np.empty(len(counts), np.int64)
-    for element in range(len(counts)):
-        group_of[element] = -1
+    blocks, group_of = np.empty(most_groups, np.int64), np.empty(n_blocks, np.int64)
+    for block in range(n_blocks):
+        group_of[block] = -1
     tile = n_groups = stop = offsets[0] = 0
     for element, count in enumerate(counts):
         stop += count
@@ -52,16 +54,16 @@ def arrange(counts: np.ndarray, order: np.ndarray, shell_offsets: np.ndarray, sh
             for lane in range(min(WIDTH, stop - start)):
                 atom = order[start + lane]
                 for shell in range(shell_offsets[atom], shell_offsets[atom + 1]):
-                    partner = shell_species[shell]
-                    if group_of[partner] < offsets[tile]:
-                        group_of[partner], partners[n_groups] = n_groups, partner
+                    block = shell_blocks[shell]
+                    if group_of[block] < offsets[tile]:
+                        group_of[block], blocks[n_groups] = n_groups, block
                         for other in range(WIDTH):
                             shells[n_groups, other] = -1
                         n_groups += 1
-                    shells[group_of[partner], lane] = shell
+                    shells[group_of[block], lane] = shell
             tile += 1
             offsets[tile] = n_groups
-    return Tiling(species, atoms, offsets, partners, shells)
+    return Tiling(species, atoms, offsets, blocks, shells)
 
 
 @inner
@@ -74,13 +76,13 @@ def _block(shape: Channels, l: int) -> tuple[slice, slice]:
 @inner
 def _mix(channels: Tile, rows: np.ndarray, weights: np.ndarray, tiling: Tiling, tile: int, shape: Channels) -> None:
     """B = Σ_shells A W."""
-    density = empty(len(channels), weights.shape[3], rows)
+    density = empty(len(channels), weights.shape[2], rows)
     clear(channels)
     for group in range(tiling.offsets[tile], tiling.offsets[tile + 1]):
         load_rows(density, rows, tiling.shells[group])
         for l in range(shape.degree + 1):
             lm, c = _block(shape, l)
-            add_product(channels[lm, c], density[lm], weights[tiling.species[tile], tiling.partners[group], l, :, c])
+            add_product(channels[lm, c], density[lm], weights[tiling.blocks[group], l, :, c])
 
 
 @inner
@@ -158,8 +160,8 @@ def _add_weight_gradient(
     out: np.ndarray, gradient: Tile, rows: np.ndarray, tiling: Tiling, tile: int, shape: Channels
 ) -> None:
     """∂/∂W += Aᵀ ∂/∂B, summed over the tile's atoms."""
-    density = empty(len(gradient), out.shape[3], rows)
-    products = empty(out.shape[3], out.shape[4], rows)
+    density = empty(len(gradient), out.shape[2], rows)
+    products = empty(out.shape[2], out.shape[3], rows)
     for group in range(tiling.offsets[tile], tiling.offsets[tile + 1]):
         load_rows(density, rows, tiling.shells[group])
         for l in range(shape.degree + 1):
@@ -168,7 +170,7 @@ def _add_weight_gradient(
             add_product(products[:, used], density[lm].T, gradient[lm, used])
             for k in range(len(products)):
                 for c in range(used.start, used.stop):
-                    out[tiling.species[tile], tiling.partners[group], l, k, c] += total(products[k, c])
+                    out[tiling.blocks[group], l, k, c] += total(products[k, c])
 
 
 @kernel
@@ -221,7 +223,7 @@ def features_vjp(
     """The gradient of Σ cotangent · features with respect to the density."""
     _, n_lm, n_channels, _ = channels.shape
     weight, values = empty(cotangent.shape[1], 1, out), empty(len(quadrature), shape.n_cubic, out)
-    gradient, density = empty(n_lm, n_channels, out), empty(n_lm, weights.shape[3], out)
+    gradient, density = empty(n_lm, n_channels, out), empty(n_lm, weights.shape[2], out)
     for tile in range(thread, len(tiling.species), n_threads):
         b = as_lanes(channels[tile])
         load_rows(weight, cotangent, tiling.atoms[tile])
@@ -232,8 +234,7 @@ def features_vjp(
             clear(density)
             for l in range(shape.degree + 1):
                 lm, c = _block(shape, l)
-                block = weights[tiling.species[tile], tiling.partners[group], l, :, c]
-                add_product(density[lm], gradient[lm, c], block.T)
+                add_product(density[lm], gradient[lm, c], weights[tiling.blocks[group], l, :, c].T)
             store_rows(density, out, tiling.shells[group])
 
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from atomnn.environments import Environments
-from atomnn.kernels.shapes import Basis, Channels, legendre_recurrence
+from atomnn.kernels.shapes import Basis, Channels, Mixing, legendre_recurrence
 from atomnn.scatter import scatter_sum
 
 
@@ -61,19 +61,15 @@ def expand_jvp(atoms: Environments, basis: Basis, tangent: Tensor) -> Tensor:
     return Autodiff(lambda vectors: density(vectors, atoms, basis), atoms.vectors).jvp(tangent)
 
 
-def invariants(
-    rows: Tensor, atoms: Environments, weights: Tensor, bias: Tensor, shape: Channels, quadrature: Tensor
-) -> Tensor:
+def invariants(rows: Tensor, atoms: Environments, mixing: Mixing, shape: Channels, quadrature: Tensor) -> Tensor:
     """[atoms, features] grouped by element, as a differentiable function of the density and the weights.
 
-    weights: [central element, neighbouring element, l, k, channel]
-    bias: [central element, channel], added at l = 0
     quadrature: [points, lm], such that Σ_points (quadrature @ B)³ is the mean of the cube over the sphere
     """
-    moments = rows.unflatten(1, (-1, weights.shape[3])).split([2 * l + 1 for l in range(shape.degree + 1)], 1)
-    shell_weights = weights[atoms.species[atoms.shell_atoms], atoms.shell_species].unbind(1)
+    moments = rows.unflatten(1, (-1, mixing.weights.shape[2])).split([2 * l + 1 for l in range(shape.degree + 1)], 1)
+    shell_weights = mixing.weights[mixing.blocks].unbind(1)
     channels = [scatter_sum(a @ w, atoms.shell_atoms, len(atoms)) for a, w in zip(moments, shell_weights, strict=True)]
-    channels[0] = channels[0] + bias[atoms.species, None]
+    channels[0] = channels[0] + mixing.bias[atoms.species, None]
 
     power = [block[:, :, 1 : 1 + shape.n_power] for block in channels]
     c, d = torch.triu_indices(shape.n_power, shape.n_power, device=rows.device)
@@ -82,11 +78,9 @@ def invariants(
     return torch.cat([channels[0][:, 0], *spectrum, ((quadrature @ cubic) ** 3).sum(1)], 1)[atoms.order]
 
 
-def contract(
-    rows: Tensor, atoms: Environments, weights: Tensor, bias: Tensor, shape: Channels, quadrature: Tensor
-) -> "Autodiff":
+def contract(rows: Tensor, atoms: Environments, mixing: Mixing, shape: Channels, quadrature: Tensor) -> "Autodiff":
     """The `invariants` with their derivatives."""
-    return Autodiff(lambda rows: invariants(rows, atoms, weights, bias, shape, quadrature), rows)
+    return Autodiff(lambda rows: invariants(rows, atoms, mixing, shape, quadrature), rows)
 
 
 class Autodiff:

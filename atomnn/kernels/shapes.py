@@ -46,6 +46,19 @@ class Channels(NamedTuple):
         return self.n_channels + (self.degree + 1) * self.n_power * (self.n_power + 1) // 2 + self.n_cubic
 
 
+class Mixing(NamedTuple):
+    """The W of `Channels`, in one block for each pair of a central and a neighbouring element.
+
+    weights: [blocks, l, k, channel]
+    bias:    [central element, channel], added to B at l = 0
+    blocks:  [shells] the block of each shell
+    """
+
+    weights: Tensor
+    bias: Tensor
+    blocks: Tensor
+
+
 class Contraction(Protocol):
     """The step from a descriptor's expansion to features, at one input, with its derivatives.
 

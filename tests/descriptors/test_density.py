@@ -32,7 +32,8 @@ def test_features_match_the_formulas_written_out(precise, back_end):
     """With ASE's neighbours, SciPy's harmonics, and a Gauss product rule in place of Lebedev's."""
     model, atoms = precise._model, alloy(7, (1, 1, 1))
     species = model.species(frame := structure(atoms, "test", 0))
-    weights, bias = (tensor.detach().numpy() for tensor in model.descriptor.mixing())
+    environments = Environments.join([model.prepare(frame)], 3, model.device)
+    weights, bias, _ = (tensor.detach().numpy() for tensor in model.descriptor.mixing(environments))
     z, gauss = legendre.leggauss(8)
     phi = np.arange(16) * np.pi / 8
     grid = np.array([[np.sqrt(1 - c * c) * np.cos(p), np.sqrt(1 - c * c) * np.sin(p), c] for c in z for p in phi])
@@ -43,15 +44,14 @@ def test_features_match_the_formulas_written_out(precise, back_end):
     for atom in np.argsort(species, kind="stable"):
         r = np.linalg.norm(vectors[i == atom], axis=1) / 5
         radial = chebyshev.chebvander(2 * r - 1, 7) * (1 - r[:, None] ** 2) ** 2
-        mixing = weights[species[atom], species[j[i == atom]]][:, degrees]
+        mixing = weights[3 * species[atom] + species[j[i == atom]]][:, degrees]
         b = np.einsum("pk,py,pykc->yc", radial, real_harmonics(vectors[i == atom], 4), mixing)
         b[0] += bias[species[atom]]
         assert b[0, 0] == pytest.approx(((1 - r**2) ** 2).sum())
-        power = [(b[degrees == l, 1:9].T @ b[degrees == l, 1:9])[np.triu_indices(8)] for l in range(5)]
-        cubic = np.repeat(gauss, 16) / 32 @ (real_harmonics(grid, 3) @ b[:16, 9:]) ** 3
+        power = [(b[degrees == l, 1:7].T @ b[degrees == l, 1:7])[np.triu_indices(6)] for l in range(5)]
+        cubic = np.repeat(gauss, 16) / 32 @ (real_harmonics(grid, 4) @ b[:, 7:]) ** 3
         expected.append(np.concatenate([b[0], *power, cubic]))
 
-    environments = Environments.join([model.prepare(frame)], 3, model.device)
     np.testing.assert_allclose(model.descriptor.contract(environments).values, expected, rtol=1e-9, atol=1e-9)
 
 

@@ -9,7 +9,7 @@ from support import alloy
 from atomnn.descriptors.density import cubic_quadrature
 from atomnn.environments import Environments
 from atomnn.kernels import cpu, reference
-from atomnn.kernels.shapes import Basis, Channels
+from atomnn.kernels.shapes import Basis, Channels, Mixing
 from atomnn.neighbors import find_neighbors
 from atomnn.reading.labels import structure
 from atomnn.runtime import numpy_dtype, using_threads
@@ -37,10 +37,13 @@ def inputs(atoms, basis, shape):
     def random(*size):
         return torch.randn(size, generator=generator, dtype=atoms.vectors.dtype).to(atoms.vectors.device)
 
-    weights, bias = 0.3 * random(4, 4, basis.degree + 1, basis.n_radial, shape.n_channels), random(4, shape.n_channels)
+    weights, bias = 0.3 * random(16, basis.degree + 1, basis.n_radial, shape.n_channels), random(4, shape.n_channels)
     quadrature = cubic_quadrature(shape.cubic_degree, weights.dtype, weights.device)
     directions = random(len(atoms), shape.n_features), random(len(atoms), shape.n_features), random(len(atoms.steps), 3)
-    return (weights.requires_grad_(), bias.requires_grad_(), shape, quadrature), directions
+    mixing = Mixing(
+        weights.requires_grad_(), bias.requires_grad_(), 4 * atoms.species[atoms.shell_atoms] + atoms.shell_species
+    )
+    return (mixing, shape, quadrature), directions
 
 
 def by_back_end(back_end, atoms, basis, shape):
@@ -49,7 +52,7 @@ def by_back_end(back_end, atoms, basis, shape):
     gradient = back_end.expand_vjp(atoms, basis, contraction.vjp(cotangent))
     change = contraction.jvp(back_end.expand_jvp(atoms, basis, tangent))
     contraction.backward(weight, cotangent)
-    return contraction.values, gradient, change, parameters[0].grad, parameters[1].grad
+    return contraction.values, gradient, change, parameters[0].weights.grad, parameters[0].bias.grad
 
 
 def by_autograd(atoms, basis, shape):
@@ -58,7 +61,7 @@ def by_autograd(atoms, basis, shape):
     features = reference.invariants(reference.density(vectors, atoms, basis), atoms, *parameters)
     (gradient,) = torch.autograd.grad(features, vectors, cotangent.requires_grad_(), create_graph=True)
     total = (weight * features).sum() + (tangent * gradient).sum()
-    return features, gradient, *torch.autograd.grad(total, [cotangent, *parameters[:2]])
+    return features, gradient, *torch.autograd.grad(total, [cotangent, *parameters[0][:2]])
 
 
 def assert_close(actual, expected, tolerance):
