@@ -62,7 +62,8 @@ class Dataset:
             return torch.from_numpy(np.asarray(values, np.float64)).to(self.device)
 
         forces = [np.zeros((len(f), 3)) if f.forces is None else f.forces for f in frames]
-        virials = np.array([np.zeros(6) if f.stress is None else f.stress for f in frames]) * self.volumes[:, None]
+        self._stresses = np.array([np.zeros(6) if f.stress is None else f.stress for f in frames])
+        virials = self._stresses * self.volumes[:, None]
         self._forces = on_device(np.concatenate(forces))
         self._atom_ranges = Ranges(self.sizes, self.device)
         energies = [frame.energy or 0.0 for frame in frames]
@@ -89,6 +90,10 @@ class Dataset:
             sizes=table[:, 1],
             weights=table[:, 2],
         )
+
+    def offset_stress(self, offset: float) -> None:
+        """From now on, serve the stress labels less this hydrostatic stress."""
+        self._table[:, 6:9] = torch.from_numpy((self._stresses[:, :3] - offset) * self.volumes[:, None])
 
     def has_gradients(self, frames: np.ndarray) -> bool:
         """Whether any of these frames has forces or a stress."""

@@ -39,10 +39,13 @@ class Options:
 
     output: Path | None = _option(None, _folder, "Folder for the model, the history and the checkpoint.", Path, "DIR")
     validation: Any = _option(
-        0.1, _validation, "Frames to validate on: a file, or a fraction. 0 trains on all.", str, "FILE|FRACTION"
+        0.05, _validation, "Frames to validate on: a file, or a fraction. 0 trains on all.", str, "FILE|FRACTION"
+    )
+    preset: str = _option(
+        "default", choice("fast", "default", "accurate"), "The model's size: fast, default or accurate.", str, "NAME"
     )
     cutoff: float | None = _option(
-        None, number(1, 20), "Radius of an atom's environment. 5 for the default descriptor.", float, "Å"
+        None, number(1, 20), "Radius of an atom's environment. The default follows the atoms' spacing.", float, "Å"
     )
     epochs: int | None = _option(None, integer(1), "Passes over the data. The default follows its size.", int, "N")
     seed: int = _option(0, integer(0, 2**63 - 1), "Seed of the split, the weights and the shuffle.", int, "N")
@@ -52,6 +55,9 @@ class Options:
         1.0, number(above=0, high=1), "Train on this fraction of the frames, those that fit best.", float, "FRACTION"
     )
     group_norm: int = _option(0, integer(0), "Groups of GroupNorm in each hidden layer. 0 is none.", int, "GROUPS")
+    optimizer: str = _option(
+        "soap", choice("soap", "adam"), "soap, which is Adam in a rotated basis, or plain adam.", str, "NAME"
+    )
     resume: bool = _option(False, boolean, "Go on from the checkpoint in the output folder.", bool)
     overwrite: bool = _option(False, boolean, "Replace a model in the output folder.", bool)
     device: Any = _option("cpu", anything, "A torch device, such as cpu or cuda.", str, "DEVICE")
@@ -61,15 +67,16 @@ class Options:
 
     descriptor: str = _option("density", text, "How environments become features.")
     descriptor_settings: dict[str, Any] | None = _option(None, table_of(anything), "The descriptor's own settings.")
-    hidden: Sequence[int] = _option((32, 32), list_of(integer(1, 8192)), "Widths of the hidden layers.")
+    hidden: Sequence[int] | None = _option(None, list_of(integer(1, 8192)), "Widths of the hidden layers.")
     activation: str = _option("silu", text, "The activation function.")
     isolated_energies: dict[str, float] | None = _option(None, table_of(number()), "A lone atom's energy, by element.")
     batch_size: int | None = _option(None, integer(1), "Frames in a batch.")
-    learning_rate: float = _option(3e-3, number(above=0), "Adam's largest learning rate.")
-    weight_decay: float = _option(0.03, number(0), "Decoupled decay of the weight matrices.")
-    energy_weight: float = _option(100.0, number(0), "Weight of the squared error of energy per atom.")
+    learning_rate: float | None = _option(None, number(above=0), "Adam's largest learning rate.")
+    weight_decay: float | None = _option(None, number(0), "Decoupled decay of the weight matrices.")
+    energy_weight: float | None = _option(None, number(0), "Weight of the squared error of energy per atom.")
     force_weight: float = _option(1.0, number(0), "Weight of the squared error of a force component.")
     stress_weight: float = _option(0.1, number(0), "Weight of the squared error of a virial component per atom.")
+    stress_offset: bool = _option(True, boolean, "Look for a constant offset in the stress labels, and leave it out.")
     huber: float | None = _option(None, number(above=0), "Weighted error beyond which the loss grows linearly.")
     group_weights: dict[str, float] | None = _option(None, table_of(number(0)), "Weights of frames, by config_type.")
     balance: bool = _option(False, boolean, "Draw every config_type equally often.")

@@ -12,8 +12,9 @@ from atomnn.dataset import Dataset
 from atomnn.options import Options
 from atomnn.runtime import resolve_device
 from atomnn.training.data import gather
+from atomnn.training.defaults import with_defaults
 from atomnn.training.loop import Trainer
-from atomnn.training.start import calibrate, new_model, with_defaults
+from atomnn.training.start import calibrate, new_model
 
 ROOT = Path(__file__).parent.parent
 
@@ -73,3 +74,21 @@ def feature_images(count, seed=0, width=6):
 def same_weights(first, second):
     a, b = first._model.state_dict(), second._model.state_dict()
     return a.keys() == b.keys() and all(a[name].equal(b[name]) for name in a)
+
+
+def interrupt(monkeypatch, owner, name, calls, start):
+    """Run `start`, with Ctrl-C in place of the call after so many. Returns whether it came to that."""
+    original, left = getattr(owner, name), iter(range(calls))
+
+    def replacement(*args):
+        if next(left, None) is None:
+            raise KeyboardInterrupt
+        return original(*args)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(owner, name, replacement)
+        try:
+            start()
+        except KeyboardInterrupt:
+            return True
+    return False

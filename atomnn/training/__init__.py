@@ -17,11 +17,12 @@ from atomnn.reading import Data, Energies
 from atomnn.runtime import resolve_device, using_threads
 from atomnn.stores import StreamedStore
 from atomnn.training.data import TrainingData, gather
+from atomnn.training.defaults import default_threads, with_defaults
 from atomnn.training.folder import Folder
 from atomnn.training.loop import Trainer
 from atomnn.training.progress import Progress
 from atomnn.training.run import Run
-from atomnn.training.start import calibrate, default_threads, new_model, with_defaults
+from atomnn.training.start import calibrate, new_model
 
 
 @torch.inference_mode(False)
@@ -53,7 +54,6 @@ def train(
     if folder:
         shapes = None if encoder is None else {name: list(t.shape) for name, t in encoder.state_dict().items()}
         folder.check_same_run(data.fingerprint() | settings.settings() | {"encoder": shapes})
-    progress.say(_summary(data))
 
     compiling: list[float] = []
     threads = settings.threads or default_threads(settings, data, model)
@@ -64,6 +64,9 @@ def train(
             if isinstance(dataset.store, StreamedStore):
                 progress.say(f"The features exceed memory = {settings.memory:g} GiB, so they stream from disk")
             coverage, scale = calibrate(model, dataset, settings)
+            progress.say(_summary(data))
+            reach = f", with a cutoff of {model.descriptor.cutoff:g} Å" if model.descriptor.cutoff else ""
+            progress.say(f"{settings.epochs} epochs in batches of {settings.batch_size} frames{reach}")
             run = Run(Trainer(model, dataset, settings, scale), coverage, folder, progress)
             ready = time.perf_counter()
             run.train()

@@ -18,14 +18,15 @@ from atomnn.model import Model
 from atomnn.options import Options
 from atomnn.runtime import seeded
 from atomnn.training.loss import Loss, Tally
+from atomnn.training.optimizer import Optimizer
+from atomnn.training.pressure import StressOffset
 from atomnn.training.sampling import Sampler
 
 Row = dict[str, Any]
 
 _WARM_UP, _DECAY = 0.02, 0.7  # Shares of the steps over which the learning rate rises, and falls to zero
-_FIRST_ENERGY_SHARE = 0.01  # The energy's weight rises from this share, since forces teach the most at first
-_NUMBERS = ("epoch", "step", "best_epoch", "best_loss", "best_errors")
-_CLIP = 1.0  # Of the gradient's norm, in units of the squared energy scale
+_FIRST_ENERGY_SHARE = 0.1  # The energy's weight rises from this share, since forces teach the most at first
+_NUMBERS = ("epoch", "step", "best_epoch", "lowest_loss", "best_errors", "best_offset")
 
 
 class Trainer:
@@ -37,19 +38,19 @@ class Trainer:
         self.loss = Loss.of(options)
         self.tally = Tally(dataset, self.loss)
         self.sampler = Sampler(dataset, options, scale)
-        self._scale = scale
-        self._parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
-        self.optimizer = _adam(model, options, scale)
+        self.optimizer = Optimizer(model, options, scale)
+        self.offset = StressOffset(dataset, options, self.sampler.n_steps)
+        self._rate = self.best_offset = 0.0
         self.epoch = self.step = self.best_epoch = 0
-        self.best_loss = math.inf
+        self.lowest_loss = math.inf
         self.best: dict[str, Tensor] = {}
         self.best_errors: dict[str, Any] = {}
         # How often each frame was dropped in the second half of the run.
         self.times_dropped = np.zeros(len(dataset.frames), np.int64)
 
-    def add_gradient(self, batches: Sequence[np.ndarray], ramp: float = 1.0) -> None:
-        """Add the gradient of the loss of these batches taken as one. `ramp` multiplies the energy's weight."""
-        factors = self.loss.factors(self.dataset.counts[np.concatenate(batches)].sum(0)) * (ramp, 1, 1)
+    def add_gradient(self, batches: Sequence[np.ndarray], shares: Sequence[float] = (1, 1, 1)) -> None:
+        """Add the gradient of the loss of these batches taken as one. `shares` multiply the terms' weights."""
+        factors = self.loss.factors(self.dataset.counts[np.concatenate(batches)].sum(0)) * shares
         for frames in batches:
             batch = self.dataset.batch(frames)
             with_forces = self.dataset.has_gradients(frames)
@@ -67,14 +68,12 @@ class Trainer:
 
     def take_step(self, batches: Sequence[np.ndarray]) -> None:
         """One step of Adam, and with it of the schedule."""
+        assert self.options.learning_rate
         done = (self.step + 0.5) / self.sampler.n_steps
-        for group in self.optimizer.param_groups:
-            group["lr"] = group["peak_lr"] * min(done / _WARM_UP, 1, (1 - done) / _DECAY)
-        self.add_gradient(batches, _FIRST_ENERGY_SHARE ** (1 - done))
-        torch.nn.utils.clip_grad_norm_(self._parameters, _CLIP * self._scale**2, foreach=True)
-        self.optimizer.step()
-        self.optimizer.zero_grad()
+        self._rate = self.options.learning_rate * min(done / _WARM_UP, 1, (1 - done) / _DECAY)
+        self.add_gradient(batches, (_FIRST_ENERGY_SHARE ** (1 - done), 1, self.epoch > self.offset.probe_epochs))
         self.step += 1
+        self.optimizer.step(self._rate, self.step)
 
     def first_row(self) -> Row:
         """Epoch 0: the whole of both sets, before any step."""
@@ -82,7 +81,9 @@ class Trainer:
         return self._row(self.dataset.training, self.dataset.training[:0])
 
     def run_epoch(self, on_step: Callable[[], None] = lambda: None) -> Row:
-        """Train for one epoch, validate, and remember the best weights."""
+        """Train for one epoch, validate the averaged weights, and remember the best."""
+        self.offset.update(self.epoch, self.tally)
+        self.dataset.offset_stress(self.offset.value)
         self.epoch += 1
         kept, dropped = self.sampler.partition(self.dataset.training, self.tally, self.epoch)
         steps = self.sampler.steps(kept, self.epoch)
@@ -95,11 +96,15 @@ class Trainer:
                     self.model.train()
                 self.take_step(batches)
                 on_step()
-        row = self._row(np.concatenate([frames for batches in steps for frames in batches]), dropped)
-        if row["validation_loss"] is None or row["validation_loss"] < self.best_loss:
-            self.best_loss, self.best_epoch = row["validation_loss"] or 0.0, self.epoch
-            self.best_errors = self.errors()
-            self.best = {name: tensor.clone() for name, tensor in self.model.state_dict().items()}
+        with self.optimizer.averaged():
+            row = self._row(np.concatenate([frames for batches in steps for frames in batches]), dropped)
+            loss = row["validation_loss"] or 0.0
+            self.lowest_loss = min(self.lowest_loss, loss)
+            # A few frames rank epochs poorly, and the later has learnt more, so it wins within a standard error.
+            if loss <= self.lowest_loss * (1 + max(len(self.dataset.validation), 16) ** -0.5):
+                self.best_epoch = self.epoch
+                self.best_errors, self.best_offset = self.errors(), self.offset.value
+                self.best = {name: tensor.clone() for name, tensor in self.model.state_dict().items()}
         return row
 
     def errors(self) -> dict[str, Any]:
@@ -114,13 +119,13 @@ class Trainer:
         validated, doubted = self.sampler.partition(self.dataset.validation, self.tally)
         if 2 * self.epoch > (self.options.epochs or 0):
             self.times_dropped[np.concatenate([dropped, doubted])] += 1
-        row: Row = {"epoch": self.epoch, "step": self.step, "learning_rate": self.optimizer.param_groups[0]["lr"]}
+        row: Row = {"epoch": self.epoch, "step": self.step, "learning_rate": self._rate}
         for name, frames in (("train", trained), ("validation", validated)):
             errors = self.tally.errors(frames)
             row[f"{name}_loss"] = self.tally.loss(frames) if len(frames) else None
             row |= {f"{name}_{term}_rmse": getattr(errors, f"{term}_rmse") for term in TERMS}
         finite = math.isfinite(row["train_loss"] + (row["validation_loss"] or 0))
-        if not (finite and torch.stack([parameter.isfinite().all() for parameter in self._parameters]).all()):
+        if not (finite and torch.stack([p.isfinite().all() for p in self.optimizer.parameters]).all()):
             raise TrainingError(
                 f"the loss turned NaN or infinite in epoch {self.epoch}; lower learning_rate, or look for wild labels"
             )
@@ -128,34 +133,18 @@ class Trainer:
 
     def state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         """Numbers and tensors from which `restore` goes on exactly."""
-        numbers = {name: getattr(self, name) for name in _NUMBERS}
+        numbers = {name: getattr(self, name) for name in _NUMBERS} | {"offset": self.offset.value}
         tensors = storage.prefixed("model", self.model.state_dict()) | storage.prefixed("best", self.best)
-        for index, moments in self.optimizer.state_dict()["state"].items():
-            tensors |= storage.prefixed(f"adam.{index}", moments)
-        return numbers, tensors | {"tally": self.tally.sums, "times_dropped": torch.from_numpy(self.times_dropped)}
+        arrays = {"times_dropped": self.times_dropped, "excess": self.offset.excess}
+        tensors |= {name: torch.from_numpy(array) for name, array in arrays.items()}
+        return numbers, tensors | self.optimizer.tensors() | {"tally": self.tally.sums}
 
     def restore(self, numbers: dict[str, Any], tensors: dict[str, Tensor]) -> None:
         """The reverse of `state`."""
         vars(self).update({name: numbers[name] for name in _NUMBERS})
         self.model.load_state_dict(storage.section("model", tensors))
         self.best = storage.section("best", tensors)
-        moments: dict[int, dict[str, Tensor]] = {}
-        for key, tensor in storage.section("adam", tensors).items():
-            index, name = key.split(".")
-            moments.setdefault(int(index), {})[name] = tensor
-        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": moments})
+        self.optimizer.restore(tensors)
+        self.offset.value, self.offset.excess = numbers["offset"], tensors["excess"].numpy()
         self.tally.sums.copy_(tensors["tally"])
         self.times_dropped = tensors["times_dropped"].numpy()
-
-
-def _adam(model: Model, options: Options, scale: float) -> torch.optim.AdamW:
-    """Only matrices decay. Slopes and intercepts are energies, so their steps go with the energy scale."""
-    energies = set(model.network.parameters(recurse=False))
-    rest = [p for p in model.parameters() if p.requires_grad and p not in energies]
-    rate = options.learning_rate
-    groups = [
-        {"params": [p for p in rest if p.ndim > 1], "peak_lr": rate, "weight_decay": options.weight_decay},
-        {"params": [p for p in rest if p.ndim <= 1], "peak_lr": rate},
-        {"params": list(model.network.parameters(recurse=False)), "peak_lr": 0.1 * scale * rate},
-    ]
-    return torch.optim.AdamW(groups, lr=0.0, weight_decay=0.0, eps=1e-8 * scale**2, fused=True)

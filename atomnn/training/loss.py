@@ -27,6 +27,7 @@ class Loss:
 
     @classmethod
     def of(cls, options: Options) -> Self:
+        assert options.energy_weight is not None
         return cls((options.energy_weight, options.force_weight, options.stress_weight), options.huber)
 
     def factors(self, counts: np.ndarray) -> np.ndarray:
@@ -52,23 +53,25 @@ class Loss:
             sums.append(torch.stack([penalty, square, error.abs()], 1).sum(2))
             slopes.append(2 * factor * clipped)
         sums[1] = scatter_sum(sums[1], image, len(per_atom))
+        sums.append(errors[2][:, :3])
         scale = (batch.weights / batch.sizes)[:, None]
         derivatives = Response((slopes[0] * scale)[:, 0], slopes[1] * batch.weights[image, None], slopes[2] * scale)
         return torch.stack(sums, 1), derivatives
 
 
 class Tally:
-    """The latest errors of every frame: [frames, term, (Σ penalty, Σ error², Σ |error|)].
+    """The latest errors of every frame, as [frames, 4, 3].
 
+    Each term has a row (Σ penalty, Σ error², Σ |error|), and the last row holds the errors of the virial's diagonal.
     It stays on the device, and holds no graph. The host reads it once an epoch.
     """
 
     def __init__(self, dataset: Dataset, loss: Loss) -> None:
         self._dataset, self._loss = dataset, loss
-        self.sums = torch.zeros(len(dataset.frames), 3, 3, dtype=torch.float64, device=dataset.device)
+        self.sums = torch.zeros(len(dataset.frames), 4, 3, dtype=torch.float64, device=dataset.device)
 
     def _host(self, frames: np.ndarray) -> np.ndarray:
-        return self.sums.cpu().numpy()[frames]
+        return self.sums.cpu().numpy()[frames, :3]
 
     def loss(self, frames: np.ndarray) -> float:
         """The loss of these frames as one batch."""
@@ -78,6 +81,10 @@ class Tally:
     def frame_losses(self, frames: np.ndarray) -> np.ndarray:
         """[frames] each one's loss by itself, without its weight."""
         return (self._host(frames)[:, :, 0] * self._loss.factors(self._dataset.counts[frames])).sum(1)
+
+    def hydrostatic_errors(self, frames: np.ndarray) -> np.ndarray:
+        """[frames] the mean error of the stress's diagonal, with its sign, in eV/Å³."""
+        return self.sums.cpu().numpy()[frames, 3].mean(1) * self._dataset.sizes[frames] / self._dataset.volumes[frames]
 
     def errors(self, frames: np.ndarray) -> Errors:
         """The errors of these frames, without any weights."""

@@ -6,6 +6,7 @@ import warnings
 from typing import Any
 
 import numpy as np
+from ase.units import GPa
 
 from atomnn.coverage import Coverage
 from atomnn.errors import AtomnnWarning, TrainingError
@@ -79,6 +80,7 @@ class Run:
         """The best model, with its errors on every frame of both sets."""
         trainer, dataset = self._trainer, self._trainer.dataset
         trainer.model.load_state_dict(trainer.best)
+        dataset.offset_stress(trainer.best_offset)
         trainer.measure(np.arange(len(dataset.frames)))
         dropped = self._dropped()
         potential = self._potential(trainer.epoch, trainer.errors(), dropped)
@@ -87,6 +89,13 @@ class Run:
             if dropped:
                 write_table(self._folder.dropped, dropped)
         self._list(dropped)
+        if offset := trainer.best_offset:
+            message = (
+                f"the stress labels are {abs(offset) / GPa:.2f} GPa more {'tensile' if offset > 0 else 'compressive'} "
+                "than the energies imply, in all frames alike, as with Pulay stress. The model follows the energies. "
+                "The stress errors of its training leave this offset out, and those of evaluate include it"
+            )
+            warnings.warn(message, AtomnnWarning, stacklevel=3)
         if trainer.tally.loss(dataset.training) > 2 * self.history[0]["train_loss"]:
             message = "the loss is higher than before training, so the model is of no use; lower learning_rate"
             warnings.warn(message, AtomnnWarning, stacklevel=3)
@@ -94,7 +103,12 @@ class Run:
 
     def _potential(self, epochs_done: int, errors: dict[str, Any], dropped: list[Row]) -> Potential:
         trainer = self._trainer
-        training = {"epochs_done": epochs_done, "best_epoch": trainer.best_epoch, "dropped": dropped}
+        training = {
+            "epochs_done": epochs_done,
+            "best_epoch": trainer.best_epoch,
+            "stress_offset": trainer.best_offset,
+            "dropped": dropped,
+        }
         record = {"settings": trainer.options.settings(), "training": training, "errors": errors}
         return Potential(trainer.model, self._coverage, record)
 

@@ -1,7 +1,4 @@
-"""The state that training starts from, and the defaults that come from the data."""
-
-import math
-from dataclasses import replace
+"""The state that training starts from."""
 
 import numpy as np
 import torch
@@ -15,37 +12,17 @@ from atomnn.options import Options
 from atomnn.runtime import default_max_atoms, seeded
 from atomnn.training.data import TrainingData
 
-_ATOMS_PER_BATCH = 200
-_STEPS = 8000
 _FIRST_OUTPUT = 0.1
 _WILD = 1.0  # eV/atom from the fit, beyond the spread of the other frames
-_FEWEST_EPOCHS, _MOST_EPOCHS = 10, 1000
-_WORK_PER_THREAD = 4_000_000  # atoms × parameters
-
-
-def with_defaults(options: Options, data: TrainingData, device: torch.device) -> Options:
-    """Fill in the options that were left to the data."""
-    n_frames, n_atoms = len(data.training), sum(map(len, data.training))
-    batch_size = options.batch_size or max(1, round(_ATOMS_PER_BATCH * n_frames / n_atoms))
-    epochs = min(max(_STEPS // math.ceil(n_frames / batch_size), _FEWEST_EPOCHS), _MOST_EPOCHS)
-    max_atoms = options.max_atoms or default_max_atoms(device)
-    return replace(options, batch_size=batch_size, epochs=options.epochs or epochs, max_atoms=max_atoms)
 
 
 def new_model(options: Options, data: TrainingData, encoder: nn.Module | None) -> Model:
     """A model with random weights, the same for any device."""
-    name, settings = options.descriptor, dict(options.descriptor_settings or {})
-    if options.cutoff is not None and settings.setdefault("cutoff", options.cutoff) != options.cutoff:
-        raise InputError(f"cutoff is {options.cutoff}, but descriptor_settings has {settings['cutoff']}")
-    if (features := data.training[0].features) is not None:
-        if settings or name != Options.descriptor:
-            raise InputError("precomputed features take no descriptor, descriptor_settings or cutoff")
-        name, settings = "given", {"n_features": features.shape[1]}
     architecture = Architecture(
         elements=data.elements,
-        descriptor=name,
-        descriptor_settings=settings,
-        hidden=list(options.hidden),
+        descriptor=options.descriptor,
+        descriptor_settings=options.descriptor_settings or {},
+        hidden=list(options.hidden or ()),
         activation=options.activation,
         group_norm=options.group_norm,
         isolated_energies=data.isolated_energies,
@@ -53,15 +30,6 @@ def new_model(options: Options, data: TrainingData, encoder: nn.Module | None) -
     )
     with seeded(torch.device("cpu"), options.seed):
         return Model(architecture, encoder)
-
-
-def default_threads(options: Options, data: TrainingData, model: Model) -> int:
-    """As many threads as a batch can occupy. More would slow it down, and manyfold so on a busy machine."""
-    assert options.batch_size and options.max_atoms
-    atoms = min(options.batch_size * np.mean([len(frame) for frame in data.training]), options.max_atoms)
-    modules = [next(iter(model.network.linears.values())), *([model.encoder] if model.encoder else [])]
-    parameters = sum(parameter.numel() for module in modules for parameter in module.parameters())
-    return max(1, min(int(atoms * parameters / _WORK_PER_THREAD), torch.get_num_threads()))
 
 
 @torch.no_grad()

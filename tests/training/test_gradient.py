@@ -80,9 +80,10 @@ def test_chunks_give_the_unchunked_gradient(mixed, max_atoms, options, back_end)
     assert_equal(gradient(make_trainer(mixed, max_atoms=max_atoms, **options), [range(11)]), whole)
 
 
-def test_a_run_with_accumulation_ends_where_one_with_large_batches_does(mixed, tmp_path):
+@pytest.mark.parametrize("optimizer", ["soap", "adam"])
+def test_a_run_with_accumulation_ends_where_one_with_large_batches_does(mixed, optimizer):
     """11 frames in steps of 4 end on a short step. Clipping, the schedule and Adam's count must follow the steps."""
-    common = {"epochs": 3, "validation": 0, "dtype": "float64", "group_norm": 2}
+    common = {"epochs": 3, "validation": 0, "dtype": "float64", "group_norm": 2, "optimizer": optimizer}
     large = train(mixed, batch_size=4, **common)
     for options in ({"batch_size": 2, "accumulate": 2}, {"batch_size": 1, "accumulate": 4, "max_atoms": 5}):
         small = train(mixed, **options, **common)
@@ -90,13 +91,13 @@ def test_a_run_with_accumulation_ends_where_one_with_large_batches_does(mixed, t
     trainer = make_trainer(mixed, batch_size=2, accumulate=2)
     trainer.first_row()
     trainer.run_epoch()
-    assert trainer.step == trainer.optimizer.state[trainer.model.descriptor.weights]["step"] == 3
+    assert trainer.step == trainer.optimizer.tensors()["adam.0.step"] == 3
     assert not trainer.tally.sums.requires_grad
 
 
 @pytest.mark.parametrize("kind", ["structures", "features"])
 def test_an_encoder_is_fed_in_chunks_and_gets_the_whole_gradient(mixed, kind):
-    data, width = ((mixed,), 221) if kind == "structures" else (feature_images(11), 6)
+    data, width = ((mixed,), 160) if kind == "structures" else (feature_images(11), 6)
     torch.manual_seed(0)
     encoder = nn.Sequential(nn.Linear(width, 16), nn.Tanh(), nn.Linear(16, 5))
     whole = gradient(make_trainer(*data, encoder=copy.deepcopy(encoder)), [range(11)])

@@ -7,7 +7,7 @@ import time
 
 import pytest
 import torch
-from support import alloys, feature_images, same_weights, train
+from support import alloys, feature_images, interrupt, same_weights, train
 from torch import nn
 
 import atomnn
@@ -28,24 +28,6 @@ def without_times(folder):
     return [line.rpartition(",")[0] for line in (folder / "history.csv").read_text().splitlines()]
 
 
-def interrupt(monkeypatch, owner, name, calls, start):
-    """Run `start`, with Ctrl-C in place of the call after so many. Returns whether it came to that."""
-    original, left = getattr(owner, name), iter(range(calls))
-
-    def replacement(*args):
-        if next(left, None) is None:
-            raise KeyboardInterrupt
-        return original(*args)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(owner, name, replacement)
-        try:
-            start()
-        except KeyboardInterrupt:
-            return True
-    return False
-
-
 @pytest.mark.parametrize(("owner", "name"), [(Trainer, "take_step"), (os, "fsync")])
 def test_a_run_stopped_at_any_step_or_write_resumes_exactly(images, tmp_path, monkeypatch, owner, name):
     train(images, output=(whole := tmp_path / "whole"), **OPTIONS)
@@ -60,9 +42,11 @@ def test_a_run_stopped_at_any_step_or_write_resumes_exactly(images, tmp_path, mo
     assert calls > 10
 
 
-def test_an_encoder_with_dropout_resumes_exactly(tmp_path, monkeypatch):
+@pytest.mark.parametrize("optimizer", ["soap", "adam"])
+def test_an_encoder_with_dropout_resumes_exactly(tmp_path, monkeypatch, optimizer):
     def start(**options):
         torch.manual_seed(0)
+        options["optimizer"] = optimizer
         return train(*feature_images(20), encoder=nn.Sequential(nn.Linear(6, 6), nn.Dropout()), **OPTIONS, **options)
 
     assert interrupt(monkeypatch, Trainer, "run_epoch", 2, lambda: start(output=tmp_path))
@@ -70,9 +54,9 @@ def test_an_encoder_with_dropout_resumes_exactly(tmp_path, monkeypatch):
 
 
 def test_real_signals_one_after_another(data_file, tmp_path):
-    train(data_file, output=tmp_path / "whole", epochs=400)
+    train(data_file, output=tmp_path / "whole", epochs=300)
     out = tmp_path / "out"
-    command = [sys.executable, "-m", "atomnn", "train", data_file, "-o", out, "--epochs=400", "--threads=1", "--resume"]
+    command = [sys.executable, "-m", "atomnn", "train", data_file, "-o", out, "--epochs=300", "--threads=1", "--resume"]
     for lines, number, status in ((30, signal.SIGINT, 130), (90, signal.SIGTERM, 130), (150, signal.SIGKILL, -9)):
         # A shell's background job inherits an ignored SIGINT.
         listen = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731

@@ -80,7 +80,8 @@ def test_the_best_model_is_kept_and_its_errors_are_recorded(images, tmp_path):
     for atoms in wrong:
         atoms.calc.results["forces"] *= -1
     potential = train(images, validation=wrong, epochs=12, output=tmp_path)
-    best = min(history(tmp_path)[1:], key=lambda row: row["validation_loss"])
+    lowest = min(row["validation_loss"] for row in history(tmp_path)[1:])
+    best = [row for row in history(tmp_path) if row["validation_loss"] <= 1.25 * lowest][-1]
     assert potential.record["training"]["best_epoch"] == best["epoch"] < 12
     assert same_weights(atomnn.load(tmp_path / "model.safetensors"), potential)
     assert atomnn.evaluate(potential, wrong).force_rmse == pytest.approx(best["validation_force_rmse"])
@@ -197,7 +198,7 @@ def test_a_model_trained_on_cuda_loads_on_the_cpu(images, tmp_path):
     np.testing.assert_allclose(energies, train(images, dtype="float64").predict(images).energies, atol=1e-6)
 
 
-@pytest.mark.parametrize(("options", "expected"), [({}, 1), ({"hidden": [512]}, 3), ({"threads": 2}, 2)])
+@pytest.mark.parametrize(("options", "expected"), [({}, 1), ({"hidden": [1024]}, 3), ({"threads": 2}, 2)])
 def test_threads_follow_the_work_in_a_batch(images, monkeypatch, options, expected):
     seen = set()
     monkeypatch.setattr(Trainer, "take_step", lambda *_: seen.add(torch.get_num_threads()))

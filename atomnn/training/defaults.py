@@ -1,0 +1,105 @@
+"""The presets, and the settings that come from the data."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from atomnn.errors import InputError
+from atomnn.frames import Frame
+from atomnn.model import Model
+from atomnn.neighbors import find_neighbors
+from atomnn.options import Options
+from atomnn.runtime import default_max_atoms
+from atomnn.training.data import TrainingData
+
+
+@dataclass(frozen=True)
+class Preset:
+    """`density` changes that descriptor's own defaults. `atoms_seen` is the length of the run, over all epochs."""
+
+    density: dict[str, int]
+    hidden: tuple[int, ...]
+    atoms_seen: float
+    weight_decay: float
+
+
+_SMALL = {"n_radial": 6, "degree": 2, "n_power": 3, "n_cubic": 4}
+_LARGE = {"degree": 6, "n_power": 7, "n_cubic": 40}
+# For data of one element, and of several.
+PRESETS = {
+    "fast": (Preset(_SMALL, (16,), 5e5, 0.05), Preset(_SMALL | {"degree": 3, "n_power": 5}, (32,), 8e5, 0.03)),
+    "default": (Preset({}, (32, 32), 1e6, 0.13), Preset({}, (64, 32), 2.2e6, 0.05)),
+    "accurate": (Preset(_LARGE, (64, 32), 2e6, 0.1), Preset(_LARGE, (96, 48), 5e6, 0.04)),
+}
+
+_LEARNING_RATES = {"soap": 5e-3, "adam": 1e-2}
+_ATOMS_PER_BATCH = 250
+_ATOMS_PER_ELEMENT = 25  # Every element adds to the optimiser's work, which a larger batch shares out.
+_FEWEST_EPOCHS, _MOST_EPOCHS = 10, 1000
+_WORK_PER_THREAD = 8_000_000  # atoms × parameters
+_FRAMES_SAMPLED = 25
+
+
+def with_defaults(options: Options, data: TrainingData, device: torch.device) -> Options:
+    """Fill in the options that were left to the preset and the data."""
+    preset = PRESETS[options.preset][len(data.elements) > 1]
+    n_frames, n_atoms = len(data.training), sum(map(len, data.training))
+    atoms_per_batch = max(_ATOMS_PER_BATCH, _ATOMS_PER_ELEMENT * len(data.elements))
+    defaults = {
+        "hidden": list(preset.hidden),
+        "batch_size": max(1, round(atoms_per_batch * n_frames / n_atoms)),
+        "epochs": min(max(round(preset.atoms_seen / n_atoms), _FEWEST_EPOCHS), _MOST_EPOCHS),
+        "learning_rate": _LEARNING_RATES[options.optimizer],
+        # More data needs less help against overfitting.
+        "weight_decay": round(preset.weight_decay * min(1, preset.atoms_seen / (40 * n_atoms)), 5),
+        # Errors of the energy per atom average out over a frame, so their square falls with its size.
+        "energy_weight": float(min(max(round(2 * n_atoms / n_frames), 30), 1000)),
+        "max_atoms": default_max_atoms(device),
+    }
+    defaults = {name: value for name, value in defaults.items() if getattr(options, name) is None}
+    return replace(options, **defaults, **_descriptor(options, preset, data.training))  # type: ignore[arg-type]
+
+
+def _descriptor(options: Options, preset: Preset, frames: list[Frame]) -> dict[str, Any]:
+    settings = dict(options.descriptor_settings or {})
+    if options.cutoff is not None and settings.setdefault("cutoff", options.cutoff) != options.cutoff:
+        raise InputError(f"cutoff is {options.cutoff}, but descriptor_settings has {settings['cutoff']}")
+    if (features := frames[0].features) is not None:
+        if settings or options.descriptor != Options.descriptor:
+            raise InputError("precomputed features take no descriptor, descriptor_settings or cutoff")
+        return {"descriptor": "given", "descriptor_settings": {"n_features": features.shape[1]}}
+    if options.descriptor == Options.descriptor:
+        settings = preset.density | settings
+        if "cutoff" not in settings:
+            settings["cutoff"] = default_cutoff(frames)
+    return {"descriptor_settings": settings}
+
+
+def default_cutoff(frames: list[Frame]) -> float:
+    """5 Å for atoms up to 2.5 Å apart. Wider spacings need more, and far neighbours are cheap there."""
+    sample = frames[:: math.ceil(len(frames) / _FRAMES_SAMPLED)]
+    spacings = [spacing for frame in sample if (spacing := _spacing(frame))]
+    spacing = float(np.median(spacings)) if spacings else 0.0
+    return round(min(max(5 + 4 * (spacing - 2.5), 5.0), 9.0), 1)
+
+
+def _spacing(frame: Frame) -> float:
+    """The upper quartile of the distances to the nearest neighbour, or the side of an atom's volume if that is less."""
+    arrays = find_neighbors(frame, np.zeros(len(frame), np.int64), 5.5, np.dtype(np.float32))
+    if not len(arrays.vectors):
+        return 0.0
+    squares = np.einsum("px,px->p", arrays.vectors, arrays.vectors)
+    nearest = np.sqrt(np.minimum.reduceat(squares, np.cumsum(arrays.pair_counts) - arrays.pair_counts))
+    return min(float(np.quantile(nearest, 0.75)), np.cbrt(frame.volume / len(frame)) if frame.pbc.all() else math.inf)
+
+
+def default_threads(options: Options, data: TrainingData, model: Model) -> int:
+    """As many threads as a batch can occupy. More would slow it down, and manyfold so on a busy machine."""
+    assert options.batch_size and options.max_atoms
+    atoms = min(options.batch_size * np.mean([len(frame) for frame in data.training]), options.max_atoms)
+    modules = [next(iter(model.network.linears.values())), *([model.encoder] if model.encoder else [])]
+    parameters = sum(parameter.numel() for module in modules for parameter in module.parameters())
+    return max(1, min(int(atoms * parameters / _WORK_PER_THREAD), torch.get_num_threads()))

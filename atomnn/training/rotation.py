@@ -1,0 +1,78 @@
+"""Adam's moments in a rotated basis: SOAP (Vyas et al., 2024), for a stack of matrices at once."""
+
+import torch
+from torch import Tensor
+
+_FIRST_DECAY, _SECOND_DECAY = 0.9, 0.95
+_STEPS_PER_BASIS = 20
+_LARGEST_SIDE = 512  # A longer side keeps its own axes, since a basis costs the cube of its length.
+_FLOOR = 1e-4  # Of a matrix's mean gradient or variance, so that directions which hold only rounding are not followed
+
+
+class RotatedMoments:
+    """The state for [matrices, rows, columns] gradients, and the direction of each step.
+
+    Two safeguards keep it as steady as plain Adam. The moments are carried over into each new basis, and no component
+    of a direction exceeds one.
+
+    first, second:       Adam's moments, in the rotated basis
+    covariances[side]:   [matrices, length, length] of the gradients, along the rows (0) or the columns (1)
+    axes[side]:          their eigenvectors, as of the last renewal
+    """
+
+    def __init__(self, like: Tensor) -> None:
+        self.first, self.second = like.new_zeros(like.shape), like.new_zeros(like.shape)
+        lengths = {side: length for side, length in enumerate(like.shape[1:]) if 1 < length <= _LARGEST_SIDE}
+        self.covariances = {side: like.new_zeros(len(like), n, n) for side, n in lengths.items()}
+        self.axes = {side: torch.diag_embed(like.new_ones(len(like), n)) for side, n in lengths.items()}
+
+    def tensors(self) -> dict[str, Tensor]:
+        """All of the state. It is only ever changed in place."""
+        named = {"first": self.first, "second": self.second}
+        for side in self.axes:
+            named |= {f"covariances{side}": self.covariances[side], f"axes{side}": self.axes[side]}
+        return named
+
+    def direction(self, gradient: Tensor, step: int) -> Tensor:
+        """What to subtract from the matrices, for a learning rate of one. Steps count from 1."""
+        for side, covariance in self.covariances.items():
+            factor = gradient.mT if side else gradient
+            covariance.baddbmm_(factor, factor.mT, beta=_SECOND_DECAY)
+        rotated = _transform(gradient, {side: axes.mT for side, axes in self.axes.items()})
+        self.first.lerp_(rotated, 1 - _FIRST_DECAY)
+        self.second.lerp_(rotated.square(), 1 - _SECOND_DECAY)
+        size = self.second.sqrt()
+        size += _FLOOR * size.mean((1, 2), keepdim=True) + 1e-30
+        correction = (1 - _SECOND_DECAY**step) ** 0.5 / (1 - _FIRST_DECAY**step)
+        direction = _transform((self.first / size).mul_(correction).clamp_(-1, 1), self.axes)
+        if step % _STEPS_PER_BASIS == 0 or step < _STEPS_PER_BASIS / 2:
+            self._renew_axes()
+        return direction
+
+    def _renew_axes(self) -> None:
+        """One round of orthogonal iteration.
+
+        Unlike a full eigendecomposition, it moves smoothly with the covariance where eigenvalues are equal, so two
+        runs whose gradients differ by rounding take the same step.
+        """
+        changes = {}
+        for side, axes in self.axes.items():
+            covariance = self.covariances[side]
+            mean_variance = covariance.diagonal(dim1=1, dim2=2).mean(1)[:, None, None]
+            stretched = covariance / (mean_variance + 1e-30) @ axes + _FLOOR * axes
+            order = (stretched * axes).sum(1, keepdim=True).argsort(dim=2, descending=True, stable=True)
+            renewed = torch.linalg.qr(stretched.take_along_dim(order, 2)).Q
+            changes[side] = renewed.mT @ axes
+            axes.copy_(renewed)
+        self.first.copy_(_transform(self.first, changes))
+        self.second.copy_(_transform(self.second, {side: change.square() for side, change in changes.items()}))
+        # The state of an element that is seldom seen decays to subnormal numbers, which some processors are slow on.
+        for tensor in (self.first, self.second, *self.covariances.values()):
+            tensor.masked_fill_(tensor.abs() < 1e-30, 0)
+
+
+def _transform(matrices: Tensor, maps: dict[int, Tensor]) -> Tensor:
+    """maps[0] @ matrices @ maps[1]ᵀ, where a missing map is the identity."""
+    for side, matrix in maps.items():
+        matrices = torch.bmm(matrices, matrix.mT) if side else torch.bmm(matrix, matrices)
+    return matrices

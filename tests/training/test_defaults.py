@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+from ase import Atoms
+from ase.build import bulk, fcc111, molecule
+from ase.data import chemical_symbols
+from support import alloy, emt, make_trainer, train, with_results
+
+from atomnn.descriptors import density
+from atomnn.reading.labels import structure
+from atomnn.training.defaults import default_cutoff
+
+
+@pytest.mark.parametrize(
+    ("atoms", "expected"),
+    [
+        (molecule("CH3CH2OH"), 5.0),
+        (bulk("Si"), 5.0),
+        (bulk("Cu"), 5.0),
+        (bulk("PbTe", "rocksalt", a=6.4), 7.8),
+        (fcc111("Pb", (2, 2, 3), a=3 * 2**0.5, vacuum=20), 7.0),
+        (bulk("Cs"), 9.0),
+        (Atoms("Ar2", [[0, 0, 0], [0, 0, 30]]), 5.0),
+    ],
+)
+def test_the_cutoff_follows_the_spacing_of_the_atoms(atoms, expected):
+    assert default_cutoff([structure(atoms, "test", 0)]) == expected
+
+
+def test_a_few_odd_frames_do_not_set_the_cutoff():
+    images = [bulk("Si")] * 90 + [Atoms("Si2", [[0, 0, 0], [0, 0, 5]])] * 10
+    assert default_cutoff([structure(atoms, "test", k) for k, atoms in enumerate(images)]) == 5
+
+
+def test_presets_grow_and_options_override_them(images):
+    widths = [train(images, preset=name).network.n_features for name in ("fast", "default", "accurate")]
+    assert widths == sorted(set(widths))
+    changed = train(images, preset="fast", hidden=[7], cutoff=4, descriptor_settings={"n_cubic": 0}).describe()
+    settings = changed["architecture"]["descriptor_settings"]
+    assert (changed["architecture"]["hidden"], settings["cutoff"], settings["n_cubic"]) == ([7], 4, 0)
+    assert settings["degree"] < density.Density.defaults["degree"][0]
+
+
+def test_batches_and_epochs_count_atoms_and_not_frames():
+    small, large = (make_trainer([emt(alloy(0) * n)] * m, epochs=None).options for n, m in ((1, 400), (2, 50)))
+    assert small.epochs == large.epochs
+    assert small.batch_size == pytest.approx(8 * large.batch_size, rel=0.1)
+    assert small.energy_weight < large.energy_weight
+
+
+def test_with_many_elements_a_batch_takes_only_the_weights_of_its_own_pairs(monkeypatch):
+    random, images = np.random.default_rng(0), []
+    for k in range(1, 13):
+        atoms = Atoms([k, k, k + 1], np.eye(3) + random.normal(0, 0.1, (3, 3)))
+        images.append(with_results(atoms, energy=random.normal(), forces=random.normal(size=(3, 3))))
+
+    def blocks_and_gradient():
+        trainer = make_trainer(images, preset="fast")
+        trainer.add_gradient([frames := np.array([7, 2])])
+        assert trainer.model.network.elements == tuple(chemical_symbols[1:14])
+        descriptor = trainer.model.descriptor
+        return len(descriptor.mixing(trainer.dataset.batch(frames).atoms).weights), descriptor.weights.grad
+
+    few, gradient = blocks_and_gradient()
+    monkeypatch.setattr(density, "_FEW_ELEMENTS", 100)
+    every, expected = blocks_and_gradient()
+    assert (few, every) == (6, 169)
+    np.testing.assert_allclose(gradient, expected, rtol=1e-10, atol=1e-12)
