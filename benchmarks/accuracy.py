@@ -1,15 +1,123 @@
-"""Test errors with the default settings, on one thread. Usage: accuracy.py SET [SEEDS]."""
+"""The accuracy tables, and the plot of error against CPU time beside TorchNEP. Every run has one thread.
 
+Usage: accuracy.py [PATTERN...], such as 'si-default-*'. Each result is kept in runs/accuracy, and a run that has one
+is skipped, so the command can be stopped, or started once for each core. Delete the folder to measure anew.
+"""
+
+import os
+
+os.environ["OMP_NUM_THREADS"] = "1"
+
+import fnmatch
+import json
+import multiprocessing
+import statistics
 import sys
 import time
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
-from common import data
+from common import data, peak_gib
 
-import atomnn
+FOLDER = Path("runs/accuracy")
+MEASURES = {"si": "mae", "mo": "mae", "li": "mae", "cu": "mae", "pbte": "rmse", "ethanol": "mae", "3bpa": "rmse"}
+MEASURES |= {"limonitio": "rmse", "dimers": "rmse"}
+SHORT_EPOCHS = {"si": (5, 10, 20, 40), "pbte": (2, 4, 8, 16), "ethanol": (5, 10, 20, 50)}
 
-name, n_seeds = sys.argv[1], int(sys.argv[2]) if len(sys.argv) > 2 else 3
-for seed in range(n_seeds):
+# (set, variant) -> (options, seeds)
+RUNS = {(name, "default"): ({}, 3) for name in MEASURES}
+RUNS |= {("si", "fast"): ({"preset": "fast"}, 3)}
+RUNS |= {(name, "accurate"): ({"preset": "accurate"}, 1) for name in list(MEASURES)[:6]}
+RUNS |= {(name, "adam"): ({"optimizer": "adam"}, 1) for name in ("si", "li", "ethanol")}
+RUNS |= {(name, f"epochs{n}"): ({"epochs": n}, 1) for name, counts in SHORT_EPOCHS.items() for n in counts}
+RUNS |= {(name, "TorchNEP"): (None, 1) for name in SHORT_EPOCHS}
+
+
+def ours(name, seed, options):
+    """CPU seconds from reading the file to the finished model, and the test errors."""
+    import atomnn
+
+    warnings.simplefilter("ignore")
+    atomnn.train(atomnn.read(data("li", "test"))[:2], epochs=1, progress=False)  # Loads the kernels.
     start = time.process_time()
-    potential = atomnn.train(data(name, "train"), seed=seed, threads=1, progress=False)
-    print(f"{name}, seed {seed}, {time.process_time() - start:.0f} CPU seconds: ", end="")
-    print(atomnn.evaluate(potential, data(name, "test")), flush=True)
+    potential = atomnn.train(data(name, "train"), seed=seed, threads=1, progress=False, **options)
+    result = {"seconds": time.process_time() - start, "gib": peak_gib(), "cutoff": potential.cutoff}
+    training, test = potential.record["training"], atomnn.read(data(name, "test"))
+    for atoms in test:
+        if "stress" in atoms.calc.results:
+            atoms.calc.results["stress"][:3] -= training["stress_offset"]
+    numbers = {key: training[key] for key in ("epochs_done", "best_epoch", "stress_offset")}
+    return result | numbers | vars(atomnn.evaluate(potential, test))
+
+
+def peer(name, seed, _):
+    from peer import run
+
+    return run(name, seed)
+
+
+def measure(patterns):
+    FOLDER.mkdir(parents=True, exist_ok=True)
+    for (name, variant), (options, n_seeds) in RUNS.items():
+        for seed in range(n_seeds):
+            path = FOLDER / f"{name}-{variant}-{seed}.json"
+            if path.exists() or not any(fnmatch.fnmatch(path.stem, pattern) for pattern in patterns):
+                continue
+            path.touch()  # Claims the run, against a second copy of this script.
+            try:
+                with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+                    result = pool.submit(peer if options is None else ours, name, seed, options).result()
+                path.write_text(json.dumps(result))
+            except BaseException:
+                path.unlink()
+                raise
+
+
+def medians():
+    """(set, variant) -> the medians over its seeds."""
+    found = {}
+    for name, variant in RUNS:
+        runs = [json.loads(text) for path in FOLDER.glob(f"{name}-{variant}-*.json") if (text := path.read_text())]
+        if runs:
+            keys = [key for key, value in runs[0].items() if value is not None]
+            found[name, variant] = {key: statistics.median(run[key] for run in runs) for key in keys}
+            found[name, variant]["seeds"] = len(runs)
+    return found
+
+
+def print_table(results):
+    print("set        variant   seeds  cutoff  CPU s    energy MAE  RMSE    force MAE  RMSE   stress MAE  RMSE")
+    for (name, variant), row in results.items():
+        errors = (row.get(f"{term}_{kind}") for term in ("energy", "force", "stress") for kind in ("mae", "rmse"))
+        cells = "".join("        –" if value is None else f"{1e3 * value:9.3g}" for value in errors)
+        print(f"{name:11}{variant:10}{row['seeds']:5}{row.get('cutoff', '–'):>8}{row['seconds']:7.0f}    {cells}")
+    print("Energies are in meV/atom, forces in meV/Å, and stresses in meV/Å³ less any offset that training found.")
+
+
+def plot(results):
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import LogLocator, NullFormatter
+
+    figure = Figure(figsize=(10, 5.5), layout="constrained")
+    columns = figure.subplots(2, len(SHORT_EPOCHS), sharex="col").T
+    for column, (name, counts) in zip(columns, SHORT_EPOCHS.items(), strict=True):
+        series = {"atomnn": [*(f"epochs{n}" for n in counts), "default"], "TorchNEP, 120 epochs": ["TorchNEP"]}
+        for axes, (term, unit) in zip(column, {"energy": "meV/atom", "force": "meV/Å"}.items(), strict=True):
+            for (label, variants), style in zip(series.items(), ("o-", "s"), strict=True):
+                rows = [results[name, variant] for variant in variants if (name, variant) in results]
+                axes.loglog([r["seconds"] for r in rows], [1e3 * r[f"{term}_rmse"] for r in rows], style, label=label)
+            axes.set_ylabel(f"test {term} RMSE, {unit}")
+            axes.yaxis.set(major_locator=LogLocator(subs=(1, 1.5, 2, 3, 5, 7)), minor_formatter=NullFormatter())
+            axes.yaxis.set_major_formatter("{x:g}")
+        column[0].set_title(name)
+        column[1].set_xlabel("CPU seconds")
+    columns[0, 0].legend()
+    figure.savefig(FOLDER / "accuracy.png", dpi=90)
+
+
+if __name__ == "__main__":
+    measure(sys.argv[1:] or ["*"])
+    print_table(results := medians())
+    if not sys.argv[1:]:
+        plot(results)

@@ -1,6 +1,7 @@
 """What the benchmarks share: the reference data, timing, and a silicon crystal."""
 
 import os
+import resource
 import statistics
 import sys
 import time
@@ -25,6 +26,11 @@ def median_seconds(rounds, **functions):
             function()
             times[name].append(time.perf_counter() - start)
     return {name: statistics.median(values[1:]) for name, values in times.items()}
+
+
+def peak_gib():
+    """The most resident memory that this process has had, on Linux or macOS."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2 ** (30 if sys.platform == "darwin" else 20)
 
 
 def silicon(repeat, seed=0):

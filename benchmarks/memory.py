@@ -5,16 +5,14 @@ Silicon with made-up labels, since cost does not depend on them. Runs on Linux a
 
 import csv
 import multiprocessing
-import resource
 import statistics
-import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
 from ase.calculators.singlepoint import SinglePointCalculator
 from ase.io import Trajectory
-from common import silicon
+from common import peak_gib, silicon
 
 
 def write_frames(path, repeat, count):
@@ -33,11 +31,11 @@ def train(path, options):
     """The median seconds of an epoch, and the peak resident GiB of the whole run."""
     import atomnn
 
-    output = path.with_suffix("")
-    atomnn.train(path, output=output, overwrite=True, validation=0, threads=1, progress=False, **options)
-    with (output / "history.csv").open() as file:
-        seconds = statistics.median(float(row["seconds"]) for row in list(csv.DictReader(file))[1:])
-    return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2 ** (30 if sys.platform == "darwin" else 20)
+    with tempfile.TemporaryDirectory() as output:
+        atomnn.train(path, output=output, validation=0, threads=1, progress=False, **options)
+        with (Path(output) / "history.csv").open() as file:
+            seconds = statistics.median(float(row["seconds"]) for row in list(csv.DictReader(file))[1:])
+    return seconds, peak_gib()
 
 
 def measure(title, path, n_atoms, **options):
