@@ -5,7 +5,7 @@ INSTALL := -m pip install --quiet --constraint constraints.txt
 .PHONY: demo test data benchmarks test-scatter test-install
 
 demo: .venv/.base
-	$(BIN)/atomnn train data/alloy_train.traj -o runs/demo --epochs 40 --overwrite
+	$(BIN)/atomnn train data/alloy_train.traj -o runs/demo --epochs 20 --overwrite
 	@echo "Errors on the test set:"
 	@$(BIN)/atomnn evaluate runs/demo/model.safetensors data/alloy_test.traj
 

@@ -7,6 +7,6 @@ import atomnn
 DATA = Path(__file__).parent.parent / "data"
 
 images = atomnn.read(DATA / "alloy_train.traj")
-potential = atomnn.train(images, epochs=40)
+potential = atomnn.train(images, epochs=20)
 print(atomnn.evaluate(potential, DATA / "alloy_test.traj"))
 potential.save("runs/alloy.safetensors")

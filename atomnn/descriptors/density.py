@@ -143,7 +143,7 @@ def _radial_prior(n_radial: int) -> Tensor:
     t = chebyshev.chebpts1(2 * n_radial + 16)
     polynomials, fading = chebyshev.chebvander(t, n_radial - 1), (2.5 / (1 + 1.5 * (t + 1) ** 2)) ** 2
     faded = np.linalg.lstsq(polynomials, polynomials * fading[:, None])[0]
-    return torch.from_numpy(faded / np.sqrt(1 + 0.3 * np.arange(n_radial) ** 2))
+    return torch.from_numpy(faded / np.sqrt(1 + 0.1 * np.arange(n_radial) ** 2))
 
 
 @cache

@@ -31,14 +31,15 @@ _LARGE = {"degree": 6, "n_power": 7, "n_cubic": 40}
 # For data of one element, and of several.
 PRESETS = {
     "fast": (Preset(_SMALL, (16,), 5e5, 0.05), Preset(_SMALL | {"degree": 3, "n_power": 5}, (32,), 8e5, 0.03)),
-    "default": (Preset({}, (32, 32), 1e6, 0.13), Preset({}, (64, 32), 2.2e6, 0.05)),
-    "accurate": (Preset(_LARGE, (64, 32), 2e6, 0.1), Preset(_LARGE, (96, 48), 5e6, 0.04)),
+    "default": (Preset({}, (32, 32), 1e6, 0.15), Preset({}, (64, 32), 1.8e6, 0.06)),
+    "accurate": (Preset(_LARGE, (64, 32), 2e6, 0.1), Preset(_LARGE, (96, 48), 3.5e6, 0.04)),
 }
 
 _LEARNING_RATES = {"soap": 5e-3, "adam": 1e-2}
 _ATOMS_PER_BATCH = 250
 _ATOMS_PER_ELEMENT = 25  # Every element adds to the optimiser's work, which a larger batch shares out.
 _FEWEST_EPOCHS, _MOST_EPOCHS = 10, 1000
+_FEWEST_STEPS = 500  # For a few huge frames
 _WORK_PER_THREAD = 8_000_000  # atoms × parameters
 _FRAMES_SAMPLED = 25
 
@@ -48,10 +49,12 @@ def with_defaults(options: Options, data: TrainingData, device: torch.device) ->
     preset = PRESETS[options.preset][len(data.elements) > 1]
     n_frames, n_atoms = len(data.training), sum(map(len, data.training))
     atoms_per_batch = max(_ATOMS_PER_BATCH, _ATOMS_PER_ELEMENT * len(data.elements))
+    batch_size = max(1, round(atoms_per_batch * n_frames / n_atoms))
+    epochs = max(round(preset.atoms_seen / n_atoms), math.ceil(_FEWEST_STEPS * batch_size / n_frames), _FEWEST_EPOCHS)
     defaults = {
         "hidden": list(preset.hidden),
-        "batch_size": max(1, round(atoms_per_batch * n_frames / n_atoms)),
-        "epochs": min(max(round(preset.atoms_seen / n_atoms), _FEWEST_EPOCHS), _MOST_EPOCHS),
+        "batch_size": batch_size,
+        "epochs": min(epochs, _MOST_EPOCHS),
         "learning_rate": _LEARNING_RATES[options.optimizer],
         # More data needs less help against overfitting.
         "weight_decay": round(preset.weight_decay * min(1, preset.atoms_seen / (40 * n_atoms)), 5),

@@ -1,13 +1,16 @@
 import numpy as np
 import pytest
+import torch
 from ase import Atoms
 from ase.build import bulk, fcc111, molecule
 from ase.data import chemical_symbols
 from support import alloy, emt, make_trainer, train, with_results
 
 from atomnn.descriptors import density
+from atomnn.options import Options
 from atomnn.reading.labels import structure
-from atomnn.training.defaults import default_cutoff
+from atomnn.training.data import TrainingData
+from atomnn.training.defaults import default_cutoff, with_defaults
 
 
 @pytest.mark.parametrize(
@@ -45,6 +48,12 @@ def test_batches_and_epochs_count_atoms_and_not_frames():
     assert small.epochs == large.epochs
     assert small.batch_size == pytest.approx(8 * large.batch_size, rel=0.1)
     assert small.energy_weight < large.energy_weight
+
+
+def test_a_few_huge_frames_still_get_enough_steps():
+    frames = [structure(bulk("Cu") * 30, "test", k) for k in range(4)]
+    options = with_defaults(Options(), TrainingData(frames, [], ["Cu"], {}), torch.device("cpu"))
+    assert (options.batch_size, options.epochs) == (1, 125)
 
 
 def test_with_many_elements_a_batch_takes_only_the_weights_of_its_own_pairs(monkeypatch):
