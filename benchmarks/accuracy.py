@@ -21,15 +21,14 @@ from pathlib import Path
 from common import data, peak_gib
 
 FOLDER = Path("runs/accuracy")
-MEASURES = {"si": "mae", "mo": "mae", "li": "mae", "cu": "mae", "pbte": "rmse", "ethanol": "mae", "3bpa": "rmse"}
-MEASURES |= {"limonitio": "rmse", "dimers": "rmse"}
+PUBLISHED = ("si", "mo", "li", "cu", "pbte", "ethanol")
 SHORT_EPOCHS = {"si": (5, 10, 20, 40), "pbte": (2, 4, 8, 16), "ethanol": (5, 10, 20, 50)}
 
 # (set, variant) -> (options, seeds)
-RUNS = {(name, "default"): ({}, 3) for name in MEASURES}
+RUNS = {(name, "default"): ({}, 3) for name in (*PUBLISHED, "3bpa", "limonitio")} | {("dimers", "default"): ({}, 1)}
 RUNS |= {("si", "fast"): ({"preset": "fast"}, 3)}
-RUNS |= {(name, "accurate"): ({"preset": "accurate"}, 1) for name in list(MEASURES)[:6]}
-RUNS |= {(name, "adam"): ({"optimizer": "adam"}, 1) for name in ("si", "li", "ethanol")}
+RUNS |= {(name, "accurate"): ({"preset": "accurate"}, 1) for name in PUBLISHED}
+RUNS |= {(name, "adam"): ({"optimizer": "adam"}, 1) for name in ("si", "li")}
 RUNS |= {(name, f"epochs{n}"): ({"epochs": n}, 1) for name, counts in SHORT_EPOCHS.items() for n in counts}
 RUNS |= {(name, "TorchNEP"): (None, 1) for name in SHORT_EPOCHS}
 

@@ -32,13 +32,14 @@ _LARGE = {"degree": 6, "n_power": 7, "n_cubic": 40}
 PRESETS = {
     "fast": (Preset(_SMALL, (16,), 5e5, 0.05), Preset(_SMALL | {"degree": 3, "n_power": 5}, (32,), 8e5, 0.03)),
     "default": (Preset({}, (32, 32), 1e6, 0.15), Preset({}, (64, 32), 1.8e6, 0.06)),
-    "accurate": (Preset(_LARGE, (64, 32), 2e6, 0.1), Preset(_LARGE, (96, 48), 3.5e6, 0.04)),
+    "accurate": (Preset(_LARGE, (32, 32), 1.5e6, 0.16), Preset(_LARGE, (64, 32), 3e6, 0.045)),
 }
 
 _LEARNING_RATES = {"soap": 5e-3, "adam": 1e-2}
 _ATOMS_PER_BATCH = 250
 _ATOMS_PER_ELEMENT = 25  # Every element adds to the optimiser's work, which a larger batch shares out.
 _FEWEST_EPOCHS, _MOST_EPOCHS = 10, 1000
+_SMALL_DATA = 18_000  # Atoms of one element. More earn a run that is up to twice as long.
 _FEWEST_STEPS = 500  # For a few huge frames
 _WORK_PER_THREAD = 8_000_000  # atoms × parameters
 _FRAMES_SAMPLED = 25
@@ -50,14 +51,16 @@ def with_defaults(options: Options, data: TrainingData, device: torch.device) ->
     n_frames, n_atoms = len(data.training), sum(map(len, data.training))
     atoms_per_batch = max(_ATOMS_PER_BATCH, _ATOMS_PER_ELEMENT * len(data.elements))
     batch_size = max(1, round(atoms_per_batch * n_frames / n_atoms))
-    epochs = max(round(preset.atoms_seen / n_atoms), math.ceil(_FEWEST_STEPS * batch_size / n_frames), _FEWEST_EPOCHS)
+    growth = min(max(n_atoms / (_SMALL_DATA * math.sqrt(len(data.elements))), 1), 2)
+    atoms_seen = max(growth * preset.atoms_seen, _FEWEST_EPOCHS * n_atoms)
+    epochs = max(round(atoms_seen / n_atoms), math.ceil(_FEWEST_STEPS * batch_size / n_frames))
     defaults = {
         "hidden": list(preset.hidden),
         "batch_size": batch_size,
         "epochs": min(epochs, _MOST_EPOCHS),
         "learning_rate": _LEARNING_RATES[options.optimizer],
         # More data needs less help against overfitting.
-        "weight_decay": round(preset.weight_decay * min(1, preset.atoms_seen / (40 * n_atoms)), 5),
+        "weight_decay": round(preset.weight_decay * preset.atoms_seen / atoms_seen, 5),
         # Errors of the energy per atom average out over a frame, so their square falls with its size.
         "energy_weight": float(min(max(round(2 * n_atoms / n_frames), 30), 1000)),
         "max_atoms": default_max_atoms(device),
