@@ -12,7 +12,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 import atomnn
-from atomnn.errors import InputError, TrainingError
+from atomnn.errors import InputError, TrainingError, counted
 from atomnn.options import Options, read_config
 
 app = typer.Typer(
@@ -117,7 +117,7 @@ def predict(
             image.arrays.pop(stale, None)
         image.calc = SinglePointCalculator(image, **labels, energies=result.atom_energies[k])
     write_file(output, images)
-    print(f"Wrote {len(images)} frames to {output}")
+    print(f"Wrote {counted(len(images), 'frame')} to {output}")
 
 
 @app.command()
@@ -130,7 +130,7 @@ def info(model: ModelFile, as_json: AsJson = False) -> None:
         print(json.dumps(header))
         return
     print(f"{model}: an atomnn model, format version {header['format_version']}")
-    training = header["training"] | {"dropped": f"{len(header['training']['dropped'])} frames"}
+    training = header["training"] | {"dropped": counted(len(header["training"]["dropped"]), "frame")}
     settings = {k: v for k, v in header["settings"].items() if k not in header["architecture"] and v is not None}
     sections = {"Units": header["units"], "Model": header["architecture"], "Settings": settings, "Training": training}
     for title, entries in sections.items():

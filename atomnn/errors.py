@@ -1,4 +1,4 @@
-"""The exceptions and warnings that atomnn raises."""
+"""The exceptions and warnings that atomnn raises, and the wording that messages share."""
 
 
 class InputError(ValueError):
@@ -15,3 +15,8 @@ class AtomnnWarning(UserWarning):
 
 class ExtrapolationWarning(AtomnnWarning):
     """A prediction rests on something that the training data did not cover."""
+
+
+def counted(count: int, noun: str) -> str:
+    """For a message: "1 frame", "2 frames"."""
+    return f"{count} {noun}{'' if count == 1 else 's'}"

@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from atomnn.errors import counted
 from atomnn.files import PathLike
 from atomnn.frames import TERMS, label_counts
 from atomnn.potential import Potential, load
@@ -33,7 +34,7 @@ class Errors:
         return cls(len(sizes), int(sizes.sum()), *values)
 
     def __str__(self) -> str:
-        lines = [f"{self.frames} frames, {self.atoms} atoms", f"{'RMSE':>17}{'MAE':>11}"]
+        lines = [f"{counted(self.frames, 'frame')}, {counted(self.atoms, 'atom')}", f"{'RMSE':>17}{'MAE':>11}"]
         for term, unit in TERMS.items():
             rmse, mae = getattr(self, f"{term}_rmse"), getattr(self, f"{term}_mae")
             lines.append(
@@ -43,7 +44,7 @@ class Errors:
 
 
 def evaluate(
-    potential: Potential | PathLike, images: Data, *, energies: Energies | None = None, max_atoms: int | None = None
+    potential: Potential | PathLike, images: Data, energies: Energies | None = None, *, max_atoms: int | None = None
 ) -> Errors:
     """Compare predictions with the labels of Atoms or files, or with the `energies` of precomputed features."""
     if not isinstance(potential, Potential):

@@ -32,7 +32,8 @@ def write(path: PathLike, kind: str, header: dict[str, Any], tensors: dict[str, 
 def read(path: PathLike, kind: str) -> tuple[dict[str, Any], dict[str, Tensor]]:
     """The header and the tensors, on the CPU, of a file that is whole and of the kind expected."""
     if not Path(path).is_file():
-        raise InputError(f"{path}: no such {kind} file")
+        inside = Path(path) / f"{kind}.safetensors"
+        raise InputError(f"{path}: no such {kind} file" + (f"; did you mean {inside}?" if inside.is_file() else ""))
     try:
         with safetensors.safe_open(path, "pt") as file:
             entry = (file.metadata() or {}).get("atomnn")

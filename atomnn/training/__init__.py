@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from atomnn.dataset import Dataset
-from atomnn.errors import InputError
+from atomnn.errors import InputError, counted
 from atomnn.files import PathLike
 from atomnn.kernels.launch import compilation_timer
 from atomnn.options import Options, read_config
@@ -53,7 +53,7 @@ def train(
     model = new_model(settings, data, encoder).to(device)
     if folder:
         shapes = None if encoder is None else {name: list(t.shape) for name, t in encoder.state_dict().items()}
-        folder.check_same_run(data.fingerprint() | settings.settings() | {"encoder": shapes})
+        folder.check_same_run(settings.settings() | data.fingerprint() | {"encoder": shapes})
 
     compiling: list[float] = []
     threads = settings.threads or default_threads(settings, data, model)
@@ -65,8 +65,7 @@ def train(
                 progress.say(f"The features exceed memory = {settings.memory:g} GiB, so they stream from disk")
             coverage, scale = calibrate(model, dataset, settings)
             progress.say(_summary(data))
-            reach = f", with a cutoff of {model.descriptor.cutoff:g} Å" if model.descriptor.cutoff else ""
-            progress.say(f"{settings.epochs} epochs in batches of {settings.batch_size} frames{reach}")
+            progress.say(_plan(settings, data, model.descriptor.cutoff))
             run = Run(Trainer(model, dataset, settings, scale), coverage, folder, progress)
             ready = time.perf_counter()
             run.train()
@@ -88,6 +87,16 @@ def _summary(data: TrainingData) -> str:
     labels = ", ".join(f"{count} with {name}" for name, count in counts.items() if count)
     lone = f" Isolated atoms: {', '.join(data.isolated_energies)}." if data.isolated_energies else ""
     return (
-        f"Training on {len(data.training)} frames ({labels}), {sum(map(len, data.training))} atoms of "
+        f"Training on {counted(len(data.training), 'frame')} ({labels}), {sum(map(len, data.training))} atoms of "
         f"{', '.join(data.elements)}. Validating on {len(data.validation) or 'none'}.{lone}"
     )
+
+
+def _plan(settings: Options, data: TrainingData, cutoff: float | None) -> str:
+    assert settings.epochs and settings.batch_size
+    batch_size = min(settings.batch_size, len(data.training))
+    plan = f"{counted(settings.epochs, 'epoch')} in batches of {counted(batch_size, 'frame')}"
+    if cutoff is None:
+        return f"{plan}."
+    caveat = " No frame has forces, so nothing will tell how good the model's forces are."
+    return f"{plan}, with a cutoff of {cutoff:g} Å." + caveat * all(frame.forces is None for frame in data.training)

@@ -6,15 +6,17 @@ import warnings
 from typing import Any
 
 import numpy as np
+from ase.symbols import Symbols
 from ase.units import GPa
 
 from atomnn.coverage import Coverage
-from atomnn.errors import AtomnnWarning, TrainingError
+from atomnn.errors import AtomnnWarning, TrainingError, counted
 from atomnn.potential import Potential
 from atomnn.runtime import keeping_random_state
 from atomnn.training.folder import Folder, write_table
 from atomnn.training.loop import Row, Trainer
 from atomnn.training.progress import Progress
+from atomnn.training.sampling import FEWEST_OF_A_KIND
 
 # After saving, train for at least this many times as long as the saving took.
 _SAVING_INTERVAL = 20
@@ -44,6 +46,8 @@ class Run:
             folder.begin(self.history)
         if trainer.epoch:
             progress.say(f"Resuming after epoch {trainer.epoch}")
+        elif trainer.options.resume:
+            progress.say(f"{trainer.options.output} has no checkpoint yet, so the run starts from the beginning")
         progress.epoch(self.history[-1], self._n_epochs)
         next_save = 0.0
         with progress.running(trainer.step, trainer.sampler.n_steps):
@@ -88,7 +92,9 @@ class Run:
             potential.save(self._folder.model)
             if dropped:
                 write_table(self._folder.dropped, dropped)
-        self._list(dropped)
+        if dropped:
+            self._list(dropped)
+            self._warn_of_lost_kinds()
         if offset := trainer.best_offset:
             message = (
                 f"the stress labels are {abs(offset) / GPa:.2f} GPa more {'tensile' if offset > 0 else 'compressive'} "
@@ -112,10 +118,13 @@ class Run:
         record = {"settings": trainer.options.settings(), "training": training, "errors": errors}
         return Potential(trainer.model, self._coverage, record)
 
+    def _shares_dropped(self) -> np.ndarray:
+        """[frames] of the epochs of the second half."""
+        return self._trainer.times_dropped / math.ceil(self._n_epochs / 2)
+
     def _dropped(self) -> list[Row]:
         """The frames that were dropped in most epochs of the second half, worst first."""
-        trainer = self._trainer
-        shares = trainer.times_dropped / math.ceil(self._n_epochs / 2)
+        trainer, shares = self._trainer, self._shares_dropped()
         frames = np.flatnonzero(shares > 0.5)
         losses = trainer.sampler.relative_losses(frames, trainer.tally)
         return [
@@ -131,8 +140,22 @@ class Run:
         ]
 
     def _list(self, dropped: list[Row]) -> None:
-        if dropped:
-            where = f" (all are in {self._folder.dropped})" if self._folder else ""
-            self._progress.say(f"{len(dropped)} frames kept being dropped{where}. The final errors include them:")
+        where = f" (all are in {self._folder.dropped})" if self._folder else ""
+        self._progress.say(f"{counted(len(dropped), 'frame')} kept being dropped{where}:")
         for row in dropped[:_MOST_FRAMES_SHOWN]:
             self._progress.say(f"  {row['file']}, frame {row['index']}: relative loss {row['relative_loss']:.3g}")
+        rest = self._trainer.tally.errors(np.flatnonzero(self._shares_dropped() <= 0.5))
+        self._progress.say(f"The final errors include them. Those of the other frames of both sets are: {rest}")
+
+    def _warn_of_lost_kinds(self) -> None:
+        dataset = self._trainer.dataset
+        kinds = self._trainer.sampler.kinds[dataset.training]
+        totals, lost = np.bincount(kinds), np.bincount(kinds, self._shares_dropped()[dataset.training] > 0.5)
+        for kind in np.flatnonzero((totals >= FEWEST_OF_A_KIND) & (lost > 0.8 * totals)):
+            frame = dataset.frames[int(np.argmax(kinds == kind))]
+            group = f" with config_type {frame.group!r}" if frame.group else ""
+            message = (
+                f"keep dropped {lost[kind]:.0f} of the {totals[kind]} frames of {Symbols(frame.numbers).formula:hill}"
+                f"{group}, so the model has not learnt them. If their labels are sound, raise keep"
+            )
+            warnings.warn(message, AtomnnWarning, stacklevel=4)

@@ -3,17 +3,24 @@
 import math
 
 import numpy as np
+from scipy import ndimage
 
 from atomnn.dataset import Dataset
 from atomnn.options import Options
 from atomnn.training.loss import Tally
+
+FEWEST_OF_A_KIND = 10
+_MOST_ALLOWANCE = 10.0  # A kind whose loss is higher still is more likely spoilt than hard.
 
 
 class Sampler:
     """An epoch's frames depend only on the seed, the epoch and the tally, so a resumed run draws the same.
 
     With `keep`, frames are ranked by their latest loss relative to `baseline`, the size of their own labels. A hot
-    frame has large errors but large forces too, so it ranks no worse than a cold one.
+    frame has large errors but large forces too, so it ranks no worse than a cold one. A kind of frame that is
+    hard to learn gets an allowance, or it would be dropped whole and so stay unlearnt.
+
+    kinds: [frames] equal for frames with the same config_type and composition
     """
 
     def __init__(self, dataset: Dataset, options: Options, scale: float) -> None:
@@ -28,6 +35,7 @@ class Sampler:
         forces = np.array([0.0 if frame.forces is None else np.mean(frame.forces**2) for frame in dataset.frames])
         self._baseline = forces + scale**2
         self._groups = np.unique([frame.group for frame in dataset.frames], return_inverse=True)[1]
+        self.kinds = np.unique(np.column_stack([self._groups, dataset.compositions]), axis=0, return_inverse=True)[1]
 
     def _n_kept(self, n_frames: int) -> int:
         return max(1, round(self._options.keep * n_frames))
@@ -37,11 +45,15 @@ class Sampler:
         n_kept = self._n_kept(len(frames))
         if n_kept >= len(frames) or (epoch is not None and epoch <= self._warm_up):
             return frames, frames[:0]
-        ranked = frames[np.argsort(self.relative_losses(frames, tally), kind="stable")]
+        losses = self.relative_losses(frames, tally)
+        _, kinds, counts = np.unique(self.kinds[frames], return_inverse=True, return_counts=True)
+        hardness = ndimage.median(losses, kinds, np.arange(len(counts))) / (np.median(losses) or 1.0)
+        allowances = np.where(counts >= FEWEST_OF_A_KIND, np.clip(hardness, 1, _MOST_ALLOWANCE), 1)
+        ranked = frames[np.argsort(losses / allowances[kinds], kind="stable")]
         return np.sort(ranked[:n_kept]), np.sort(ranked[n_kept:])
 
     def relative_losses(self, frames: np.ndarray, tally: Tally) -> np.ndarray:
-        """[frames] what `partition` ranks by."""
+        """[frames] what `partition` ranks by, before any allowance."""
         return tally.frame_losses(frames) / self._baseline[frames]
 
     def steps(self, frames: np.ndarray, epoch: int) -> list[list[np.ndarray]]:

@@ -6,6 +6,7 @@ from ase.io import write
 from support import alloys, make_trainer, train
 
 import atomnn
+from atomnn.errors import AtomnnWarning
 from atomnn.training.loop import Trainer
 
 SPOILT = [3, 11, 20, 27, 38, 50]
@@ -62,6 +63,22 @@ def test_dropped_frames_never_enter_the_backward_pass(spoilt, monkeypatch):
         assert sorted(np.concatenate(seen)) == kept.tolist()
         assert (trainer.tally.sums[dropped] != before).all(), "a dropped frame must be able to come back"
     assert trainer.step == trainer.sampler.n_steps
+
+
+@pytest.mark.parametrize(("hardness", "lost"), [(8, 2), (1000, 10)])
+def test_a_hard_kind_of_frame_loses_only_its_share_unless_it_looks_spoilt(hardness, lost, monkeypatch):
+    sampler = make_trainer(alloys(1, metals=["Cu"]) * 40 + alloys(1, metals=["Au"]) * 10, keep=0.8).sampler
+    losses = np.concatenate([np.linspace(1, 2, 40), hardness * np.linspace(1, 2, 10)])
+    monkeypatch.setattr(sampler, "relative_losses", lambda *_: losses)
+    assert (sampler.partition(np.arange(50), None)[1] >= 40).sum() == pytest.approx(lost, abs=1)
+
+
+def test_a_kind_of_frame_that_is_dropped_whole_is_named(clean):
+    random, gold = np.random.default_rng(0), alloys(10, metals=["Au"])
+    for atoms in gold:
+        atoms.calc.results["forces"] += random.normal(0, 10, (8, 3))
+    with pytest.warns(AtomnnWarning, match=r"dropped (9|10) of the 10 frames of Au8"):
+        train(clean + gold, keep=0.85, epochs=10, batch_size=3, validation=0)
 
 
 def test_balance_draws_each_group_equally(spoilt):
