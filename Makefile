@@ -2,7 +2,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test data benchmarks test-scatter test-install
+CONDA ?= micromamba
+ATOMNN_LAMMPS ?= $(CURDIR)/.lammps
+export ATOMNN_LAMMPS
+
+.PHONY: demo test lammps data benchmarks test-scatter test-install
 
 demo: .venv/.base
 	$(BIN)/atomnn train data/alloy_train.traj -o runs/demo --epochs 20 --overwrite
@@ -14,6 +18,12 @@ test: .venv/.extra-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest
+
+# LAMMPS with MPI, and atomnn in the Python that it embeds. Once it is there, `make test` runs the LAMMPS tests too.
+lammps:
+	test -x "$(ATOMNN_LAMMPS)/bin/lmp" || $(CONDA) create --yes --quiet --prefix "$(ATOMNN_LAMMPS)" \
+		--override-channels --channel conda-forge "lammps=2025.07.22=cpu_py311_*_mpi_openmpi_*" pip
+	"$(ATOMNN_LAMMPS)/bin/python" $(INSTALL) .
 
 data: .venv/.extra-data
 	OMP_NUM_THREADS=1 $(BIN)/python data/generate.py

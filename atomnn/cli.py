@@ -12,6 +12,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 import atomnn
+from atomnn.checks import choice
 from atomnn.errors import InputError, TrainingError, counted
 from atomnn.options import Options, read_config
 
@@ -118,6 +119,21 @@ def predict(
         image.calc = SinglePointCalculator(image, **labels, energies=result.atom_energies[k])
     write_file(output, images)
     print(f"Wrote {counted(len(images), 'frame')} to {output}")
+
+
+@app.command()
+def export(
+    model: ModelFile,
+    to: Annotated[str, typer.Option("--to", metavar="PROGRAM", help="The program that will run the model: lammps.")],
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="OUT", help="By default, MODEL as .mliap.")
+    ] = None,
+) -> None:
+    """Write a model for LAMMPS's pair_style mliap unified, and print the lines of input that use it."""
+    choice("lammps")("--to", to)
+    from atomnn import lammps
+
+    print(lammps.export(model, output or model.parent / f"{model.stem}.mliap"))
 
 
 @app.command()

@@ -25,29 +25,58 @@ class Coverage:
     met: np.ndarray
     alone: np.ndarray
 
-    def gaps(self, frame: FrameArrays, architecture: Architecture) -> Iterator[str]:
-        """A sentence for each way in which the training data do not cover a frame."""
-        elements = np.array(architecture.elements)
-        counts = np.bincount(frame.species, minlength=len(elements))
-        if "cutoff" in architecture.descriptor_settings:
-            lone = np.bincount(frame.species[frame.shell_counts == 0], minlength=len(elements))
-            if lone.any():
-                exact = np.isin(elements, list(architecture.isolated_energies))
-                counts -= lone * exact
-                for symbol in elements[(lone > 0) & ~exact & ~self.alone]:
-                    yield (
-                        f"an atom of {symbol} has no neighbour within the cutoff, and the model was not given the "
-                        f"energy of a lone {symbol}, so the energy means nothing"
-                    )
-            if not self.met.all():
-                for a, b in zip(*np.nonzero(np.triu(meetings(frame, len(elements)) & ~self.met)), strict=True):
-                    yield f"{elements[a]} and {elements[b]} are neighbours, which they never were in training"
-        if np.abs(self.unfixed @ counts).max() > 1e-4:
-            formula = "".join(f"{symbol}{count}" for symbol, count in zip(elements, counts, strict=True) if count)
-            yield (
+    def gaps(
+        self,
+        architecture: Architecture,
+        species: np.ndarray,
+        lone: np.ndarray,
+        strangers: np.ndarray,
+        image: np.ndarray,
+    ) -> Iterator[tuple[int, str]]:
+        """A frame and a sentence for each way in which the training data do not cover it.
+
+        The arrays are over atoms: whether it has no neighbour, `AtomResults.strangers`, and its frame.
+        """
+        elements, n_frames = architecture.elements, image[-1] + 1
+        for atom, text in self.local_gaps(architecture, species, lone, strangers):
+            yield image[atom], text
+        places = image * len(elements) + species
+        if lone.any():
+            places = places[~(lone & np.isin(elements, list(architecture.isolated_energies))[species])]
+        counts = np.bincount(places, minlength=n_frames * len(elements)).reshape(n_frames, -1)
+        unfixed = np.flatnonzero(np.abs(counts @ self.unfixed).max(1) > 1e-4)
+        for frame in unfixed[_firsts(counts[unfixed])]:
+            formula = "".join(f"{symbol}{n}" for symbol, n in zip(elements, counts[frame], strict=True) if n)
+            text = (
                 f"the training energies do not fix the energy of the composition {formula}: it has an arbitrary "
                 "offset, so compare it only with energies of the same composition"
             )
+            yield frame, text
+
+    def local_gaps(
+        self, architecture: Architecture, species: np.ndarray, lone: np.ndarray, strangers: np.ndarray
+    ) -> Iterator[tuple[int, str]]:
+        """The gaps that an atom's own neighbours show, each with the first atom of which it is true."""
+        elements = architecture.elements
+        atoms = np.flatnonzero(lone)
+        for atom in atoms[_firsts(species[atoms])]:
+            if (symbol := elements[species[atom]]) not in architecture.isolated_energies and not self.alone[
+                species[atom]
+            ]:
+                text = (
+                    f"an atom of {symbol} has no neighbour within the cutoff, and the model was not given the "
+                    f"energy of a lone {symbol}, so the energy means nothing"
+                )
+                yield atom, text
+        atoms = np.flatnonzero(strangers >= 0)
+        for atom in atoms[_firsts(species[atoms] * len(elements) + strangers[atoms])]:
+            a, b = sorted((species[atom], strangers[atom]))
+            yield atom, f"{elements[a]} and {elements[b]} are neighbours, which they never were in training"
+
+
+def _firsts(rows: np.ndarray) -> np.ndarray | slice:
+    """Where each distinct row first stands."""
+    return np.unique(rows, axis=0, return_index=True)[1] if len(rows) > 1 else slice(None)
 
 
 def meetings(frame: FrameArrays, n_elements: int) -> np.ndarray:

@@ -54,7 +54,7 @@ class Dataset:
         self.volumes = np.array([frame.volume for frame in frames])
         self.weights = np.array([frame.weight for frame in frames])
         self.counts = label_counts(frames)
-        self.compositions = np.array([np.bincount(model.species(frame), minlength=n_elements) for frame in frames])
+        self.compositions = np.array([np.bincount(model.species([frame]), minlength=n_elements) for frame in frames])
         self.met, self.alone = np.zeros((n_elements, n_elements), bool), np.zeros(n_elements, bool)
         self.store = store(self._prepared(model), model, budget, folder)
 

@@ -30,7 +30,7 @@ class Response:
     virials: Tensor
 
 
-class _Chunk:
+class Chunk:
     """The model applied to some atoms. With `trainable` it keeps what `backward` needs."""
 
     def __init__(self, model: Model, atoms: Environments, with_forces: bool, trainable: bool) -> None:
@@ -45,10 +45,10 @@ class _Chunk:
                 ones = torch.ones_like(self.energies)
                 (self._slopes,) = torch.autograd.grad(self.energies, self._features, ones, create_graph=trainable)
 
-    def add_forces(self, forces: Tensor, virials: Tensor) -> None:
-        if self._slopes is not None:
-            gradients = self._descriptor.expand_vjp(self.atoms, self._contraction.vjp(self._slopes.detach()))
-            backend(self.atoms).add_forces(self.atoms, gradients, forces, virials)
+    def pair_gradients(self) -> Tensor:
+        """[pairs, 3] ∂E/∂(pair vector)"""
+        assert self._slopes is not None
+        return self._descriptor.expand_vjp(self.atoms, self._contraction.vjp(self._slopes.detach()))
 
     def backward(self, weights: Response) -> None:
         atoms = self.atoms
@@ -73,14 +73,15 @@ class Evaluation:
         self, model: Model, atoms: Environments, max_atoms: int, with_forces: bool = True, trainable: bool = False
     ) -> None:
         self._model, self._atoms, self._max_atoms, self._with_forces = model, atoms, max_atoms, with_forces
-        self._kept: _Chunk | None = None
+        self._kept: Chunk | None = None
         self.atom_energies = atoms.vectors.new_empty(len(atoms), dtype=torch.float64)
         forces, virials = self.atom_energies.new_zeros(len(atoms), 3), self.atom_energies.new_zeros(atoms.n_images, 6)
 
-        def visit(part: Environments, keep_graph: bool) -> _Chunk | None:
-            chunk = _Chunk(model, part, with_forces, keep_graph)
+        def visit(part: Environments, keep_graph: bool) -> Chunk | None:
+            chunk = Chunk(model, part, with_forces, keep_graph)
             self.atom_energies[part.first : part.first + len(part)].index_copy_(0, part.order, chunk.energies.detach())
-            chunk.add_forces(forces, virials)
+            if with_forces:
+                backend(part).add_forces(part, chunk.pair_gradients(), forces, virials)
             return chunk if keep_graph else None
 
         if len(atoms) <= max_atoms:
@@ -99,4 +100,4 @@ class Evaluation:
             self._kept = None
             return
         for part in self._atoms.chunks(self._max_atoms):
-            _Chunk(self._model, part, self._with_forces, True).backward(weights)
+            Chunk(self._model, part, self._with_forces, True).backward(weights)

@@ -27,6 +27,15 @@ class FrameArrays(NamedTuple):
         none, vectors = np.empty(0, np.int64), np.empty((0, 3), features.dtype)
         return cls(species, np.zeros_like(species), none, none, vectors, none.astype(np.int32), features)
 
+    @classmethod
+    def of_shells(
+        cls, species: np.ndarray, kinds: np.ndarray, counts: np.ndarray, vectors: np.ndarray, steps: np.ndarray
+    ) -> Self:
+        """From sorted pairs, and their [atoms, kinds] counts. `kinds` has the species of each column."""
+        atoms, shells = np.nonzero(counts)
+        shell_counts, no_rows = np.bincount(atoms, minlength=len(species)), np.empty((len(species), 0), vectors.dtype)
+        return cls(species, shell_counts, kinds[shells], counts[atoms, shells], vectors, steps, no_rows)
+
     @property
     def sizes(self) -> tuple[int, int, int]:
         """The numbers of atoms, shells and pairs."""
@@ -109,6 +118,10 @@ class Environments:
             atom_rows=None if self.atom_rows is None else pick(self.atom_rows, atoms),
             shell_rows=None if self.shell_rows is None else pick(self.shell_rows, shells),
         )
+
+    def by_atom(self, first: int) -> Self:
+        """These atoms as a chunk that starts at `first`, each an image of its own, so that it gets its own virial."""
+        return replace(self, image=torch.arange(len(self), device=self.image.device), n_images=len(self), first=first)
 
     def chunks(self, max_atoms: int) -> Iterator[Self]:
         """Views of at most `max_atoms` consecutive atoms each. A chunk's neighbours may lie outside it."""

@@ -51,12 +51,17 @@ class Frame:
     @property
     def volume(self) -> float:
         """The volume of the cell. Zero means that stress is not defined."""
-        volume = abs(float(np.linalg.det(self.cell)))
-        return volume if volume > 1e-9 else 0.0
+        return float(volumes(self.cell))
 
     @property
     def labelled(self) -> bool:
         return not (self.energy is None and self.forces is None and self.stress is None)
+
+
+def volumes(cells: np.ndarray) -> np.ndarray:
+    """The volumes of [..., 3, 3] cells, and zero for one that lacks a dimension."""
+    sizes = np.abs(np.linalg.det(cells))
+    return sizes * (sizes > 1e-9)
 
 
 def label_counts(frames: Sequence[Frame]) -> np.ndarray:

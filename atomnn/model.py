@@ -1,5 +1,6 @@
 """The energy of each atom: descriptor, an optional module of the user's, and the element networks."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -18,7 +19,7 @@ from atomnn.network import EnergyNetwork
 from atomnn.runtime import numpy_dtype
 
 # The smooth count of neighbours below which an atom starts to turn into a lone one: one neighbour at 0.54 r_c.
-_LONELY = 0.5
+LONELY = 0.5
 
 
 @dataclass(frozen=True)
@@ -80,11 +81,12 @@ class Model(nn.Module):
         self.architecture = replace(self.architecture, dtype=numpy_dtype(dtype).name)
         return self
 
-    def species(self, frame: Frame) -> np.ndarray:
-        """[atoms] each atom's index among the model's elements."""
-        species = self._species[frame.numbers]
+    def species(self, frames: Sequence[Frame]) -> np.ndarray:
+        """[atoms] each atom's index among the model's elements, one frame after another."""
+        species = self._species[np.concatenate([frame.numbers for frame in frames])]
         if species.min() < 0:
-            unknown = ", ".join(chemical_symbols[number] for number in np.unique(frame.numbers[species < 0]))
+            frame = next(frame for frame in frames if self._species[frame.numbers].min() < 0)
+            unknown = ", ".join(chemical_symbols[z] for z in np.unique(frame.numbers) if self._species[z] < 0)
             known = ", ".join(self.network.elements)
             raise InputError(f"{frame.name}: the model does not know {unknown}; its elements are {known}")
         return species
@@ -97,13 +99,13 @@ class Model(nn.Module):
             raise InputError(f"{frame.name}: this model takes {wanted}")
         if frame.features is None:
             assert cutoff is not None
-            return find_neighbors(frame, self.species(frame), cutoff, dtype)
+            return find_neighbors(frame, self.species([frame]), cutoff, dtype)
         if frame.features.shape[1] != self.descriptor.n_features:
             raise InputError(
                 f"{frame.name}: the model takes {self.descriptor.n_features} features per atom, "
                 f"got {frame.features.shape[1]}"
             )
-        return FrameArrays.of_features(self.species(frame), frame.features.astype(dtype, copy=False))
+        return FrameArrays.of_features(self.species([frame]), frame.features.astype(dtype, copy=False))
 
     def forward(self, features: Tensor, atoms: Environments) -> Tensor:
         """[atoms] float64 energies from the descriptor's features. Both are grouped by element."""
@@ -118,7 +120,7 @@ class Model(nn.Module):
         if not self.architecture.isolated_energies:
             return energies
         # The share is exactly 1 with no neighbour, and reaches 0 with two continuous derivatives.
-        share = (1 - features[:, 0].double() / _LONELY).clamp(min=0) ** 3 * self.has_lone_energy[species]
+        share = (1 - features[:, 0].double() / LONELY).clamp(min=0) ** 3 * self.has_lone_energy[species]
         return (1 - share) * energies + share * self.lone_energies[species]
 
 

@@ -1,5 +1,8 @@
 """Neighbour lists, with the checks that vesin leaves to its caller."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 import torch
 import vesin
@@ -19,35 +22,34 @@ _ATOMS_PER_THREAD = 2000
 
 def find_neighbors(frame: Frame, species: np.ndarray, cutoff: float, dtype: np.dtype) -> FrameArrays:
     """Every pair within the cutoff, periodic images included, sorted into shells."""
-    cell = _search_cell(frame)
-    threads = max(1, min(torch.get_num_threads(), len(frame) // _ATOMS_PER_THREAD))
-    search = vesin.NeighborList(cutoff=cutoff, full_list=False, n_threads=threads)
-    try:
-        pairs, shifts = search.compute(frame.positions, cell, frame.pbc, "PS", copy=False)
-    except RuntimeError as error:
-        raise InputError(f"{frame.name}: cannot find neighbours: {error}") from error
-
+    cell = search_cell(frame)
     present, kinds = np.unique(species, return_inverse=True)
     counts = np.zeros((len(frame), len(present)), np.int64)
-    vectors, steps = np.empty((2 * len(pairs), 3), dtype), np.empty(2 * len(pairs), np.int32)
-    square, closest = sort_into_shells(pairs, shifts, frame.positions, cell, kinds, counts, vectors, steps)
-    if square < MIN_DISTANCE**2:
-        i, j = sorted(pairs[closest])
-        across = " across the periodic boundary" if shifts[closest].any() else ""
-        raise InputError(f"{frame.name}: atoms {i} and {j} are in the same place{across} ({square**0.5:.2g} Å apart)")
-    atoms, shells = np.nonzero(counts)
-    return FrameArrays(
-        species=species,
-        shell_counts=np.bincount(atoms, minlength=len(frame)),
-        shell_species=present[shells],
-        pair_counts=counts[atoms, shells],
-        vectors=vectors,
-        steps=steps,
-        atom_rows=np.empty((len(frame), 0), dtype),
-    )
+    with search(frame, frame.positions, cell, cutoff, torch.get_num_threads()) as (pairs, shifts):
+        vectors, steps = np.empty((2 * len(pairs), 3), dtype), np.empty(2 * len(pairs), np.int32)
+        square, closest = sort_into_shells(pairs, shifts, frame.positions, cell, kinds, counts, vectors, steps)
+        if square < MIN_DISTANCE**2:
+            i, j = sorted(pairs[closest])
+            where = "the same place across the periodic boundary" if shifts[closest].any() else "the same place"
+            raise InputError(f"{frame.name}: atoms {i} and {j} are in {where} ({square**0.5:.2g} Å apart)")
+    return FrameArrays.of_shells(species, present, counts, vectors, steps)
 
 
-def _search_cell(frame: Frame) -> np.ndarray:
+@contextmanager
+def search(
+    frame: Frame, positions: np.ndarray, cell: np.ndarray, cutoff: float, threads: int
+) -> Iterator[list[np.ndarray]]:
+    """Each pair once, as [pairs, 2] atoms and [pairs, 3] whole cell vectors. Their memory is freed after the block."""
+    threads = max(1, min(threads, len(frame) // _ATOMS_PER_THREAD))
+    owner = vesin.NeighborList(cutoff=cutoff, full_list=False, n_threads=threads)
+    try:
+        found = owner.compute(positions, cell, frame.pbc, "PS", copy=False)
+    except RuntimeError as error:
+        raise InputError(f"{frame.name}: cannot find neighbours: {error}") from error
+    yield found
+
+
+def search_cell(frame: Frame) -> np.ndarray:
     """A compact cell of the same lattice, with unit vectors along the directions that do not repeat."""
     cell = np.eye(3)
     if not frame.pbc.any():

@@ -1,6 +1,7 @@
-"""Calculator steps on 4,096 silicon atoms against calorine's CPUNEP, one thread each.
+"""Calculator steps along a hot MD trajectory against calorine's CPUNEP, one thread each.
 
-Usage: calculator.py MODEL NEP_FILE. The atoms move before every step, and each step includes its neighbour list.
+Usage: calculator.py MODEL NEP_FILE [FILE]. The system is 4,096 silicon atoms, or about as many in copies of the first
+frame of FILE. Both calculators replay the same trajectory, so the times hold their neighbour lists but no integrator.
 """
 
 import os
@@ -8,28 +9,32 @@ import sys
 
 os.environ["OMP_NUM_THREADS"] = "1"
 
+import time
+
+import ase.io
 import numpy as np
 from calorine.calculators import CPUNEP
-from common import median_seconds, silicon
+from common import hot_trajectory, replay, silicon
 
 import atomnn
 
+ROUNDS, STEPS, PEER_STEPS = 5, 100, 4
 
-def stepper(calculator):
-    atoms, random = silicon(8), np.random.default_rng(0)
-    atoms.calc = calculator
+model, nep_file, *file = sys.argv[1:]
+atoms = ase.io.read(*file, 0) if file else silicon(8)
+atoms *= round((4096 / len(atoms)) ** (1 / 3))
+calculators = {"atomnn": atomnn.Calculator(model, threads=1), "CPUNEP": CPUNEP(nep_file)}
+path = hot_trajectory(atoms, calculators["atomnn"], ROUNDS * STEPS)
+ours, theirs = (replay(atoms, calculator, path[:1]) for calculator in calculators.values())
+print(f"{len(atoms)} atoms; forces of {np.std(ours):.2f} eV/Å, on which the two differ by {np.std(ours - theirs):.2f}")
 
-    def step():
-        atoms.positions += random.normal(0, 0.002, atoms.positions.shape)
-        return atoms.get_forces(), atoms.get_potential_energy()
-
-    return step
-
-
-model, nep_file = sys.argv[1:]
-ours, peer = stepper(atomnn.Calculator(model, threads=1)), stepper(CPUNEP(nep_file))
-print(f"The two models' forces differ by {1e3 * np.std(ours()[0] - peer()[0]):.0f} meV/Å")
-seconds = median_seconds(20, atomnn=ours, CPUNEP=peer)
-for name, value in seconds.items():
-    print(f"{name:7}{1e6 * value / 4096:7.2f} µs per atom")
-print(f"ratio  {seconds['CPUNEP'] / seconds['atomnn']:7.1f}")
+# CPUNEP keeps nothing between steps, so a few of its steps in each round tell its time.
+times = {name: [] for name in calculators}
+for part in np.split(path, ROUNDS):
+    for (name, calculator), steps in zip(calculators.items(), (part, part[:PEER_STEPS]), strict=True):
+        start = time.perf_counter()
+        replay(atoms, calculator, steps)
+        times[name].append((time.perf_counter() - start) / len(steps) / len(atoms))
+for name, values in times.items():
+    print(f"{name:7}{1e6 * np.median(values):7.2f} µs per atom and step")
+print(f"ratio  {np.median(np.divide(times['CPUNEP'], times['atomnn'])):7.1f}")

@@ -7,7 +7,10 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
+from ase import units
 from ase.build import bulk
+from ase.md.verlet import VelocityVerlet
 
 
 def data(name, part):
@@ -38,3 +41,30 @@ def silicon(repeat, seed=0):
     atoms = bulk("Si", a=5.46, cubic=True).repeat(repeat)
     atoms.rattle(0.08, seed=seed)
     return atoms
+
+
+def hot_trajectory(atoms, calculator, steps, kelvin=1000):
+    """[steps, atoms, 3] positions 1 fs apart, after 200 steps of heating."""
+    atoms, random = atoms.copy(), np.random.default_rng(0)
+    atoms.calc = calculator
+    dynamics, path = VelocityVerlet(atoms, units.fs), []
+    for _ in range(10):
+        atoms.set_momenta(
+            random.normal(size=(len(atoms), 3)) * np.sqrt(atoms.get_masses() * units.kB * kelvin)[:, None]
+        )
+        dynamics.run(20)
+    for _ in range(steps):
+        dynamics.step()
+        path.append(atoms.get_positions())
+    return np.array(path)
+
+
+def replay(atoms, calculator, path):
+    """Ask for the forces and the energy at each of some positions. Returns the last forces."""
+    atoms = atoms.copy()
+    atoms.calc = calculator
+    for positions in path:
+        atoms.positions = positions
+        forces = atoms.get_forces()
+        atoms.get_potential_energy()
+    return forces

@@ -172,3 +172,26 @@ def test_help_does_not_import_torch():
     process = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "--max-atoms" in process.stdout
     assert "torch" not in process.stderr
+
+
+def test_export_prints_the_lines_for_lammps(cli, model_file, tmp_path):
+    status, output, _ = cli("export", model_file, "--to", "lammps", "-o", "a b.mliap")
+    assert status == 0
+    assert {"units metal", 'pair_style mliap unified "a b.mliap" 0', "pair_coeff * * Cu Ag Au"} < set(
+        output.splitlines()
+    )
+    assert (tmp_path / "a b.mliap").exists()
+
+
+@pytest.mark.parametrize(
+    ("program", "name", "message"),
+    [
+        ("gromacs", "out", "one of lammps"),
+        ("lammps", "other.safetensors", "name of a model"),
+        ("lammps", "model.pt", "would misread"),
+        ("lammps", 'a"\nshell b', "would misread"),
+    ],
+)
+def test_export_refuses_what_would_go_wrong(cli, model_file, tmp_path, program, name, message):
+    assert_refused(cli("export", model_file, "--to", program, "-o", name), message)
+    assert not list(tmp_path.iterdir())

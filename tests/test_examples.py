@@ -25,7 +25,7 @@ def elsewhere(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def test_train_then_predict_relax_and_simulate(capsys):
+def test_train_then_predict_relax_simulate_and_find_phonons(capsys):
     run("train.py")
     assert rmse("force", capsys.readouterr().out) < 25
     names = run("predict.py")
@@ -37,6 +37,9 @@ def test_train_then_predict_relax_and_simulate(capsys):
     BFGS(FrechetCellFilter(expected), logfile=None).run(fmax=1e-3)
     assert atoms.cell[0, 0] / 4 == pytest.approx(expected.cell[0, 0], rel=0.005)
     assert atoms.get_temperature() == pytest.approx(600, rel=0.2)
+
+    names = run("phonons.py")
+    assert names["found"] == pytest.approx(names["frequencies"](EMT()), rel=0.05)
 
 
 def test_own_features(capsys):

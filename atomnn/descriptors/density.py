@@ -20,6 +20,7 @@ from atomnn.kernels.shapes import Basis, Channels, Contraction, Mixing
 # Added to each eigenvalue before whitening: a share of the largest, and a constant for data in which nothing moves.
 _RELATIVE_FLOOR, _ABSOLUTE_FLOOR = 0.03, 3e-3
 _FEW_ELEMENTS = 8  # With more, it pays to find the pairs of elements that are there.
+_ALL = slice(None)
 
 
 class Density(Descriptor):
@@ -80,20 +81,24 @@ class Density(Descriptor):
     def expand_jvp(self, atoms: Environments, tangent: Tensor) -> Tensor:
         return backend(atoms).expand_jvp(atoms, self.basis, tangent)
 
+    def folded(self, blocks: Tensor | None = None, centres: Tensor | slice = _ALL) -> tuple[Tensor, Tensor]:
+        """The weights and the bias of `Mixing`, for all or some of its blocks and central elements."""
+        whitening, weights = self.whitening.flatten(0, 1), self.weights.flatten(0, 1)
+        if blocks is not None:
+            whitening, weights = whitening.index_select(0, blocks), weights.index_select(0, blocks)
+        folded = torch.cat([self.counter.expand(*weights.shape[:3], 1), whitening @ weights], 3)
+        bias = folded.new_zeros(len(self.elements), folded.shape[3])
+        bias[centres, 1:] = -(self.centre[centres, :, :, None] * self.weights[centres, :, 0]).sum((1, 2))
+        return folded, bias
+
     def mixing(self, atoms: Environments) -> Mixing:
         """W with the whitening and the centring folded in."""
-        n_elements = len(self.elements)
-        blocks = atoms.species[atoms.shell_atoms] * n_elements + atoms.shell_species
-        whitening, weights = self.whitening.flatten(0, 1), self.weights.flatten(0, 1)
-        centres: Tensor | slice = slice(None)
+        blocks = atoms.species[atoms.shell_atoms] * len(self.elements) + atoms.shell_species
         # Other devices take every block, since they would have to wait for the host to learn the number.
-        if n_elements > _FEW_ELEMENTS and blocks.is_cpu:
-            centres, (present, blocks) = atoms.species.unique(), blocks.unique(return_inverse=True)
-            whitening, weights = whitening.index_select(0, present), weights.index_select(0, present)
-        folded = torch.cat([self.counter.expand(*weights.shape[:3], 1), whitening @ weights], 3)
-        bias = folded.new_zeros(n_elements, folded.shape[3])
-        bias[centres, 1:] = -(self.centre[centres, :, :, None] * self.weights[centres, :, 0]).sum((1, 2))
-        return Mixing(folded, bias, blocks)
+        if len(self.elements) <= _FEW_ELEMENTS or not blocks.is_cpu:
+            return Mixing(*self.folded(), blocks)
+        present, blocks = blocks.unique(return_inverse=True)
+        return Mixing(*self.folded(present, atoms.species.unique()), blocks)
 
     def contract(self, atoms: Environments) -> Contraction:
         shape = self.channels

@@ -9,7 +9,7 @@ import numpy as np
 
 from atomnn.kernels.lanes import WIDTH, Tile, as_lanes, empty, fma, total
 from atomnn.kernels.launch import kernel
-from atomnn.kernels.shapes import Channels
+from atomnn.kernels.shapes import Channels, degree_block
 from atomnn.kernels.tiles import add_product, clear, inner, load_rows, store_rows
 
 
@@ -66,11 +66,7 @@ def arrange(
     return Tiling(species, atoms, offsets, blocks, shells)
 
 
-@inner
-def _block(shape: Channels, l: int) -> tuple[slice, slice]:
-    """The harmonics of degree l, and the channels that have them."""
-    stop = 1 + shape.n_power + (shape.n_cubic if l <= shape.cubic_degree else 0)
-    return slice(l * l, (l + 1) * (l + 1)), slice(min(l, 1), stop)
+_block = inner(degree_block)
 
 
 @inner

@@ -7,6 +7,7 @@ No fast-math flag is set: the order of operations is the one written, whatever L
 
 import operator
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import numba
@@ -120,12 +121,8 @@ def total(context: Any, a: Any) -> Any:
     return a.scalar(a), generate
 
 
-def _reinterpret(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    """View a C-contiguous array with its last axis turned into lanes, or the reverse."""
-    target = signature.return_type
-    source = context.make_array(signature.args[0])(context, builder, args[0])
+def _view(context: Any, builder: Any, target: Any, source: Any, shape: list[Any]) -> Any:
     view = context.make_array(target)(context, builder)
-    shape = [*cgutils.unpack_tuple(builder, source.shape), context.get_constant(types.intp, WIDTH)][: target.ndim]
     item_size = context.get_constant(types.intp, context.get_abi_sizeof(context.get_data_type(target.dtype)))
     strides = [item_size]
     for length in shape[:0:-1]:
@@ -133,6 +130,13 @@ def _reinterpret(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     data = builder.bitcast(source.data, view.data.type)
     populate_array(view, data, shape, strides, item_size, source.meminfo)
     return impl_ret_borrowed(context, builder, target, view._getvalue())
+
+
+def _reinterpret(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    """View a C-contiguous array with its last axis turned into lanes, or the reverse."""
+    target, source = signature.return_type, context.make_array(signature.args[0])(context, builder, args[0])
+    shape = [*cgutils.unpack_tuple(builder, source.shape), context.get_constant(types.intp, WIDTH)]
+    return _view(context, builder, target, source, shape[: target.ndim])
 
 
 @intrinsic
@@ -149,6 +153,20 @@ def as_floats(context: Any, tile: Any) -> Any:
     if tile.layout == "C":
         return types.Array(tile.dtype.scalar, tile.ndim + 1, "C")(tile), _reinterpret
     return None
+
+
+@intrinsic
+def as_rows(context: Any, array: Any, row: Any) -> Any:
+    """View a C-contiguous array as rows of a shape. Where that is a constant, indexing costs fewer instructions."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        source = context.make_array(array)(context, builder, args[0])
+        lengths = cgutils.unpack_tuple(builder, args[1])
+        return _view(
+            context, builder, signature.return_type, source, [reduce(builder.udiv, lengths, source.nitems), *lengths]
+        )
+
+    return (array.copy(ndim=1 + len(row))(array, row), generate) if array.layout == "C" else None
 
 
 @numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True)

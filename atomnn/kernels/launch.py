@@ -18,9 +18,9 @@ import numba
 import torch
 from numba.core import event
 
-# Numba checks only a kernel's own file for changes, so the files that kernels share go into the cache's name.
-_SHARED = b"".join(Path(__file__).with_name(name).read_bytes() for name in ("lanes.py", "tiles.py", "shapes.py"))
-_VERSION = hashlib.sha256(_SHARED).hexdigest()[:8]
+# Numba checks only a kernel's own file for changes, so the files that kernels draw on go into the cache's name.
+_SOURCES = sorted([*Path(__file__).parent.glob("*.py"), *Path(__file__).parent.with_name("fused").glob("*.py")])
+_VERSION = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:8]
 
 
 class _Notice(event.Listener):
@@ -74,12 +74,12 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)  # A child inherits the pool but not its threads.
 
 
-def run(function: Callable[..., Any], n_items: int, grain: int, *args: Any) -> list[Any]:
-    """Share `n_items` among torch's number of threads, with at least `grain` items each.
+def run(function: Callable[..., Any], n_items: int, grain: int, *args: Any, threads: int | None = None) -> list[Any]:
+    """Share `n_items` among `threads`, or torch's number of them, with at least `grain` items each.
 
     Each thread calls `function(*args, thread, n_threads)`, which takes every `n_threads`-th item.
     """
-    n_threads = max(1, min(torch.get_num_threads(), n_items // grain))
+    n_threads = max(1, min(threads or torch.get_num_threads(), n_items // grain))
     share = partial(function, *args)
     others = [_pool().submit(share, thread, n_threads) for thread in range(1, n_threads)]
     return [share(0, n_threads), *(other.result() for other in others)]

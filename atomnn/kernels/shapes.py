@@ -46,6 +46,12 @@ class Channels(NamedTuple):
         return self.n_channels + (self.degree + 1) * self.n_power * (self.n_power + 1) // 2 + self.n_cubic
 
 
+def degree_block(shape: Channels, l: int) -> tuple[slice, slice]:
+    """The harmonics of degree l, and the channels that have them."""
+    stop = 1 + shape.n_power + (shape.n_cubic if l <= shape.cubic_degree else 0)
+    return slice(l * l, (l + 1) * (l + 1)), slice(min(l, 1), stop)
+
+
 class Mixing(NamedTuple):
     """The W of `Channels`, in one block for each pair of a central and a neighbouring element.
 

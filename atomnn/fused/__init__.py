@@ -1,0 +1,1 @@
+"""Prediction in one compiled pass, for the density descriptor and SiLU networks on a CPU."""

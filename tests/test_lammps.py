@@ -1,0 +1,134 @@
+"""The exported model in the real LAMMPS, against the ASE calculator."""
+
+import os
+import pickletools
+import re
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from ase import Atoms, units
+from support import ROOT, alloy, alloys, train
+
+import atomnn
+from atomnn.lammps import export
+
+PREFIX = Path(os.environ.get("ATOMNN_LAMMPS", ROOT / ".lammps"))
+TYPES = ["Au", "Cu", "Ag", "Cu"]  # Not the model's order, and one element twice
+
+
+@pytest.fixture(scope="module")
+def folder():
+    """Open MPI does not run as root, so root runs it as nobody, who must be able to reach all that it needs."""
+    if not (PREFIX / "bin/lmp").exists():
+        (pytest.fail if os.environ.get("ATOMNN_NEED_LAMMPS") else pytest.skip)("LAMMPS is absent; run `make lammps`")
+    with tempfile.TemporaryDirectory() as name:
+        Path(name).chmod(0o777)
+        shutil.copytree(ROOT / "atomnn", Path(name) / "atomnn", ignore=shutil.ignore_patterns("__pycache__"))
+        yield Path(name)
+
+
+def run_lammps(folder, script, ranks):
+    (folder / "in.test").write_text(script)
+    environment = {"PATH": f"{PREFIX / 'bin'}{os.pathsep}{os.defpath}", "HOME": str(folder), "PYTHONPATH": str(folder)}
+    command = ["mpirun", "--oversubscribe", "-np", str(ranks), "lmp", "-in", "in.test", "-log", "none"]
+    user = "nobody" if os.geteuid() == 0 else None
+    return subprocess.run(command, cwd=folder, env=environment, user=user, capture_output=True, text=True, timeout=300)
+
+
+def exported(potential, folder, name="my model $x #1.mliap"):
+    potential.save(folder / "model.safetensors")
+    lines = export(folder / "model.safetensors", folder / name)
+    (folder / "model.safetensors").unlink()
+    return re.sub(r"(?m)^pair_coeff .*", f"pair_coeff * * {' '.join(TYPES)}", lines)
+
+
+def script_for(atoms, lines, name):
+    """Input that evaluates a structure once. Its cell must be in LAMMPS's triangular form."""
+    (xx, _, _), (xy, yy, _), (xz, yz, zz) = atoms.cell
+    box = f"region box prism 0 {xx} 0 {yy} 0 {zz} {xy} {xz} {yz}\ncreate_box {len(TYPES)} box\nmass * 1"
+    for k, (symbol, (x, y, z)) in enumerate(zip(atoms.symbols, atoms.get_positions(wrap=True), strict=True)):
+        kind = 4 if symbol == "Cu" and k % 2 else TYPES.index(symbol) + 1
+        box += f"\ncreate_atoms {kind} single {x} {y} {z} remap yes"
+    return f"""clear
+processors * 1 1
+{re.sub(r"(?m)^# Make the box.*", box, lines)}
+compute energies all pe/atom
+compute virials all stress/atom NULL virial
+dump out all custom 1 {name}.dump id fx fy fz c_energies c_virials[*]
+dump_modify out sort id format float %.15g
+thermo_style custom pe pxx pyy pzz pyz pxz pxy
+run 0
+print "$(pe) $(pxx) $(pyy) $(pzz) $(pyz) $(pxz) $(pxy)" file {name}.thermo
+"""
+
+
+def upright(atoms):
+    atoms.set_cell(atoms.cell.standard_form()[0], scale_atoms=True)
+    return atoms
+
+
+def structures():
+    wide = {"cell": [30, 12, 12], "pbc": True}
+    return [
+        upright(alloy(0, (3, 2, 2))),
+        upright(
+            Atoms(
+                "CuAu", [[0.1, 0.1, 0.1], [1.4, 1.6, 1.7]], cell=[[2.9, 0, 0], [0.3, 3, 0], [0.2, -0.4, 3.3]], pbc=True
+            )
+        ),
+        Atoms("CuAuAg", [[3, 3, 3], [5.4, 3, 3], [4, 5.2, 3.3]], **wide),  # The second rank has no atoms.
+        Atoms("CuAuAg", [[3, 3, 3], [5.4, 3, 3], [22, 5, 5]], **wide),  # The second rank has no pairs.
+    ]
+
+
+@pytest.mark.parametrize(("kind", "ranks"), [("fused", 1), ("fused", 2), ("torch", 2)])
+def test_lammps_agrees_with_the_calculator(folder, potential, images, kind, ranks):
+    if kind == "torch":
+        potential = train(images, activation="tanh", group_norm=2, isolated_energies={"Ag": 2.96})
+    lines = exported(potential, folder)
+    script = "".join(script_for(atoms, lines, k) for k, atoms in enumerate(structures()))
+    process = run_lammps(folder, script, ranks)
+    assert process.returncode == 0, process.stdout + process.stderr
+    assert "atomnn:" not in process.stderr
+    for k, atoms in enumerate(structures()):
+        atoms.calc = atomnn.Calculator(potential)
+        thermo, rows = np.loadtxt(folder / f"{k}.thermo"), np.loadtxt(folder / f"{k}.dump", skiprows=9)
+        assert thermo[0] == pytest.approx(atoms.get_potential_energy(), abs=2e-5)
+        np.testing.assert_allclose(-thermo[1:] * units.bar, atoms.get_stress(), atol=1e-6)
+        np.testing.assert_allclose(rows[:, 1:4], atoms.get_forces(), atol=2e-5)
+        np.testing.assert_allclose(rows[:, 4], atoms.get_potential_energies(), atol=1e-5)
+        stress = rows[:, [5, 6, 7, 10, 9, 8]].sum(0) * units.bar / atoms.get_volume()
+        np.testing.assert_allclose(stress, atoms.get_stress(), atol=1e-6)
+
+
+def test_lammps_gets_the_warnings_and_a_fault_on_one_rank_ends_the_run(folder):
+    lines = exported(train(alloys(3, metals=["Cu", "Ag"]) + alloys(3, metals=["Au"])), folder)
+    good = structures()[3]
+    bad = good + Atoms("Ag", [good.positions[2] + 1e-4])
+    process = run_lammps(folder, script_for(good, lines, 0) + "run 3\n" + script_for(bad, lines, 1), 2)
+    assert process.stderr.count("Cu and Au are neighbours") == 1
+    assert process.stderr.count("an atom of Ag has no neighbour") == 1
+    assert "two atoms are in the same place" in process.stderr
+    assert process.returncode != 0
+
+
+def test_the_example(folder, model_file):
+    export(model_file, folder / "runs/alloy.mliap")
+    process = run_lammps(folder, (ROOT / "examples/lammps.in").read_text(), 2)
+    kelvin, side = map(float, re.search(r"constant at (\d+) K: ([\d.]+)", process.stdout).groups())
+    assert kelvin == pytest.approx(600, rel=0.15)
+    assert side == pytest.approx(3.75, rel=0.015)  # EMT has 3.71 Å for Cu3Au at 0 K.
+
+
+def test_the_file_names_one_function_and_holds_the_model_unchanged(model_file, tmp_path):
+    export(model_file, tmp_path / "out")
+    contents = [value for _, value, _ in pickletools.genops((tmp_path / "out").read_bytes())]
+    assert [value for value in contents if isinstance(value, str | bytes)] == [
+        "atomnn.lammps",
+        "pair_style",
+        model_file.read_bytes(),
+    ]
