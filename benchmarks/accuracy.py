@@ -1,7 +1,7 @@
 """The accuracy tables, and the plot of error against CPU time beside TorchNEP. Every run has one thread.
 
-Usage: accuracy.py [PATTERN...], such as 'si-default-*'. Each result is kept in runs/accuracy, and a run that has one
-is skipped, so the command can be stopped, or started once for each core. Delete the folder to measure anew.
+Usage: accuracy.py [PATTERN...], such as 'si-default-*'. Results and models are kept in runs/accuracy, and a run that
+has one is skipped, so the command can be stopped, or started once for each core. Delete the folder to measure anew.
 """
 
 import os
@@ -33,7 +33,7 @@ RUNS |= {(name, f"epochs{n}"): ({"epochs": n}, 1) for name, counts in SHORT_EPOC
 RUNS |= {(name, "TorchNEP"): (None, 1) for name in SHORT_EPOCHS}
 
 
-def ours(name, seed, options):
+def ours(name, seed, options, path):
     """CPU seconds from reading the file to the finished model, and the test errors."""
     import atomnn
 
@@ -42,6 +42,7 @@ def ours(name, seed, options):
     start = time.process_time()
     potential = atomnn.train(data(name, "train"), seed=seed, threads=1, progress=False, **options)
     result = {"seconds": time.process_time() - start, "gib": peak_gib(), "cutoff": potential.cutoff}
+    potential.save(path.with_suffix(".safetensors"))
     training, test = potential.record["training"], atomnn.read(data(name, "test"))
     for atoms in test:
         if "stress" in atoms.calc.results:
@@ -50,7 +51,7 @@ def ours(name, seed, options):
     return result | numbers | vars(atomnn.evaluate(potential, test))
 
 
-def peer(name, seed, _):
+def peer(name, seed, *_):
     from peer import run
 
     return run(name, seed)
@@ -66,7 +67,7 @@ def measure(patterns):
             path.touch()  # Claims the run, against a second copy of this script.
             try:
                 with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                    result = pool.submit(peer if options is None else ours, name, seed, options).result()
+                    result = pool.submit(peer if options is None else ours, name, seed, options, path).result()
                 path.write_text(json.dumps(result))
             except BaseException:
                 path.unlink()

@@ -1,8 +1,12 @@
-"""TorchNEP on a reference set: 120 epochs with its energy stage, in batches of about 250 atoms, like ours."""
+"""TorchNEP on a reference set: 120 epochs with its energy stage, in batches of about 250 atoms, like ours.
+
+As a script, it trains a NEP model briefly, for timing: peer.py SET "RADIAL_CUTOFF ANGULAR_CUTOFF" OUTPUT
+"""
 
 import contextlib
 import io
 import os
+import sys
 import tempfile
 from pathlib import Path
 
@@ -29,23 +33,35 @@ def prepared(name):
     return parts
 
 
+def train(frames, cutoffs, batch, epochs, seed):
+    """The text of the model file."""
+    elements = sorted({symbol for atoms in frames for symbol in atoms.symbols})
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), contextlib.redirect_stdout(io.StringIO()):
+        ase.io.write("train.xyz", frames)
+        settings = f"type {len(elements)} {' '.join(elements)}\ncutoff {cutoffs}\nl_max 4 2 0\nbatch {batch}\n"
+        Path("nep.in").write_text(settings + f"epoch {epochs}\nstage2 1\n")
+        train_nep("nep.in", "train.xyz", device="cpu", run_seed=seed, prediction_interval=0)
+        return Path("nep_best.txt").read_text()
+
+
 def run(name, seed):
     """Its CPU seconds and test errors. It trains on every frame, with no validation to pay for."""
-    (training, test), (cutoffs, batch) = prepared(name), SETTINGS[name]
-    elements = sorted({symbol for atoms in training for symbol in atoms.symbols})
-    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        ase.io.write("train.xyz", training)
-        settings = f"type {len(elements)} {' '.join(elements)}\ncutoff {cutoffs}\nl_max 4 2 0\nbatch {batch}\n"
-        Path("nep.in").write_text(settings + "epoch 120\nstage2 1\n")
-        start = sum(os.times()[:4])  # It featurises in child processes.
-        with contextlib.redirect_stdout(io.StringIO()):
-            train_nep("nep.in", "train.xyz", device="cpu", run_seed=seed, prediction_interval=0)
-        seconds = sum(os.times()[:4]) - start
-        errors = {"energy": [], "force": []}
+    training, test = prepared(name)
+    start = sum(os.times()[:4])  # It featurises in child processes.
+    model = train(training, *SETTINGS[name], 120, seed)
+    seconds = sum(os.times()[:4]) - start
+    errors = {"energy": [], "force": []}
+    with tempfile.NamedTemporaryFile("w") as file:
+        Path(file.name).write_text(model)
         for atoms in test:
             copy = atoms.copy()
-            copy.calc = CPUNEP("nep_best.txt")
+            copy.calc = CPUNEP(file.name)
             errors["energy"].append((copy.get_potential_energy() - atoms.get_potential_energy()) / len(atoms))
             errors["force"].extend((copy.get_forces() - atoms.get_forces()).ravel())
     rmse = {f"{term}_rmse": np.sqrt(np.mean(np.square(values))) for term, values in errors.items()}
     return {"seconds": seconds} | rmse | {f"{term}_mae": np.mean(np.abs(values)) for term, values in errors.items()}
+
+
+if __name__ == "__main__":
+    name, cutoffs, output = sys.argv[1:]
+    Path(output).write_text(train(prepared(name)[0], cutoffs, batch=4, epochs=3, seed=0))
