@@ -91,3 +91,9 @@ def table_of(item: Check) -> Check:
         return {str(key): item(f"{name}[{key!r}]", entry) for key, entry in value.items()}
 
     return check
+
+
+def within_limit(what: str, count: int, limit: int = 10**8) -> None:
+    """Refuse a size before anything of it is built."""
+    if count > limit:
+        raise InputError(f"the model would have {count} {what}, where the limit is {limit}")

@@ -1,11 +1,12 @@
 """The command line. Commands import what they need, so that `--help` does not wait for torch."""
 
-import inspect
 import json
 import signal
 import sys
 import warnings
-from dataclasses import asdict, fields
+from collections.abc import Callable
+from dataclasses import Field, asdict, fields
+from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import Annotated, Any, NoReturn
 
@@ -13,8 +14,8 @@ import typer
 
 import atomnn
 from atomnn.checks import choice
-from atomnn.errors import InputError, TrainingError, counted
-from atomnn.options import Options, read_config
+from atomnn.errors import InputError, TrainingError, counted, recording_warnings
+from atomnn.options import Options, Reading, read_config
 
 app = typer.Typer(
     help="Learn the energy of atoms from quantum-chemistry data.",
@@ -24,27 +25,43 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Files = Annotated[list[Path], typer.Argument(metavar="FILE...", help="Trajectories that ASE reads.")]
+Files = Annotated[list[Path], typer.Argument(metavar="FILE...", help="Files, folders, or FILE@SLICE.")]
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model.safetensors file.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object, in eV and Å.")]
 Config = Annotated[Path | None, typer.Option(metavar="FILE.toml", help="Options from a file. Flags override it.")]
 
 
-def _flag(name: str) -> Any:
-    """The annotation that makes a training option a flag."""
-    option = next(option for option in fields(Options) if option.name == name)
-    kind, text = option.metadata["flag"], option.metadata["help"]
-    if kind is not bool and option.default is not None:
-        text += f"  [default: {option.default}]"
-    names = ["--" + name.replace("_", "-"), *(["-o"] if name == "output" else [])]
-    return Annotated[kind | None, typer.Option(*names, help=text, metavar=option.metadata["metavar"])]
+def _with_flags(*names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Make a command, whose `**flags` are those of reading and the options named."""
+
+    def parameter(option: Field) -> Parameter:
+        kind, text = option.metadata["flag"], option.metadata["help"]
+        if kind is not bool and option.default is not None:
+            text += f"  [default: {option.default}]"
+        spellings = ["--" + option.name.replace("_", "-"), *(["-o"] if option.name == "output" else [])]
+        flag = typer.Option(*spellings, help=text, metavar=option.metadata["metavar"])
+        return Parameter(option.name, Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, flag])
+
+    def register(command: Callable[..., None]) -> Callable[..., None]:
+        *own, _ = signature(command).parameters.values()
+        options = [*(option for option in fields(Options) if option.name in names), *fields(Reading)]
+        command.__signature__ = Signature([*own, *map(parameter, options)])  # type: ignore[attr-defined]
+        return app.command()(command)
+
+    return register
 
 
-Device, Threads = _flag("device"), _flag("threads")
+def _refuse_to_replace(output: Path, inputs: list[Path]) -> None:
+    from atomnn.reading.paths import split_name
+
+    for path in (Path(split_name(name)[0]) for name in inputs):
+        if output.exists() and path.exists() and (path.samefile(output) or path.resolve() in output.resolve().parents):
+            raise InputError(f"{output} is also an input; writing to it would lose its labels")
 
 
+@_with_flags(*(option.name for option in fields(Options)[len(fields(Reading)) :] if option.metadata["flag"]))
 def train(files: Files, config: Config = None, **flags: Any) -> None:
-    """Train a potential, and write DIR/model.safetensors and DIR/history.csv."""
+    """Train a potential, and write model.safetensors, history.csv and report.html to DIR."""
     options = (read_config(config) if config else {}) | {name: v for name, v in flags.items() if v is not None}
     output = Options.checked(options).output
     if output is None:
@@ -54,68 +71,99 @@ def train(files: Files, config: Config = None, **flags: Any) -> None:
     except KeyboardInterrupt:
         _fail("interrupted; the same command with --resume goes on from the last checkpoint", 130)
     _print_errors(potential.record["errors"])
-    print(f"The model is in {output / 'model.safetensors'}")
+    print(f"The model is in {output / 'model.safetensors'}, and its report in {output / 'report.html'}")
 
 
-train.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
-    [
-        inspect.Parameter("files", inspect.Parameter.KEYWORD_ONLY, annotation=Files),
-        *(
-            inspect.Parameter(option.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=_flag(option.name))
-            for option in fields(Options)
-            if option.metadata["flag"]
-        ),
-        inspect.Parameter("config", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Config),
-    ]
-)
-app.command()(train)
-
-
-@app.command()
+@_with_flags("device", "threads")
 def evaluate(
     model: ModelFile,
     files: Files,
     as_json: AsJson = False,
-    device: Device = None,  # type: ignore[valid-type]
-    threads: Threads = None,  # type: ignore[valid-type]
+    report: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Also write a page of plots.")] = None,
+    **flags: Any,
 ) -> None:
     """Print a model's errors on labelled frames."""
+    from atomnn.evaluation import Comparison
+    from atomnn.reading import Reader
     from atomnn.runtime import using_threads
 
-    options = Options.checked({"device": device, "threads": threads})
-    with using_threads(options.threads):
-        errors = atomnn.evaluate(atomnn.load(model, options.device), files)
-    print(json.dumps(asdict(errors)) if as_json else errors)
+    options = Options.checked(flags)
+    if report and report.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"{report}: the report's name must end in .html")
+    with using_threads(options.threads), recording_warnings() as said:
+        potential, reader = atomnn.load(model, options.device), Reader(options)
+        frames = reader.labelled_frames(files)
+        print(*reader.notes.facts(), sep="\n", file=sys.stderr)
+        comparison = Comparison.of(frames, potential._predict(frames))
+        if report:
+            from atomnn.inspection import check
+            from atomnn.report import write_report
+            from atomnn.training.folder import history_of
+
+            check({"the test set": frames})
+            write_report(report, str(model), potential, {"test": comparison}, history_of(model, potential), said)
+    print(json.dumps(asdict(comparison.errors())) if as_json else comparison.errors())
 
 
-@app.command()
+@_with_flags()
+def inspect(
+    files: Files,
+    as_json: AsJson = False,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="CLEAN.xyz", help="Write the frames, in eV and Å.")
+    ] = None,
+    **flags: Any,
+) -> None:
+    """Print what the files hold, and warn of labels and structures that look wrong."""
+    from atomnn.inspection import check, summary
+    from atomnn.reading import Reader
+    from atomnn.reading.formats import output_format, write_file
+
+    reader = Reader(Reading.checked(flags))
+    if output:
+        output_format(output)
+        _refuse_to_replace(output, files)
+    with recording_warnings() as said:
+        frames, images = zip(*reader.with_labels(files), strict=True)
+        parts: dict[str, list[Any]] = {}
+        for frame in frames:
+            parts.setdefault(frame.source, []).append(frame)
+        check(parts)
+    found = summary.summarise(frames)
+    if output:
+        write_file(output, map(reader.clean, frames, images))
+    if as_json:
+        print(json.dumps(found | {"keys": reader.notes.keys(), "warnings": said}))
+    else:
+        written = [f"\nWrote {counted(len(frames), 'frame')} to {output}"] if output else []
+        print(*reader.notes.facts(), summary.as_text(found), *written, sep="\n")
+
+
+@_with_flags("device", "threads")
 def predict(
     model: ModelFile,
     files: Files,
     output: Annotated[Path, typer.Option("--output", "-o", metavar="OUT", help="A .xyz, .xyz.gz or .traj file.")],
-    device: Device = None,  # type: ignore[valid-type]
-    threads: Threads = None,  # type: ignore[valid-type]
+    **flags: Any,
 ) -> None:
     """Write frames with the model's energies, forces and stresses in place of their labels."""
     from ase.calculators.singlepoint import SinglePointCalculator
 
-    from atomnn.reading import structures
+    from atomnn.reading import Reader
     from atomnn.reading.formats import output_format, write_file
     from atomnn.runtime import using_threads
 
-    options = Options.checked({"device": device, "threads": threads})
+    options = Options.checked(flags)
     output_format(output)
-    if output.exists() and any(path.exists() and path.samefile(output) for path in [model, *files]):
-        raise InputError(f"{output} is also an input; writing to it would lose its labels")
-    potential = atomnn.load(model, options.device)
-    frames, images = zip(*structures(files), strict=True)
+    _refuse_to_replace(output, [model, *files])
+    potential, reader = atomnn.load(model, options.device), Reader(options)
+    frames, originals = zip(*reader.structures(files), strict=True)
     with using_threads(options.threads):
         result = potential._predict(frames)
+    images = list(map(reader.clean, frames, originals))
     for k, image in enumerate(images):
         labels = {"energy": result.energies[k], "forces": result.forces[k], "stress": result.stresses[k]}
-        for stale in (*labels, "free_energy", "energies"):
-            image.info.pop(stale, None)
-            image.arrays.pop(stale, None)
+        image.arrays.pop("energies", None)
         image.calc = SinglePointCalculator(image, **labels, energies=result.atom_energies[k])
     write_file(output, images)
     print(f"Wrote {counted(len(images), 'frame')} to {output}")

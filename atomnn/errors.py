@@ -1,5 +1,13 @@
 """The exceptions and warnings that atomnn raises, and the wording that messages share."""
 
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+_RECORD: ContextVar[list[str] | None] = ContextVar("record", default=None)
+
 
 class InputError(ValueError):
     """A fault in a file, a structure or an option. The message names the cause."""
@@ -15,6 +23,33 @@ class AtomnnWarning(UserWarning):
 
 class ExtrapolationWarning(AtomnnWarning):
     """A prediction rests on something that the training data did not cover."""
+
+
+def warn(message: str, category: type[AtomnnWarning] = AtomnnWarning) -> None:
+    """Warn at the line of the user's code that called the package."""
+    if (record := _RECORD.get()) is not None:
+        record.append(message)
+    level, frame = 1, sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in ("atomnn", "torch"):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, category, stacklevel=level)
+
+
+@contextmanager
+def recording_warnings() -> Iterator[list[str]]:
+    """The messages of `warn` within the block, also those that a filter hides."""
+    record: list[str] = []
+    token = _RECORD.set(record)
+    try:
+        yield record
+    finally:
+        _RECORD.reset(token)
+
+
+def listed(items: Sequence[str], most: int = 5) -> str:
+    """For a message: "a, b and c", or "a, b and 7 more"."""
+    *first, last = [*items[:most], f"{len(items) - most} more"] if len(items) > most else items
+    return f"{', '.join(first)} and {last}" if first else last
 
 
 def counted(count: int, noun: str) -> str:

@@ -1,15 +1,18 @@
 """Errors of a potential against labels."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from atomnn.errors import counted
 from atomnn.files import PathLike
-from atomnn.frames import TERMS, label_counts
+from atomnn.frames import TERMS, Frame, label_counts
+from atomnn.options import Reading
 from atomnn.potential import Potential, load
-from atomnn.reading import Data, Energies, labelled_frames
+from atomnn.prediction import Prediction
+from atomnn.reading import Data, Energies, Reader
 
 
 @dataclass(frozen=True)
@@ -43,20 +46,55 @@ class Errors:
         return "\n".join(lines)
 
 
+@dataclass(frozen=True)
+class Comparison:
+    """Labelled frames beside a model's predictions. `squares` and `absolutes` are [frames, 3] sums of errors."""
+
+    frames: Sequence[Frame]
+    predicted: Prediction
+    squares: np.ndarray
+    absolutes: np.ndarray
+
+    @classmethod
+    def of(cls, frames: Sequence[Frame], predicted: Prediction) -> Self:
+        comparison = cls(frames, predicted, *np.zeros((2, len(frames), 3)))
+        for term in range(len(TERMS)):
+            for k, label, value in comparison.values(term):
+                error = np.abs(value - label)
+                comparison.squares[k, term], comparison.absolutes[k, term] = (error**2).sum(), error.sum()
+        return comparison
+
+    def values(self, term: int) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+        """Each frame that has a kind of label, by its place in `TERMS`, with the label and the prediction."""
+        predicted = self.predicted
+        for k, frame in enumerate(self.frames):
+            label = (frame.energy, frame.forces, frame.stress)[term]
+            if label is not None:
+                value = (predicted.energies[k], predicted.forces[k], predicted.stresses[k])[term]
+                size = 1 if term else len(frame)
+                yield k, np.atleast_1d(label) / size, np.atleast_1d(np.asarray(value)) / size
+
+    def errors(self, chosen: Sequence[int] | None = None) -> Errors:
+        """Of all the frames, or of some."""
+        rows = list(range(len(self.frames)) if chosen is None else chosen)
+        frames = [self.frames[k] for k in rows]
+        sizes = np.array([len(frame) for frame in frames])
+        return Errors.from_sums(sizes, label_counts(frames), self.squares[rows], self.absolutes[rows])
+
+
 def evaluate(
-    potential: Potential | PathLike, images: Data, energies: Energies | None = None, *, max_atoms: int | None = None
+    potential: Potential | PathLike,
+    images: Data,
+    energies: Energies | None = None,
+    *,
+    max_atoms: int | None = None,
+    **options: Any,
 ) -> Errors:
-    """Compare predictions with the labels of Atoms or files, or with the `energies` of precomputed features."""
+    """Compare predictions with the labels of Atoms or files, or with the `energies` of precomputed features.
+
+    `options` are those of `atomnn.read`.
+    """
     if not isinstance(potential, Potential):
         potential = load(potential)
-    frames = labelled_frames(images, energies)
-    predicted = potential._predict(frames, max_atoms)
-    squares, absolutes = np.zeros((2, len(frames), 3))
-    for k, frame in enumerate(frames):
-        energy = None if frame.energy is None else frame.energy / len(frame)
-        values = predicted.energies[k] / len(frame), predicted.forces[k], predicted.stresses[k]
-        for term, (value, label) in enumerate(zip(values, (energy, frame.forces, frame.stress), strict=True)):
-            if label is not None:
-                error = np.abs(np.asarray(value) - label)
-                squares[k, term], absolutes[k, term] = (error**2).sum(), error.sum()
-    return Errors.from_sums(np.array([len(frame) for frame in frames]), label_counts(frames), squares, absolutes)
+    frames = Reader(Reading.checked(options)).labelled_frames(images, energies)
+    return Comparison.of(frames, potential._predict(frames, max_atoms)).errors()

@@ -7,6 +7,7 @@ import numpy as np
 
 # The three kinds of label, in the order of every [..., 3] array of counts or sums, with the units that are shown.
 TERMS = {"energy": "meV/atom", "force": "meV/Å", "stress": "meV/Å³"}
+MAX_ATOMS = 10**7
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -25,6 +26,8 @@ class Frame:
     stress:    [6] eV/Å³, in Voigt order
     weight:    its weight in the loss
     group:     its `config_type`
+    charge:    its total charge, and
+    spin:      its multiplicity, where the file states them. Only the checks of the data see these two.
     """
 
     source: str
@@ -39,6 +42,8 @@ class Frame:
     stress: np.ndarray | None = None
     weight: float = 1.0
     group: str = ""
+    charge: float | None = None
+    spin: float | None = None
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -69,3 +74,8 @@ def label_counts(frames: Sequence[Frame]) -> np.ndarray:
     return np.array(
         [(f.energy is not None, 3 * len(f) * (f.forces is not None), 6 * (f.stress is not None)) for f in frames]
     )
+
+
+def frame_errors(squares: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """[frames, 3] RMSEs from summed squares and `label_counts`, with NaN for a missing label."""
+    return np.sqrt(squares / np.where(counts, counts, np.nan))

@@ -1,5 +1,6 @@
 """The energy of each atom: descriptor, an optional module of the user's, and the element networks."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -10,6 +11,7 @@ from ase.data import atomic_numbers, chemical_symbols
 from torch import Tensor, nn
 
 from atomnn.batch import FeatureBatch
+from atomnn.checks import integer, list_of, within_limit
 from atomnn.descriptors import make_descriptor
 from atomnn.environments import Environments, FrameArrays
 from atomnn.errors import InputError
@@ -45,6 +47,8 @@ class Model(nn.Module):
     def __init__(self, architecture: Architecture, encoder: nn.Module | None = None) -> None:
         super().__init__()
         elements, isolated = architecture.elements, architecture.isolated_energies
+        within_limit("elements", len(elements), len(chemical_symbols))
+        within_limit("hidden layers", len(architecture.hidden), 32)
         dtype = getattr(torch, architecture.dtype)
         self.descriptor = make_descriptor(architecture.descriptor, elements, architecture.descriptor_settings)
         self.architecture = replace(architecture, descriptor_settings=self.descriptor.settings)
@@ -52,6 +56,8 @@ class Model(nn.Module):
         width = self.descriptor.n_features
         if encoder is not None:
             width = _encoded_width(encoder.to("cpu", dtype), torch.zeros(2, width, dtype=dtype))
+        widths = [width, *list_of(integer(1))("hidden", architecture.hidden), 1]
+        within_limit("weights", len(elements) * sum(a * b for a, b in itertools.pairwise(widths)))
         self.network = EnergyNetwork(
             elements, width, architecture.hidden, architecture.activation, architecture.group_norm
         )

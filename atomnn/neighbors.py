@@ -16,6 +16,7 @@ from atomnn.kernels.cpu_pairs import sort_into_shells
 MIN_DISTANCE = 0.01  # Å
 MIN_THICKNESS = 0.1  # Å between lattice planes
 MAX_DENSITY = 4.0  # atoms/Å³, over 20 times that of diamond
+MAX_NEIGHBORS = 5000
 # Starting vesin's threads costs more than a small frame's whole list.
 _ATOMS_PER_THREAD = 2000
 
@@ -40,6 +41,7 @@ def search(
     frame: Frame, positions: np.ndarray, cell: np.ndarray, cutoff: float, threads: int
 ) -> Iterator[list[np.ndarray]]:
     """Each pair once, as [pairs, 2] atoms and [pairs, 3] whole cell vectors. Their memory is freed after the block."""
+    _refuse_crowding(frame, positions, cell, cutoff)
     threads = max(1, min(threads, len(frame) // _ATOMS_PER_THREAD))
     owner = vesin.NeighborList(cutoff=cutoff, full_list=False, n_threads=threads)
     try:
@@ -47,6 +49,24 @@ def search(
     except RuntimeError as error:
         raise InputError(f"{frame.name}: cannot find neighbours: {error}") from error
     yield found
+
+
+def _refuse_crowding(frame: Frame, positions: np.ndarray, cell: np.ndarray, cutoff: float) -> None:
+    """Estimate the most neighbours of an atom from the fullest of some boxes that are a sphere wide."""
+    inverse = np.linalg.inv(cell)
+    across = 1 / (2 * cutoff * np.linalg.norm(inverse, axis=0))
+    boxes = np.where(frame.pbc, np.maximum(np.floor(across), 1), across)
+    share = np.pi / 6 * np.prod(boxes / across)  # A thin cell puts each atom into the sphere many times.
+    if share * len(frame) <= MAX_NEIGHBORS:
+        return
+    fractions = np.einsum("ax,xy->ay", positions, inverse)
+    places = np.floor((fractions - np.floor(fractions) * frame.pbc) * boxes).astype(np.int64)
+    most = share * np.bincount(np.einsum("ax,x->a", places % 127, [1, 127, 127**2])).max()
+    if most > MAX_NEIGHBORS:
+        raise InputError(
+            f"{frame.name}: an atom has about {most:.0f} neighbours within {cutoff:.3g} Å, where the limit is "
+            f"{MAX_NEIGHBORS}; are the positions in Å?"
+        )
 
 
 def search_cell(frame: Frame) -> np.ndarray:

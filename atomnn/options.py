@@ -1,4 +1,4 @@
-"""Every option of training, once. The command line, the TOML file and `atomnn.train` all take them from here."""
+"""Every option, once. The command line, the TOML file and the Python functions all take them from here."""
 
 import difflib
 import os
@@ -11,6 +11,7 @@ from typing import Any, Self
 
 from atomnn.checks import Check, anything, boolean, choice, integer, list_of, number, table_of, text
 from atomnn.errors import InputError
+from atomnn.units import unit
 
 
 def _option(default: Any, check: Check, help: str, flag: type | None = None, metavar: str | None = None) -> Any:
@@ -33,9 +34,47 @@ def _folder(name: str, value: Any) -> Path:
     return Path(value if isinstance(value, os.PathLike) else text(name, value))
 
 
+def _elements(name: str, value: Any) -> list[str]:
+    from ase.data import chemical_symbols
+
+    symbols = list_of(text)(name, value.replace(",", " ").split() if isinstance(value, str) else value)
+    if not symbols or not set(symbols) <= set(chemical_symbols[1:]):
+        raise InputError(f"{name} must be symbols of elements, such as O,H, got {value!r}")
+    return symbols
+
+
 @dataclass(frozen=True)
-class Options:
-    """A default of None means that the value comes from the data or the device."""
+class Reading:
+    """What a file does not say of itself."""
+
+    energy_key: str | None = _option(None, text, "The key that holds the energy.", str, "KEY")
+    forces_key: str | None = _option(None, text, "The key that holds the forces.", str, "KEY")
+    stress_key: str | None = _option(None, text, "The key that holds the stress.", str, "KEY")
+    virial_key: str | None = _option(None, text, "The key that holds the virial, -stress × volume.", str, "KEY")
+    energy_unit: str | None = _option(None, unit, "The files' unit: eV, meV, Ha, Ry, kcal/mol, kJ/mol.", str, "UNIT")
+    length_unit: str | None = _option(None, unit, "The files' unit: A, Bohr or nm.", str, "UNIT")
+    force_unit: str | None = _option(None, unit, "If not energy/length. For gradients, -Ha/Bohr.", str, "UNIT")
+    stress_unit: str | None = _option(None, unit, "If not energy/length³. For VASP's sign, -kbar.", str, "UNIT")
+    elements: Sequence[str] | None = _option(None, _elements, "Of types 0, 1, ... in files with no names.", str, "O,H")
+
+    @classmethod
+    def checked(cls, given: dict[str, Any]) -> Self:
+        """Options from names and values. None leaves the default."""
+        known = {option.name: option for option in fields(cls)}
+        for name in given:
+            if name not in known:
+                close = difflib.get_close_matches(name, known, 1)
+                hint = f"did you mean {close[0]!r}?" if close else f"expected one of {', '.join(known)}"
+                raise InputError(f"unknown option {name!r}; {hint}")
+        values: dict[str, Any] = {
+            name: option.default if given.get(name) is None else given[name] for name, option in known.items()
+        }
+        return cls(**{name: known[name].metadata["check"](name, v) for name, v in values.items() if v is not None})
+
+
+@dataclass(frozen=True)
+class Options(Reading):
+    """The options of training. A default of None means that the value comes from the data or the device."""
 
     output: Path | None = _option(None, _folder, "Folder for the model, the history and the checkpoint.", Path, "DIR")
     validation: Any = _option(
@@ -84,23 +123,10 @@ class Options:
     memory: float = _option(1.0, number(0), "GiB of features to hold. A larger dataset streams from disk.")
     progress: bool = _option(True, boolean, "Show progress on standard error.")
 
-    @classmethod
-    def checked(cls, given: dict[str, Any]) -> Self:
-        """Options from names and values. None leaves the default."""
-        known = {option.name: option for option in fields(cls)}
-        for name in given:
-            if name not in known:
-                close = difflib.get_close_matches(name, known, 1)
-                hint = f"did you mean {close[0]!r}?" if close else f"expected one of {', '.join(known)}"
-                raise InputError(f"unknown option {name!r}; {hint}")
-        values: dict[str, Any] = {
-            name: option.default if given.get(name) is None else given[name] for name, option in known.items()
-        }
-        return cls(**{name: known[name].metadata["check"](name, v) for name, v in values.items() if v is not None})
-
     def settings(self) -> dict[str, Any]:
         """The options that decide the result, as against where and how it is computed."""
         of_the_run = {"output", "resume", "overwrite", "device", "threads", "memory", "progress"}
+        of_the_run |= {option.name for option in fields(Reading)}
         settings = {option.name: getattr(self, option.name) for option in fields(self) if option.name not in of_the_run}
         return settings | {"validation": self.validation if isinstance(self.validation, float) else "given"}
 

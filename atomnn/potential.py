@@ -1,7 +1,6 @@
 """A trained model: predicting with it, saving it and loading it."""
 
 import copy
-import warnings
 from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
@@ -12,13 +11,13 @@ from torch import nn
 from atomnn import storage
 from atomnn.checks import integer
 from atomnn.coverage import Coverage
-from atomnn.errors import AtomnnWarning, ExtrapolationWarning, InputError
+from atomnn.errors import ExtrapolationWarning, InputError, warn
 from atomnn.files import PathLike
 from atomnn.frames import Frame
 from atomnn.model import Architecture, Model
 from atomnn.network import EnergyNetwork
 from atomnn.prediction import Prediction, Predictor
-from atomnn.reading import Data, unlabelled_frames
+from atomnn.reading import Data, Reader
 from atomnn.runtime import keeping_random_state, resolve_device, resolve_dtype
 
 UNITS = {"energy": "eV", "length": "Å", "force": "eV/Å", "stress": "eV/Å³"}
@@ -61,14 +60,14 @@ class Potential:
 
         `max_atoms` bounds the atoms that are worked on at once.
         """
-        return self._predict(unlabelled_frames(images), max_atoms)
+        return self._predict(Reader().unlabelled_frames(images), max_atoms)
 
     def _predict(self, frames: Iterable[Frame], max_atoms: int | None = None) -> Prediction:
         predictor = self._predictor(None if max_atoms is None else integer(1)("max_atoms", max_atoms))
         prediction, gaps = predictor.predict(frames, torch.get_num_threads())
         for count, (text, frame) in enumerate(list(gaps.items())[:_MOST_WARNINGS], 1):
             more = f" (and {len(gaps) - count} more warnings like these)" if count == _MOST_WARNINGS < len(gaps) else ""
-            warnings.warn(f"{frame.name}: {text}{more}", ExtrapolationWarning, stacklevel=3)
+            warn(f"{frame.name}: {text}{more}", ExtrapolationWarning)
         return prediction
 
     def _predictor(self, max_atoms: int | None = None) -> Predictor:
@@ -100,11 +99,12 @@ def load(path: PathLike, device: str | torch.device = "cpu", *, encoder: nn.Modu
         model.load_state_dict(storage.section("model", tensors))
         coverage = Coverage(**{name: array.numpy() for name, array in storage.section("coverage", tensors).items()})
         record = {name: header[name] for name in ("settings", "training", "errors")}
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
     except (KeyError, TypeError, ValueError, RuntimeError) as error:
         what = "its header" if encoder is None else "this encoder"
         raise InputError(f"{path}: its weights do not fit {what}: {' '.join(str(error).split())}") from error
     done, planned = record["training"]["epochs_done"], record["settings"]["epochs"]
     if done < planned:
-        message = f"{path} is from an unfinished run, {done} epochs of {planned}; --resume completes it"
-        warnings.warn(message, AtomnnWarning, stacklevel=2)
+        warn(f"{path} is from an unfinished run, {done} epochs of {planned}; --resume completes it")
     return Potential(model.to(target).eval(), coverage, record)

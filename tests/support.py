@@ -92,3 +92,14 @@ def interrupt(monkeypatch, owner, name, calls, start):
         except KeyboardInterrupt:
             return True
     return False
+
+
+def assert_same(found, expected, atol=1e-7):
+    for a, b in zip(found, expected, strict=True):
+        np.testing.assert_allclose(a.positions, b.positions, atol=atol)
+        np.testing.assert_allclose(a.cell, b.cell, atol=atol)
+        assert (a.symbols == b.symbols).all()
+        assert (a.pbc == b.pbc).all()
+        assert a.calc.results.keys() == b.calc.results.keys()
+        for name, value in b.calc.results.items():
+            np.testing.assert_allclose(a.calc.results[name], value, atol=atol)

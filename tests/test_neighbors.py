@@ -66,3 +66,12 @@ def test_far_flung_atoms_cost_nothing(options):
 def test_impossible_geometry_is_refused(atoms, message):
     with pytest.raises(InputError, match=message):
         pairs(atoms)
+
+
+@pytest.mark.parametrize("pbc", [False, True])
+def test_too_many_neighbours_are_refused_before_the_search(pbc):
+    atoms = Atoms(
+        "Cu" * 200_000, np.random.default_rng(0).uniform(0, 40 if pbc else 10, (200_000, 3)), cell=[40] * 3, pbc=pbc
+    )
+    with pytest.raises(InputError, match="where the limit is 5000"):
+        find_neighbors(structure(atoms, "a", 0), np.zeros(len(atoms), np.int64), 10.0, np.dtype(np.float32))

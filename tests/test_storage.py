@@ -66,3 +66,20 @@ def test_a_failed_save_leaves_the_old_file(potential, tmp_path, monkeypatch):
     with pytest.raises(OSError, match=r"No space.*model\.safetensors"):
         potential.save(path)
     assert (os.listdir(tmp_path), path.read_bytes()) == ([path.name], b"old")
+
+
+@pytest.mark.parametrize(
+    "sizes",
+    [
+        {"hidden": [10**6, 10**6]},
+        {"hidden": [4] * 10**5},
+        {"elements": ["Cu"] * 10**5},
+        {"descriptor": "given", "descriptor_settings": {"n_features": 10**9}},
+    ],
+)
+def test_a_header_with_huge_sizes_is_refused(model_file, tmp_path, sizes):
+    header, tensors = storage.read(model_file, "model")
+    header["architecture"] |= sizes
+    storage.write(tmp_path / "huge", "model", header, tensors)
+    with pytest.raises(InputError, match=r"huge: .*where the limit is"):
+        atomnn.load(tmp_path / "huge")

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from atomnn.checks import Check
+from atomnn.checks import Check, within_limit
 from atomnn.environments import Environments
 from atomnn.errors import InputError
 from atomnn.kernels.shapes import Contraction
@@ -38,6 +38,7 @@ class Descriptor(nn.Module, ABC):
             raise InputError(f"this descriptor has no setting {unknown[0]!r}; it has {', '.join(self.defaults)}")
         self.elements = tuple(elements)
         self.settings = {name: check(name, given.get(name, value)) for name, (value, check) in self.defaults.items()}
+        within_limit("features", self.n_features, 10**5)
         self.register_buffer("mean", torch.zeros(len(elements), self.n_features))
         self.register_buffer("scale", torch.ones(len(elements), self.n_features))
 

@@ -1,5 +1,6 @@
 """The default descriptor: invariants of the neighbour density, at a cost linear in the number of neighbours."""
 
+import math
 from collections.abc import Sequence
 from functools import cache
 from typing import Any, ClassVar
@@ -10,7 +11,7 @@ from numpy.polynomial import chebyshev
 from scipy.integrate import lebedev_rule
 from torch import Tensor, nn
 
-from atomnn.checks import Check, integer, number
+from atomnn.checks import Check, integer, number, within_limit
 from atomnn.descriptors.base import Batches, Descriptor
 from atomnn.environments import Environments
 from atomnn.kernels import backend
@@ -48,6 +49,7 @@ class Density(Descriptor):
         super().__init__(elements, given)
         n_radial, n_channels = self.basis.n_radial, self.channels.n_channels
         blocks = len(elements), len(elements), self.basis.degree + 1
+        within_limit("weights in its descriptor", math.prod(blocks) * n_radial * (n_radial + n_channels))
         self.weights = nn.Parameter(torch.randn(*blocks, n_radial, n_channels - 1))
         self.register_buffer("whitening", torch.eye(n_radial).repeat(*blocks, 1, 1))
         # The mean of the whitened density at l = 0.

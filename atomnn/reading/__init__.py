@@ -1,108 +1,119 @@
 """Turning what the user gives, files or Atoms or features, into checked frames."""
 
 import os
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 from ase import Atoms
 from ase.calculators.singlepoint import SinglePointCalculator
 
 from atomnn.batch import FeatureImages
-from atomnn.errors import AtomnnWarning, InputError
+from atomnn.errors import InputError, listed
 from atomnn.files import PathLike
 from atomnn.frames import Frame
+from atomnn.neighbors import search_cell
+from atomnn.options import Reading
+from atomnn.reading import keys
 from atomnn.reading.features import Energies, energies_by_key, feature_frames
-from atomnn.reading.formats import read_file
-from atomnn.reading.labels import check_current, doubts, structure, with_labels
+from atomnn.reading.labels import Scales, check_current, structure, with_labels
+from atomnn.reading.notes import Notes
+from atomnn.reading.paths import read_path
 
 Structures = PathLike | Atoms | Iterable[PathLike | Atoms]
 Data = Structures | FeatureImages
 _IN_MEMORY = "the given Atoms"
 
 
-def read(source: Structures) -> list[Atoms]:
-    """Every frame of one or more files, in eV and Å.
+def read(source: Structures, **options: Any) -> list[Atoms]:
+    """Every frame of one or more files or folders, in eV and Å. `options` are the fields of `options.Reading`.
 
     `atoms.calc.results` holds exactly what training will see: `energy`, `forces` and `stress`, where there are any.
     """
-    images = []
-    notes = _Notes()
-    for frame, atoms in _labelled(source, notes):
-        image = atoms.copy()
-        image.calc = SinglePointCalculator(image, energy=frame.energy, forces=frame.forces, stress=frame.stress)
-        images.append(image)
-    notes.warn()
-    return images
+    reader = Reader(Reading.checked(options))
+    return [reader.clean(frame, atoms) for frame, atoms in reader.with_labels(source)]
 
 
-def structures(source: Structures) -> Iterator[tuple[Frame, Atoms]]:
-    """The geometry of each frame, whatever its labels, with the Atoms that it came from."""
-    if isinstance(source, str | os.PathLike | Atoms) or not isinstance(source, Iterable):
-        source = [source]
-    for position, item in enumerate(source):
-        if isinstance(item, Atoms):
-            yield structure(item, _IN_MEMORY, position), item
-        elif isinstance(item, str | os.PathLike):
-            name = os.fspath(item)
-            for index, atoms in enumerate(read_file(item)):
-                yield structure(atoms, name, index), atoms
-        else:
-            raise InputError(f"expected file names or ase.Atoms, got {type(item).__name__}")
+class Reader:
+    """Reads with one set of options, and keeps the notes. Each method warns when it has read everything."""
 
+    def __init__(self, options: Reading | None = None) -> None:
+        self.options, self.notes = options or Reading(), Notes()
+        self._scales = Scales.of(self.options)
 
-def unlabelled_frames(data: Data) -> Iterable[Frame]:
-    """Frames to predict on."""
-    return feature_frames(data) if isinstance(data, Mapping) else (frame for frame, _ in structures(data))
+    def structures(self, source: Structures) -> Iterator[tuple[Frame, Atoms]]:
+        """The geometry of each frame, whatever its labels, with the Atoms that it came from."""
+        yield from ((frame, atoms) for _, frame, atoms, _ in self._geometries(source))
+        self.notes.warn()
 
+    def unlabelled_frames(self, data: Data) -> Iterable[Frame]:
+        """Frames to predict on."""
+        return feature_frames(data) if isinstance(data, Mapping) else (frame for frame, _ in self.structures(data))
 
-def labelled_frames(data: Data, energies: Energies | None = None) -> list[Frame]:
-    """Frames to train or evaluate on. Each has a label, and each source gives at least one."""
-    if isinstance(data, Mapping):
-        return feature_frames(data, energies_by_key(data, energies))
-    if energies is not None:
-        raise InputError("energies= goes with precomputed features; structures carry their labels in atoms.calc")
-    notes = _Notes()
-    frames = []
-    has_labels: dict[str, bool] = {}
-    for frame, _ in _labelled(data, notes):
-        has_labels[frame.source] = has_labels.get(frame.source, False) or frame.labelled
-        if frame.labelled:
-            frames.append(frame)
-        else:
-            notes.add(frame, "no labels, so it is left out")
-    if not has_labels:
-        raise InputError("no structures were given")
-    for source, found in has_labels.items():
+    def with_labels(self, source: Structures) -> Iterator[tuple[Frame, Atoms]]:
+        """Every frame, with the labels that it has."""
+        yield from ((frame, atoms) for _, frame, atoms in self._labelled(source))
+        self.notes.warn()
+
+    def labelled_frames(self, data: Data, energies: Energies | None = None) -> list[Frame]:
+        """Frames to train or evaluate on. Each has a label, and each file or folder gives at least one."""
+        if isinstance(data, Mapping):
+            return feature_frames(data, energies_by_key(data, energies))
+        if energies is not None:
+            raise InputError("energies= goes with precomputed features; structures carry their labels in atoms.calc")
+        found = [(name, frame) for name, frame, _ in self._labelled(data)]
         if not found:
-            hints = [text for text in notes.about(source) if not text.startswith("no labels")]
-            raise InputError("; ".join([f"{source}: no labels: no frame has an energy, forces or stress", *hints[:1]]))
-    notes.warn()
-    return frames
+            raise InputError("no structures were given")
+        with_labels = {name for name, frame in found if frame.labelled}
+        for name, _ in found:
+            if name not in with_labels:
+                hints = self.notes.doubts()[:3] or ["atoms.copy() drops them"] * (name is _IN_MEMORY)
+                raise InputError("; ".join([f"{name}: no labels: no frame has an energy, forces or stress", *hints]))
+        for _, frame in found:
+            if not frame.labelled:
+                self.notes.doubt(frame.source, frame.index, "no labels, so it is left out")
+        self.notes.warn()
+        return [frame for _, frame in found if frame.labelled]
 
+    def clean(self, frame: Frame, atoms: Atoms) -> Atoms:
+        """A copy in eV and Å whose only labels are the frame's, in its calculator."""
+        image = atoms.copy()
+        image.positions, image.cell = frame.positions, frame.cell
+        chosen = {key.lower() for key in keys.chosen_keys(self.options).values() if key}
+        for table in (image.info, image.arrays):
+            for key in [key for key in table if keys.usual_label(str(key)) or str(key).lower() in chosen]:
+                del table[key]
+        image.calc = SinglePointCalculator(image, energy=frame.energy, forces=frame.forces, stress=frame.stress)
+        return image
 
-class _Notes:
-    """Doubts about frames, gathered so that each is said once for each source."""
+    def _geometries(self, source: Structures) -> Iterator[tuple[str, Frame, Atoms, Scales]]:
+        """With the name that the user gave, and the units that hold for the frame."""
+        if isinstance(source, str | os.PathLike | Atoms) or not isinstance(source, Iterable):
+            source = [source]
+        for position, item in enumerate(source):
+            if isinstance(item, Atoms):
+                yield _IN_MEMORY, structure(item, _IN_MEMORY, position, self._scales.length), item, self._scales
+            elif isinstance(item, str | os.PathLike):
+                for file, index, atoms in read_path(item, self.options, self.notes):
+                    scales = Scales() if file.own_units else self._scales
+                    if scales != self._scales:
+                        file.doubt("its format fixes its units, so the options for units are not applied to it")
+                    yield os.fspath(item), structure(atoms, file.name, index, scales.length), atoms, scales
+            else:
+                raise InputError(f"expected file names or ase.Atoms, got {type(item).__name__}")
 
-    def __init__(self) -> None:
-        self._found: dict[tuple[str, str], list[str]] = {}
-
-    def add(self, frame: Frame, text: str) -> None:
-        self._found.setdefault((frame.source, text), []).append(frame.name)
-
-    def about(self, source: str) -> list[str]:
-        return [text for where, text in self._found if where == source]
-
-    def warn(self) -> None:
-        for (_, text), names in self._found.items():
-            more = f" and {len(names) - 1} more" if len(names) > 1 else ""
-            warnings.warn(f"{names[0]}{more}: {text}", AtomnnWarning, stacklevel=3)
-
-
-def _labelled(source: Structures, notes: _Notes) -> Iterator[tuple[Frame, Atoms]]:
-    for geometry, atoms in structures(source):
-        frame = with_labels(geometry, atoms)
-        if frame.source is _IN_MEMORY:
-            check_current(frame, atoms)
-        for text in doubts(frame, atoms):
-            notes.add(frame, text)
-        yield frame, atoms
+    def _labelled(self, source: Structures) -> Iterator[tuple[str, Frame, Atoms]]:
+        seen: dict[str, dict[str, None]] = {}
+        for name, geometry, atoms, scales in self._geometries(source):
+            search_cell(geometry)
+            frame = with_labels(geometry, atoms, self.options, scales, self.notes)
+            if name is _IN_MEMORY:
+                check_current(frame, atoms)
+            seen.setdefault(name, {}).update(dict.fromkeys(keys.entries(atoms)))
+            yield name, frame, atoms
+        for label, key in keys.chosen_keys(self.options).items():
+            lacking = [name for name, found in seen.items() if key and key.lower() not in map(str.lower, found)]
+            if lacking and len(lacking) == len(seen):
+                there = listed([repr(found) for found in seen[lacking[0]]], 20)
+                raise InputError(f"{lacking[0]}: no frame has {key!r}, which --{label}-key names; there are {there}")
+            for name in lacking:
+                self.notes.doubt(name, None, f"no frame has {key!r}, so it gives no {label}")

@@ -10,7 +10,7 @@ from ase.data import atomic_numbers
 from atomnn.batch import FeatureImages, stack_images
 from atomnn.errors import InputError
 from atomnn.frames import Frame
-from atomnn.reading.labels import numbers
+from atomnn.reading.values import numbers
 
 Energies = Mapping[Any, float] | Iterable[float]
 

@@ -1,9 +1,7 @@
 """From Atoms to a checked `Frame`."""
 
-import re
-from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from ase import Atoms
@@ -13,19 +11,45 @@ from ase.data import chemical_symbols
 from ase.stress import full_3x3_to_voigt_6_stress
 
 from atomnn.checks import number
-from atomnn.errors import InputError
-from atomnn.frames import Frame
+from atomnn.errors import InputError, listed
+from atomnn.frames import MAX_ATOMS, Frame
+from atomnn.options import Reading
+from atomnn.reading import keys
+from atomnn.reading.notes import Notes
+from atomnn.reading.values import numbers
+from atomnn.units import factor
 
 MAX_COORDINATE = 1e8  # Å. Beyond it, float64 no longer holds a distance as well as float32 features need.
-_LOOKS_LIKE = {"energy": r"(^|_)energy$", "forces": r"(^|_)forces?$", "stress": r"(^|_)(stress|virials?)$"}
+_STATES = {"charge": ("charge", "total_charge", "tot_charge"), "spin": ("multiplicity", "spin_multiplicity", "spin")}
+_ROUNDING = {"energy": 1e-4, "forces": 1e-4, "stress": 2e-5}  # Two keys that agree this well hold the same label.
 
 
-def structure(atoms: Atoms, source: str, index: int | None) -> Frame:
-    """The geometry alone."""
-    positions, cell = np.array(atoms.positions, order="C"), np.array(atoms.cell.array, order="C")
+class Scales(NamedTuple):
+    """Factors to eV and Å."""
+
+    length: float = 1.0
+    energy: float = 1.0
+    forces: float = 1.0
+    stress: float = 1.0
+
+    @classmethod
+    def of(cls, options: Reading) -> "Scales":
+        """Forces and stress follow the energy and the length, unless they have units of their own."""
+        length, energy = (
+            factor("length_unit", options.length_unit or "Å"),
+            factor("energy_unit", options.energy_unit or "eV"),
+        )
+        forces = factor("force_unit", options.force_unit) if options.force_unit else energy / length
+        stress = factor("stress_unit", options.stress_unit) if options.stress_unit else energy / length**3
+        return cls(length, energy, forces, stress)
+
+
+def structure(atoms: Atoms, source: str, index: int | None, length: float = 1.0) -> Frame:
+    """The geometry alone. `length` is its unit in Å."""
+    positions, cell = np.multiply(atoms.positions, length, order="C"), np.multiply(atoms.cell.array, length, order="C")
     frame = Frame(source, index, atoms.numbers.copy(), positions, cell, atoms.pbc.copy())
-    if not len(frame):
-        raise InputError(f"{frame.name}: it has no atoms")
+    if not 0 < len(frame) <= MAX_ATOMS:
+        raise InputError(f"{frame.name}: it has {f'more than the limit of {MAX_ATOMS}' if len(frame) else 'no'} atoms")
     if frame.numbers.min() < 0 or frame.numbers.max() >= len(chemical_symbols):
         raise InputError(f"{frame.name}: its atomic numbers are not all those of elements")
     for name, values in (("positions", positions), ("cell", cell)):
@@ -35,66 +59,87 @@ def structure(atoms: Atoms, source: str, index: int | None) -> Frame:
     return frame
 
 
-def with_labels(frame: Frame, atoms: Atoms) -> Frame:
-    """Add what the calculator has stored. Nothing is calculated, and no constraint is applied."""
-    results = getattr(atoms.calc, "results", {})
-    # With smearing, the forces are the gradient of the free energy.
-    energy = results.get("energy") if results.get("free_energy") is None else results["free_energy"]
-    forces, stress = results.get("forces"), results.get("stress")
-    if energy is not None:
-        energy = float(numbers(np.squeeze(energy), (), f"{frame.name}: energy"))
-    if forces is not None:
-        forces = numbers(forces, (len(frame), 3), f"{frame.name}: forces")
-    if stress is not None:
-        shape = (3, 3) if np.ndim(stress) == 2 else (6,)
-        stress = numbers(stress, shape, f"{frame.name}: stress")
-        stress = full_3x3_to_voigt_6_stress(stress) if stress.ndim == 2 else stress
+def with_labels(frame: Frame, atoms: Atoms, options: Reading, scales: Scales, notes: Notes) -> Frame:
+    """Add the labels that are stored with the Atoms. Nothing is calculated, and no constraint is applied."""
+    entries = keys.entries(atoms)
+    found: dict[str, list[tuple[str, str, np.ndarray]]] = {}
+    for label, key in keys.candidates(list(entries), options):
+        for value in entries[key]:
+            if (converted := _converted(frame, label, key, value, scales, notes)) is not None:
+                found.setdefault(label.replace("virial", "stress"), []).append((label, key, converted))
+    _refuse_rivals(frame, found)
+    for label, key, _ in (rivals[0] for rivals in found.values()):
+        notes.used(frame, label, key)
+    chosen = keys.chosen_keys(options)
+    for key in entries:
+        like = keys.resembles(key)
+        if like and not keys.usual_label(key) and not chosen[like]:
+            notes.passed_over(frame, like, key)
+    labels = {name: rivals[0][2] for name, rivals in found.items()}
+    fixed = [i for constraint in atoms.constraints if isinstance(constraint, FixAtoms) for i in constraint.index]
+    if fixed and "forces" in labels and labels["forces"].any() and not labels["forces"][fixed].any():
+        text = "the forces on fixed atoms are exactly zero; if a constraint zeroed them, they are wrong labels"
+        notes.doubt(frame.source, frame.index, text)
+    info = {str(key).lower(): value for key, value in atoms.info.items()}
     return replace(
         frame,
-        energy=energy,
-        forces=forces,
-        stress=stress if frame.volume else None,
-        weight=number(0)(f"{frame.name}: weight", atoms.info.get("weight", 1.0)),
-        group=str(atoms.info.get("config_type", "")),
+        energy=float(labels["energy"]) if "energy" in labels else None,
+        forces=labels.get("forces"),
+        stress=labels.get("stress"),
+        weight=number(0)(f"{frame.name}: weight", info.get("weight", 1.0)),
+        group=str(info.get("config_type", "")),
+        charge=_state(info, "charge"),
+        spin=_state(info, "spin"),
     )
 
 
-def numbers(values: Any, shape: tuple[int, ...], name: str) -> np.ndarray:
-    """A finite float64 array of that shape."""
-    try:
-        # As a string, a bare key that ASE has read as True is refused and not taken for 1.
-        array = np.array(str(values) if np.asarray(values).dtype == bool else values, dtype=np.float64)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{name}: expected numbers, got {str(values)[:60]!r}") from error
-    if array.shape != shape:
-        raise InputError(f"{name}: expected the shape {shape}, got {array.shape}")
-    if not np.isfinite(array).all():
-        place = f" in row {np.argwhere(~np.isfinite(array))[0, 0]}" if array.ndim == 2 else ""
-        raise InputError(f"{name}: NaN or infinity{place}")
-    return array
+def _converted(frame: Frame, label: str, key: str, value: Any, scales: Scales, notes: Notes) -> np.ndarray | None:
+    name = f"{frame.name}: {key}"
+    if label == "energy":
+        return numbers(np.squeeze(value), (), name) * scales.energy
+    if label == "forces":
+        return numbers(value, (len(frame), 3), name) * scales.forces
+    tensor = numbers(value, None, name).ravel()
+    if len(tensor) not in (6, 9):
+        raise InputError(f"{name}: expected 6 or 9 numbers, got {len(tensor)}")
+    if not frame.volume:
+        if tensor.any():
+            notes.doubt(frame.source, frame.index, "stress is left out, because the cell has no volume")
+        return None
+    # A virial is an energy, so of a unit of stress it takes only the sign.
+    tensor *= scales.stress if label == "stress" else -np.sign(scales.stress) * scales.energy / frame.volume
+    if len(tensor) == 6:
+        return tensor
+    matrix = tensor.reshape(3, 3)
+    if np.abs(matrix - matrix.T).max() > 1e-4 + 0.01 * np.abs(matrix).max():
+        notes.doubt(frame.source, frame.index, f"{key!r} is not symmetric, so its symmetric part is used")
+    return full_3x3_to_voigt_6_stress(matrix)
+
+
+def _refuse_rivals(frame: Frame, found: dict[str, list[tuple[str, str, np.ndarray]]]) -> None:
+    faults = []
+    for name, (first, *others) in found.items():
+        if any(np.abs(other[2] - first[2]).max() > _ROUNDING[name] for other in others):
+            flags = " or ".join(dict.fromkeys(f"--{label}-key" for label, _, _ in (first, *others)))
+            names = [repr(key) for _, key, _ in (first, *others)]
+            remedy = f"choose with {flags}" if len(set(names)) > 1 else "delete the calculator's or the other"
+            faults.append(f"{listed(names)} give different values for the {name}; {remedy}")
+    if faults:
+        raise InputError(f"{frame.name}: {'. Also, '.join(faults)}")
+
+
+def _state(info: dict[str, Any], name: str) -> float | None:
+    values = (info[key] for key in _STATES[name] if isinstance(info.get(key), int | float | np.number))
+    return next((round(float(value), 2) for value in values), None)
 
 
 def check_current(frame: Frame, atoms: Atoms) -> None:
     """Refuse labels that a calculator holds for another structure, as when several Atoms share one."""
     calculated = getattr(atoms.calc, "atoms", None)
-    if frame.labelled and calculated is not None:
+    if frame.labelled and calculated is not None and getattr(atoms.calc, "results", None):
         changes = compare_atoms(calculated, atoms, 1e-10, {"initial_charges", "initial_magmoms"})
         if changes:
             raise InputError(
                 f"{frame.name}: its calculator's results are for other {' and '.join(sorted(changes))}; "
                 "give each structure its own SinglePointCalculator"
             )
-
-
-def doubts(frame: Frame, atoms: Atoms) -> Iterator[str]:
-    """What a user should know about a frame's labels."""
-    for label, pattern in _LOOKS_LIKE.items():
-        if getattr(frame, label) is None:
-            for key in (*atoms.info, *atoms.arrays):
-                if re.search(pattern, str(key).lower()):
-                    yield f"{key!r} is not read as a label; only a calculator's energy, forces and stress are"
-    if frame.stress is None and np.any(getattr(atoms.calc, "results", {}).get("stress", 0)):
-        yield "stress is left out, because the cell has no volume"
-    fixed = [i for constraint in atoms.constraints if isinstance(constraint, FixAtoms) for i in constraint.index]
-    if fixed and frame.forces is not None and frame.forces.any() and not frame.forces[fixed].any():
-        yield "the forces on fixed atoms are exactly zero; if a constraint zeroed them, they are wrong labels"

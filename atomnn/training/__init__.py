@@ -8,8 +8,10 @@ import torch
 from torch import nn
 
 from atomnn.dataset import Dataset
-from atomnn.errors import InputError, counted
+from atomnn.errors import InputError, counted, recording_warnings
+from atomnn.evaluation import Comparison
 from atomnn.files import PathLike
+from atomnn.inspection import check
 from atomnn.kernels.launch import compilation_timer
 from atomnn.options import Options, read_config
 from atomnn.potential import Potential
@@ -39,16 +41,26 @@ def train(
     `encoder` is a torch module that goes in front of the element networks, and is trained in place with them.
     `options` are the fields of `atomnn.options.Options`. They override those in the TOML file `config`.
     """
-    start = time.perf_counter()
     given = {name: value for name, value in options.items() if value is not None}
     settings = Options.checked((read_config(config) if config is not None else {}) | given)
+    with recording_warnings() as said:
+        return _train(images, energies, encoder, settings, said)
+
+
+def _train(
+    data_given: Data, energies: Energies | None, encoder: nn.Module | None, settings: Options, said: list[str]
+) -> Potential:
+    start = time.perf_counter()
     device = resolve_device(settings.device)
     if settings.resume and settings.output is None:
         raise InputError("resume needs output, the folder with the checkpoint")
     folder = Folder(settings.output, settings) if settings.output is not None else None
     progress = Progress(settings.progress)
 
-    data = gather(images, energies, settings)
+    data = gather(data_given, energies, settings)
+    for fact in data.facts:
+        progress.say(fact)
+    check({"the training set": data.training, "the validation set": data.validation})
     settings = with_defaults(settings, data, device)
     model = new_model(settings, data, encoder).to(device)
     if folder:
@@ -67,14 +79,26 @@ def train(
             progress.say(_summary(data))
             progress.say(_plan(settings, data, model.descriptor.cutoff))
             run = Run(Trainer(model, dataset, settings, scale), coverage, folder, progress)
-            ready = time.perf_counter()
+            set_up = time.perf_counter() - start - sum(compiling)
             run.train()
             potential = run.finish()
+        if folder:
+            _report(folder, potential, data, run, said)
     progress.say(
-        f"Compilation took {sum(compiling):.1f} s, set-up {ready - start - sum(compiling):.1f} s "
+        f"Compilation took {sum(compiling):.1f} s, set-up {set_up:.1f} s "
         f"and the epochs {sum(row['seconds'] for row in run.history):.1f} s"
     )
     return potential
+
+
+def _report(folder: Folder, potential: Potential, data: TrainingData, run: Run, said: list[str]) -> None:
+    from atomnn.report import write_report  # matplotlib takes a second to import.
+
+    predictor = potential._predictor(potential.record["settings"]["max_atoms"])
+    parts = {"train": data.training, "validation": data.validation}
+    threads = torch.get_num_threads()
+    sets = {name: Comparison.of(part, predictor.predict(part, threads)[0]) for name, part in parts.items() if part}
+    write_report(folder.report, str(folder.model), potential, sets, run.history, said)
 
 
 def _summary(data: TrainingData) -> str:

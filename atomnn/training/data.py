@@ -1,34 +1,31 @@
 """From the user's data to training frames, validation frames and the energies of lone atoms."""
 
 import hashlib
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from ase.data import atomic_numbers, chemical_symbols
-from ase.geometry import minkowski_reduce
 
 from atomnn.coverage import unfixed_compositions
-from atomnn.errors import AtomnnWarning, InputError
+from atomnn.errors import InputError, warn
 from atomnn.frames import Frame
+from atomnn.inspection.geometry import ISOLATION, is_isolated
 from atomnn.options import Options
-from atomnn.reading import Data, Energies, labelled_frames
+from atomnn.reading import Data, Energies, Reader
 from atomnn.reading.features import energies_by_key
-
-# A single atom counts as isolated if its periodic images are at least this far away, and beyond the cutoff.
-_ISOLATION = 6.0  # Å
 
 
 @dataclass(frozen=True)
 class TrainingData:
-    """`elements` are in the order of the periodic table."""
+    """`elements` are in the order of the periodic table, and `facts` say what was read."""
 
     training: list[Frame]
     validation: list[Frame]
     elements: list[str]
     isolated_energies: dict[str, float]
+    facts: list[str]
 
     def fingerprint(self) -> dict[str, Any]:
         """Tells whether a later run has the same numbers, wherever its files are."""
@@ -40,13 +37,14 @@ def gather(data: Data, energies: Energies | None, options: Options) -> TrainingD
     """Read, weigh and split."""
     if isinstance(data, Mapping):
         energies = energies_by_key(data, energies)
-    frames, isolated = _take_isolated(labelled_frames(data, energies), options)
+    reader = Reader(options)
+    frames, isolated = _take_isolated(reader.labelled_frames(data, energies), options)
     if not frames:
         raise InputError("there is nothing to train on: every labelled frame is an isolated atom")
     if isinstance(options.validation, float):
         training, validation = split(frames, options.validation, options.seed)
     else:
-        training, validation = frames, labelled_frames(options.validation, energies)
+        training, validation = frames, reader.labelled_frames(options.validation, energies)
     present = set(np.unique(np.concatenate([frame.numbers for frame in training])).tolist())
     elements = [chemical_symbols[z] for z in sorted(present | {atomic_numbers[symbol] for symbol in isolated})]
 
@@ -56,14 +54,12 @@ def gather(data: Data, energies: Energies | None, options: Options) -> TrainingD
         known = ", ".join(repr(group) for group in sorted(groups - {""})) or "none"
         raise InputError(f"group_weights names {unknown[0]!r}, which is no frame's config_type; there are: {known}")
     if options.balance and len(groups) == 1:
-        warnings.warn(
-            "balance has no effect, since the frames do not differ in config_type", AtomnnWarning, stacklevel=3
-        )
+        warn("balance has no effect, since the frames do not differ in config_type")
     training, validation = (
         [replace(frame, weight=frame.weight * weights.get(frame.group, 1.0)) for frame in part]
         for part in (training, validation)
     )
-    return TrainingData(training, validation, elements, isolated)
+    return TrainingData(training, validation, elements, isolated, reader.notes.facts())
 
 
 def split(frames: list[Frame], fraction: float, seed: int) -> tuple[list[Frame], list[Frame]]:
@@ -100,7 +96,7 @@ def _take_isolated(frames: list[Frame], options: Options) -> tuple[list[Frame], 
     rest = []
     found: dict[str, list[float]] = {}
     for frame in frames:
-        if frame.energy is not None and _is_isolated(frame, max(_ISOLATION, options.cutoff or 0)):
+        if frame.energy is not None and is_isolated(frame, max(ISOLATION, options.cutoff or 0)):
             found.setdefault(chemical_symbols[frame.numbers[0]], []).append(frame.energy)
         else:
             rest.append(frame)
@@ -108,25 +104,12 @@ def _take_isolated(frames: list[Frame], options: Options) -> tuple[list[Frame], 
     isolated = {symbol: min(values) for symbol, values in found.items()} | {s: given[s] for s in present & given.keys()}
     for symbol, values in found.items():
         if max(abs(value - isolated[symbol]) for value in values) > 1e-3:
-            warnings.warn(
+            warn(
                 f"the energies of an isolated {symbol} atom disagree ({min(*values, isolated[symbol]):.4f} to "
                 f"{max(*values, isolated[symbol]):.4f} eV); using {isolated[symbol]:.4f} eV, "
-                + ("from isolated_energies" if symbol in given else "the lowest. Set isolated_energies to choose"),
-                AtomnnWarning,
-                stacklevel=4,
+                + ("from isolated_energies" if symbol in given else "the lowest. Set isolated_energies to choose")
             )
     return rest, dict(sorted(isolated.items()))
-
-
-def _is_isolated(frame: Frame, distance: float) -> bool:
-    if (
-        len(frame) > 1
-        or frame.features is not None
-        or np.linalg.matrix_rank(frame.cell * frame.pbc[:, None]) < sum(frame.pbc)
-    ):
-        return False
-    shortest = minkowski_reduce(frame.cell, frame.pbc)[0][frame.pbc]
-    return bool((np.linalg.norm(shortest, axis=1) >= distance).all())
 
 
 def _digest(frames: list[Frame]) -> str:

@@ -1,9 +1,8 @@
-"""The output folder of a run: the model, the history, the checkpoint and the list of dropped frames."""
+"""The output folder of a run: the model, the history, the checkpoint, the report and the list of dropped frames."""
 
 import csv
 import io
 import json
-import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -11,18 +10,21 @@ from typing import Any
 import torch
 
 from atomnn import storage
-from atomnn.errors import AtomnnWarning, InputError
+from atomnn.errors import InputError, warn
 from atomnn.files import make_folder, naming, replacing
 from atomnn.options import Options
+from atomnn.potential import Potential
 from atomnn.training.loop import Row, Trainer
+
+_CHECKPOINT = "checkpoint.safetensors"
 
 
 class Folder:
     """Nothing in the folder changes before `begin`, so that bad input loses nothing."""
 
     def __init__(self, path: Path, options: Options) -> None:
-        self.path, self.model, self.checkpoint = path, path / "model.safetensors", path / "checkpoint.safetensors"
-        self.dropped, self._history = path / "dropped.csv", path / "history.csv"
+        self.path, self.model, self.checkpoint = path, path / "model.safetensors", path / _CHECKPOINT
+        self.dropped, self._history, self.report = path / "dropped.csv", path / "history.csv", path / "report.html"
         if options.resume and options.overwrite:
             raise InputError("--resume and --overwrite exclude each other")
         # A run that was killed before its first checkpoint resumes by starting again.
@@ -53,18 +55,16 @@ class Folder:
             return []
         (header, tensors), self._saved = self._saved, None
         if header["hardware"] != _hardware(trainer):
-            warnings.warn(
+            warn(
                 f"the run began on {header['hardware']} and goes on with {_hardware(trainer)}, so its last bits may "
-                "differ from those of an unbroken run",
-                AtomnnWarning,
-                stacklevel=4,
+                "differ from those of an unbroken run"
             )
         trainer.restore(header["trainer"], tensors)
         return header["history"]
 
     def begin(self, history: list[Row]) -> None:
         """Start the history file, and clear away what a killed or replaced run left."""
-        for leftover in [*self.path.glob(".partial-*"), self.dropped]:
+        for leftover in [*self.path.glob(".partial-*"), self.dropped, self.report]:
             leftover.unlink(missing_ok=True)
         write_table(self._history, history)
 
@@ -77,6 +77,17 @@ class Folder:
         numbers, tensors = trainer.state()
         header = {"identity": self._identity, "hardware": _hardware(trainer), "trainer": numbers, "history": history}
         storage.write(self.checkpoint, "checkpoint", header, tensors)
+
+
+def history_of(model: Path, potential: Potential) -> list[Row]:
+    """The history in the checkpoint beside a model file, if that is of the same run."""
+    try:
+        header, tensors = storage.read(model.with_name(_CHECKPOINT), "checkpoint")
+    except InputError:
+        return []
+    best, weights = storage.section("best", tensors), potential._model.state_dict()
+    same = best.keys() == weights.keys() and all(best[name].equal(weights[name].cpu()) for name in best)
+    return header["history"] if same else []
 
 
 def write_table(path: Path, rows: list[Row]) -> None:

@@ -10,6 +10,7 @@ from torch import Tensor
 from atomnn.dataset import Batch, Dataset
 from atomnn.derivatives import Response
 from atomnn.evaluation import Errors
+from atomnn.frames import frame_errors
 from atomnn.options import Options
 from atomnn.scatter import scatter_sum
 
@@ -81,6 +82,10 @@ class Tally:
     def frame_losses(self, frames: np.ndarray) -> np.ndarray:
         """[frames] each one's loss by itself, without its weight."""
         return (self._host(frames)[:, :, 0] * self._loss.factors(self._dataset.counts[frames])).sum(1)
+
+    def frame_errors(self, frames: np.ndarray) -> np.ndarray:
+        """[frames, 2] each one's RMSE of energy per atom and of force."""
+        return frame_errors(self._host(frames)[:, :2, 1], self._dataset.counts[frames, :2])
 
     def hydrostatic_errors(self, frames: np.ndarray) -> np.ndarray:
         """[frames] the mean error of the stress's diagonal, with its sign, in eV/Å³."""

@@ -2,7 +2,6 @@
 
 import math
 import time
-import warnings
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,8 @@ from ase.symbols import Symbols
 from ase.units import GPa
 
 from atomnn.coverage import Coverage
-from atomnn.errors import AtomnnWarning, TrainingError, counted
+from atomnn.errors import TrainingError, counted, warn
+from atomnn.inspection.labels import unfitted_energies
 from atomnn.potential import Potential
 from atomnn.runtime import keeping_random_state
 from atomnn.training.folder import Folder, write_table
@@ -101,10 +101,15 @@ class Run:
                 "than the energies imply, in all frames alike, as with Pulay stress. The model follows the energies. "
                 "The stress errors of its training leave this offset out, and those of evaluate include it"
             )
-            warnings.warn(message, AtomnnWarning, stacklevel=3)
+            warn(message)
         if trainer.tally.loss(dataset.training) > 2 * self.history[0]["train_loss"]:
             message = "the loss is higher than before training, so the model is of no use; lower learning_rate"
-            warnings.warn(message, AtomnnWarning, stacklevel=3)
+            warn(message)
+        elif trainer.options.energy_weight and trainer.options.force_weight:
+            fitted = np.flatnonzero((dataset.weights > 0) & (self._shares_dropped() <= 0.5))
+            errors = trainer.tally.frame_errors(fitted)
+            for message in unfitted_energies([dataset.frames[k] for k in fitted.tolist()], errors[:, 0], errors[:, 1]):
+                warn(message)
         return potential
 
     def _potential(self, epochs_done: int, errors: dict[str, Any], dropped: list[Row]) -> Potential:
@@ -158,4 +163,4 @@ class Run:
                 f"keep dropped {lost[kind]:.0f} of the {totals[kind]} frames of {Symbols(frame.numbers).formula:hill}"
                 f"{group}, so the model has not learnt them. If their labels are sound, raise keep"
             )
-            warnings.warn(message, AtomnnWarning, stacklevel=4)
+            warn(message)

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from atomnn.coverage import RANK_TOLERANCE, Coverage, unfixed_compositions
+from atomnn.coverage import Coverage, fit_intercepts, unfixed_compositions
 from atomnn.dataset import Dataset
 from atomnn.errors import InputError
 from atomnn.model import Architecture, Model
@@ -13,7 +13,6 @@ from atomnn.runtime import default_max_atoms, seeded
 from atomnn.training.data import TrainingData
 
 _FIRST_OUTPUT = 0.1
-_WILD = 1.0  # eV/atom from the fit, beyond the spread of the other frames
 
 
 def new_model(options: Options, data: TrainingData, encoder: nn.Module | None) -> Model:
@@ -62,21 +61,3 @@ def calibrate(model: Model, dataset: Dataset, options: Options) -> tuple[Coverag
         for parameter in list(model.network.linears[symbol].children())[-1].parameters():
             parameter.mul_(_FIRST_OUTPUT)
     return Coverage(unfixed_compositions(compositions), dataset.met, dataset.alone), scale
-
-
-def fit_intercepts(compositions: np.ndarray, energies: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The minimum-norm least-squares fit of energy per atom to composition, and its residuals.
-
-    A wild energy is weighted down, because training would take too long to undo what it does to the fit.
-    """
-    sizes = compositions.sum(1)
-    fractions, per_atom = compositions / sizes[:, None], energies / sizes
-    roots = np.ones(len(sizes))
-    for _ in range(30):
-        intercepts = np.linalg.lstsq(fractions * roots[:, None], per_atom * roots, rcond=RANK_TOLERANCE)[0]
-        residuals = per_atom - fractions @ intercepts
-        limit = _WILD + 3 * np.median(np.abs(residuals)) if len(sizes) else _WILD
-        before, roots = roots, limit / np.maximum(np.abs(residuals), limit)
-        if np.array_equal(roots, before):
-            break
-    return intercepts, residuals

@@ -11,7 +11,7 @@ from torch import nn
 import atomnn
 from atomnn import InputError
 from atomnn.descriptors.density import Density
-from atomnn.reading import labelled_frames
+from atomnn.reading import Reader
 from atomnn.runtime import using_threads
 from atomnn.training.data import split
 from atomnn.training.loop import Trainer
@@ -57,7 +57,7 @@ def test_one_frame_trains(validation):
 
 
 def test_validation_frames_come_in_short_blocks_spread_over_the_data():
-    frames = labelled_frames(alloys(1) * 400)
+    frames = Reader().labelled_frames(alloys(1) * 400)
     training, validation = split(frames, 0.1, seed=0)
     held = np.array([frame.index for frame in validation])
     assert (len(training), len(held)) == (360, 40)
@@ -69,7 +69,7 @@ def test_validation_frames_come_in_short_blocks_spread_over_the_data():
 @pytest.mark.parametrize("seed", range(5))
 def test_the_split_leaves_every_element_and_composition_in_training(seed):
     rare = [emt(Atoms(formula, np.eye(3) * 2)) for formula in ("Ni3", "Ag2Au", "AgAu2")]
-    training, validation = split(labelled_frames(rare + alloys(6, metals=["Cu"])), 0.7, seed)
+    training, validation = split(Reader().labelled_frames(rare + alloys(6, metals=["Cu"])), 0.7, seed)
     assert [frame.index for frame in training[:3]] == [0, 1, 2]
     assert validation
 

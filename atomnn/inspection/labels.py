@@ -1,0 +1,103 @@
+"""Labels that are implausible by themselves, or beside those of the other frames."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from ase.data import chemical_symbols
+
+from atomnn.coverage import fit_intercepts
+from atomnn.errors import listed
+from atomnn.frames import Frame
+from atomnn.reading.notes import frame_names
+
+_NET_FORCE, _NET_SHARE = 0.01, 0.1  # eV/Å for each atom, and of the size of an atom's force
+_FAR, _FAR_DEVIATIONS = 1.0, 10.0  # eV/atom, and median deviations
+_UNFITTED = 0.02  # eV/atom
+_GOOD_FIT = 0.3  # The error of the forces, over their size
+_FEWEST_FRAMES = 5
+
+
+def force_size(frame: Frame) -> float:
+    """The root mean square of the components, or 0 without forces."""
+    return 0.0 if frame.forces is None else float(np.sqrt(np.mean(frame.forces**2)))
+
+
+def net_forces(frames: Sequence[Frame]) -> Iterator[str]:
+    """The model's forces always sum to zero, so it cannot learn a net force."""
+    found = []
+    for frame in frames:
+        if frame.forces is not None:
+            net = float(np.linalg.norm(frame.forces.sum(0)))
+            if net > np.sqrt(len(frame)) * (_NET_FORCE + _NET_SHARE * force_size(frame)):
+                found.append((net, frame))
+    if found:
+        found.sort(key=lambda entry: -entry[0])
+        yield (
+            f"{frame_names([frame for _, frame in found])}: the forces do not sum to zero, but to as much as "
+            f"{found[0][0]:.2g} eV/Å. Usual causes are constraints, an external field and a coarse grid"
+        )
+
+
+def states(frames: Sequence[Frame]) -> Iterator[str]:
+    """An odd electron explains another multiplicity, so spins are compared among frames of the same parity."""
+    yield from _minority("charge", [(frame.charge or 0.0, frame) for frame in frames])
+    with_spin = [frame for frame in frames if frame.spin is not None]
+    for parity in (0, 1):
+        alike = [frame for frame in with_spin if round(frame.numbers.sum() - (frame.charge or 0)) % 2 == parity]
+        yield from _minority("spin", [(frame.spin or 0.0, frame) for frame in alike])
+
+
+def _minority(name: str, values: list[tuple[float, Frame]]) -> Iterator[str]:
+    counts = Counter(value for value, _ in values)
+    if len(counts) > 1:
+        (usual, _), *others = counts.most_common()
+        yield (
+            f"{frame_names([frame for value, frame in values if value != usual])}: the {name} is "
+            f"{listed([f'{value:g}' for value, _ in others])}, where most frames have {usual:g}. The model sees only "
+            "elements and positions, so it cannot tell such states apart"
+        )
+
+
+def energy_residuals(frames: Sequence[Frame]) -> np.ndarray:
+    """[frames] the energy per atom, less what the composition explains."""
+    counts = np.array([np.bincount(frame.numbers, minlength=len(chemical_symbols)) for frame in frames])
+    return fit_intercepts(counts[:, counts.any(0)], np.array([frame.energy for frame in frames], float))[1]
+
+
+def far_energies(frames: Sequence[Frame]) -> Iterator[str]:
+    """Energies beyond a wide gap from the bulk of the others, with no large forces or stress to explain it."""
+    frames = [frame for frame in frames if frame.energy is not None]
+    if len(frames) < _FEWEST_FRAMES:
+        return
+    residuals = energy_residuals(frames)
+    residuals -= np.quantile(residuals, 0.5, method="lower")
+    limit = max(_FAR, _FAR_DEVIATIONS * float(np.quantile(np.abs(residuals), 0.45)))
+    # Pushing atoms together costs about the force times 1 Å, and straining a cell the stress times its volume.
+    strain = [0 if f.stress is None else np.abs(f.stress).max() * f.volume / len(f) for f in frames]
+    explained = np.maximum([force_size(frame) for frame in frames], strain) * (residuals > 0)
+    far = np.flatnonzero(np.abs(residuals) > limit + explained)
+    if len(far):
+        far = far[np.argsort(-np.abs(residuals[far]), kind="stable")]
+        yield (
+            f"{frame_names([frames[k] for k in far.tolist()])}: the energy is far from the rest, by as much as "
+            f"{residuals[far[0]]:+.3g} eV/atom, as with mixed DFT settings or a failed calculation"
+        )
+
+
+def unfitted_energies(frames: Sequence[Frame], energy_errors: np.ndarray, force_errors: np.ndarray) -> Iterator[str]:
+    """Frames whose forces a trained model meets, but not their energy. Errors are [frames] RMSEs, or NaN."""
+    if np.isnan(energy_errors + force_errors).all():
+        return
+    if np.nanmedian(force_errors) > _GOOD_FIT * np.median([force_size(f) for f in frames if f.forces is not None]):
+        return
+    # A force error of 1 eV/Å goes with energy errors well below 0.1 eV/atom.
+    limits = np.maximum(_UNFITTED, 0.5 * np.fmax(force_errors, np.nanmedian(force_errors)))
+    far = np.flatnonzero(energy_errors > limits)
+    if len(far):
+        far = far[np.argsort(-energy_errors[far], kind="stable")]
+        yield (
+            f"{frame_names([frames[k] for k in far.tolist()])}: the energy is far from the trained model's, by as "
+            f"much as {1e3 * energy_errors[far[0]]:.0f} meV/atom, though the forces fit. Either the frames come from "
+            "mixed DFT settings, or the model needs more data or epochs for them"
+        )

@@ -1,0 +1,145 @@
+"""One HTML page that shows a model against labelled frames. It has no script and loads nothing."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from importlib.resources import files
+from typing import Any
+
+import numpy as np
+from ase.data import chemical_symbols
+from ase.symbols import Symbols
+
+from atomnn.errors import counted, listed
+from atomnn.evaluation import Comparison, Errors
+from atomnn.files import PathLike, replacing
+from atomnn.frames import TERMS, frame_errors, label_counts
+from atomnn.potential import Potential
+from atomnn.report import curves, plots
+from atomnn.report.markup import Html, figure, table, tag
+
+_WORST_FRAMES, _MOST_GROUPS = 5, 100
+_ERROR_HEADS = [f"{term} {kind}\n{unit}" for term, unit in TERMS.items() for kind in ("RMSE", "MAE")]
+
+Sets = Mapping[str, Comparison]
+
+
+def write_report(
+    path: PathLike, model: str, potential: Potential, sets: Sets, history: Sequence[dict[str, Any]], warnings: list[str]
+) -> None:
+    """`model` names the potential, and `history` has the rows of history.csv."""
+    sources = list(dict.fromkeys(frame.source for comparison in sets.values() for frame in comparison.frames))
+    rows = [[name, *_error_cells(comparison.errors())] for name, comparison in sets.items()]
+    body = [
+        tag("h1", f"A potential for {listed(potential.elements, 12)}"),
+        tag("p", f"The model {model}, on {listed(sources)}."),
+        tag("h2", "Errors"),
+        table(["set", "frames", *_ERROR_HEADS], rows),
+        *_offset(potential),
+        tag("h2", counted(len(warnings), "warning") if warnings else "No warnings"),
+        tag("ul", *(tag("li", text) for text in warnings)),
+        *_figures(potential, sets, history),
+        *_breakdowns(sets),
+        *_settings(potential),
+    ]
+    style = Html(files(__name__).joinpath("style.css").read_text())
+    head = Html('<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">')
+    page = tag("html", tag("head", head, tag("title", f"atomnn: {model}"), tag("style", style)), tag("body", *body))
+    with replacing(path) as temporary:
+        temporary.write_text(f"<!DOCTYPE html>\n{page}", encoding="utf-8", errors="backslashreplace")
+
+
+def _error_cells(errors: Errors) -> list[Any]:
+    values = [getattr(errors, f"{term}_{kind}") for term in TERMS for kind in ("rmse", "mae")]
+    return [errors.frames, *(None if value is None else 1e3 * value for value in values)]
+
+
+def _offset(potential: Potential) -> Iterator[Html]:
+    if offset := potential.record["training"]["stress_offset"]:
+        yield tag(
+            "p", f"Training found an offset of {1e3 * offset:.1f} meV/Å³ in its stress labels. These errors keep it."
+        )
+
+
+def _figures(potential: Potential, sets: Sets, history: Sequence[dict[str, Any]]) -> Iterator[Html]:
+    if history:
+        caption = "RMSE by epoch. The dotted line marks the epoch that the model keeps."
+        yield from figure(
+            "Learning curves", plots.learning(history, potential.record["training"]["best_epoch"]), caption
+        )
+    caption = "Predictions against labels. Both energies are shown less the same fit to the composition."
+    yield from figure("Parity", plots.parity(sets), caption)
+    if potential.cutoff is None:
+        return
+    frames = next(iter(sets.values())).frames
+    if dimers := curves.dimers(potential, frames):
+        caption = "Two atoms alone, for the commonest pairs. Shading is closer than that pair comes in these frames."
+        yield from figure(
+            "Dimer curves", plots.curves(dimers, "distance, Å", "energy less separated atoms, eV"), caption
+        )
+    if crystals := curves.volumes(potential, frames):
+        caption = (
+            "The frame of lowest energy for each of the commonest compositions, scaled without relaxing. "
+            "Shading is beyond the volumes of that composition in these frames."
+        )
+        yield from figure(
+            "Energy against volume", plots.curves(crystals, "volume, Å³/atom", "energy, eV/atom"), caption
+        )
+
+
+def _breakdowns(sets: Sets) -> Iterator[Html]:
+    if rows := [[name, *row] for name, comparison in sets.items() for row in _by_element(comparison)]:
+        yield tag("h2", "Force errors by element")
+        yield table(["set", "element", "atoms", "RMSE\nmeV/Å", "MAE\nmeV/Å", "RMS force\nmeV/Å"], rows)
+    if any(frame.group for comparison in sets.values() for frame in comparison.frames):
+        yield tag("h2", "Errors by config_type")
+        rows = [[name, *row] for name, comparison in sets.items() for row in _by_group(comparison)]
+        yield table(["set", "config_type", "frames", *_ERROR_HEADS], rows)
+    yield tag("h2", "Worst frames")
+    yield tag("p", f"The {_WORST_FRAMES} worst of each set for each kind of label. Indices start at 0.")
+    heads = [
+        "set",
+        "file",
+        "index",
+        "formula",
+        "config_type",
+        *(f"{term} RMSE\n{unit}" for term, unit in TERMS.items()),
+    ]
+    yield table(heads, [[name, *row] for name, comparison in sets.items() for row in _worst(comparison)])
+
+
+def _by_element(comparison: Comparison) -> Iterator[list[Any]]:
+    sums = np.zeros((len(chemical_symbols), 4))
+    for k, label, value in comparison.values(1):
+        each = [np.ones_like(label), (value - label) ** 2, np.abs(value - label), label**2]
+        np.add.at(sums, comparison.frames[k].numbers, np.mean(each, 2).T)
+    for z in np.flatnonzero(sums[:, 0]):
+        square, absolute, size = sums[z, 1:] / sums[z, 0]
+        yield [chemical_symbols[z], int(sums[z, 0]), 1e3 * square**0.5, 1e3 * absolute, 1e3 * size**0.5]
+
+
+def _by_group(comparison: Comparison) -> Iterator[list[Any]]:
+    groups: dict[str, list[int]] = {}
+    for k, frame in enumerate(comparison.frames):
+        groups.setdefault(frame.group or "(none)", []).append(k)
+    ranked = sorted(groups.items(), key=lambda item: -len(item[1]))
+    if rest := ranked[_MOST_GROUPS:]:
+        ranked[_MOST_GROUPS:] = [(f"({len(rest)} others)", [k for _, members in rest for k in members])]
+    return ([name, *_error_cells(comparison.errors(members))] for name, members in ranked)
+
+
+def _worst(comparison: Comparison) -> Iterator[list[Any]]:
+    errors = frame_errors(comparison.squares, label_counts(comparison.frames))
+    # Forces first. NaN, for a missing label, sorts last.
+    worst = [k for t in (1, 0, 2) for k in np.argsort(-errors[:, t])[:_WORST_FRAMES] if not np.isnan(errors[k, t])]
+    for k in dict.fromkeys(worst):
+        frame, cells = comparison.frames[k], [None if np.isnan(error) else 1e3 * error for error in errors[k]]
+        yield [frame.source, frame.index, f"{Symbols(frame.numbers).formula:hill}", frame.group, *cells]
+
+
+def _settings(potential: Potential) -> Iterator[Html]:
+    header = potential.describe()
+    training = header["training"] | {"dropped": counted(len(header["training"]["dropped"]), "frame")}
+    entries = header["settings"] | header["architecture"] | training
+    rows = [[k, v if isinstance(v, str) else json.dumps(v)] for k, v in entries.items() if v is not None]
+    yield tag("h2", "Settings")
+    yield table(["name", "value"], rows)

@@ -1,0 +1,97 @@
+"""The report's figures."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter
+
+from atomnn.evaluation import Comparison
+from atomnn.frames import TERMS
+from atomnn.inspection.labels import energy_residuals
+from atomnn.report.curves import Curve
+
+_WIDTH = 10.5  # inches
+_GRID = 400  # Cells along a parity plot, finer than its dots
+
+
+def _panels(count: int, columns: int, height: float) -> tuple[Figure, list[Axes]]:
+    rows = math.ceil(count / columns)
+    figure = Figure(figsize=(_WIDTH, height * rows), layout="constrained")
+    grid = list(figure.subplots(rows, columns, squeeze=False).flat)
+    for k, axes in enumerate(grid):
+        axes.spines[["top", "right"]].set_visible(False)
+        if k >= count:
+            axes.set_axis_off()
+    return figure, grid[:count]
+
+
+def learning(history: Sequence[dict[str, Any]], best_epoch: int) -> Figure:
+    """One panel for each kind of label."""
+    terms = [term for term in TERMS if history[0][f"train_{term}_rmse"] is not None]
+    figure, panels = _panels(len(terms), 3, 2.7)
+    for axes, term in zip(panels, terms, strict=True):
+        for part in ("train", "validation"):
+            points = [(row["epoch"], 1e3 * value) for row in history if (value := row[f"{part}_{term}_rmse"])]
+            if points:
+                axes.semilogy(*zip(*points, strict=True), label=part)
+        axes.axvline(best_epoch, color="grey", linestyle=":")
+        axes.set(xlabel="epoch", ylabel=f"{term}, {TERMS[term]}")
+        axes.yaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), minor_formatter=NullFormatter())
+        axes.yaxis.set_major_formatter("{x:g}")
+    if panels[0].get_legend_handles_labels()[0]:
+        panels[0].legend(frameon=False)
+    return figure
+
+
+def parity(sets: Mapping[str, Comparison]) -> Figure:
+    """One panel for each kind of label, with every point that can be told from the others."""
+    points: dict[str, dict[str, np.ndarray]] = {}
+    for place, term in enumerate(TERMS):
+        for name, comparison in sets.items():
+            if found := [(label.ravel(), value.ravel()) for _, label, value in comparison.values(place)]:
+                points.setdefault(term, {})[name] = np.concatenate(found, 1)
+    if energies := points.get("energy"):
+        residuals = energy_residuals(
+            [f for comparison in sets.values() for f in comparison.frames if f.energy is not None]
+        )
+        for values in energies.values():
+            values += residuals[: values.shape[1]] - values[0]
+            residuals = residuals[values.shape[1] :]
+    figure, panels = _panels(len(points), 3, 3.4)
+    for axes, (term, series) in zip(panels, points.items(), strict=True):
+        low, high = min(v.min() for v in series.values()), max(v.max() for v in series.values())
+        axes.plot([low, high], [low, high], color="grey", linewidth=0.7)
+        for name, values in series.items():
+            shown, size = distinct(values, low, high), 3 if values.shape[1] > 1000 else 6
+            axes.plot(*shown, ".", markersize=size, markeredgewidth=0, label=name, color=f"C{list(sets).index(name)}")
+        unit = TERMS[term].removeprefix("m")
+        axes.set(xlabel=f"{term} label, {unit}", ylabel=f"predicted, {unit}", box_aspect=1)
+    panels[0].legend(frameon=False, loc="upper left")
+    return figure
+
+
+def distinct(points: np.ndarray, low: float, high: float) -> np.ndarray:
+    """Of [2, n] points, one from each cell of a fine grid. Unlike a sample, this loses no outlier."""
+    x, y = ((points - low) * ((_GRID - 1) / ((high - low) or 1))).astype(np.intp)
+    chosen = np.full(_GRID**2, -1)
+    chosen[x * _GRID + y] = np.arange(len(x))
+    return points[:, chosen[chosen >= 0]]
+
+
+def curves(found: Sequence[Curve], x_label: str, y_label: str) -> Figure:
+    """One panel for each curve, shaded where there are no frames."""
+    figure, panels = _panels(len(found), 4 if len(found) > 3 else 3, 2.5)
+    for axes, curve in zip(panels, found, strict=True):
+        first, last = curve.x[[0, -1]]
+        low, high = np.clip(curve.known, first, last)
+        for span in ((first, low), (high, last)):
+            axes.axvspan(*span, color="0.92", linewidth=0)
+        axes.plot(curve.x, curve.energies)
+        axes.set(title=curve.title, xlabel=x_label, xlim=(first, last))
+        axes.ticklabel_format(useOffset=False)
+    figure.supylabel(y_label, fontsize="medium")
+    return figure
