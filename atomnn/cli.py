@@ -93,8 +93,8 @@ def evaluate(
     with using_threads(options.threads), recording_warnings() as said:
         potential, reader = atomnn.load(model, options.device), Reader(options)
         frames = reader.labelled_frames(files)
-        print(*reader.notes.facts(), sep="\n", file=sys.stderr)
         comparison = Comparison.of(frames, potential._predict(frames))
+        print(*reader.notes.facts(), sep="\n", file=sys.stderr)
         if report:
             from atomnn.inspection import check
             from atomnn.report import write_report

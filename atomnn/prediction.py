@@ -84,14 +84,16 @@ class Predictor:
         return Prediction(np.concatenate(energies), forces, stresses, atom_energies), gaps
 
     def _batch(self, frames: Sequence[Frame], threads: int) -> Outcome:
-        model, species = self._model, self._model.species(frames)
+        model = self._model
         if self._cutoff and frames[0].features is None:
+            species = model.species(frames)
             return self._checked(
                 frames, species, self._engine(find_candidates(frames, species, self._cutoff, threads), threads)
             )
         with torch.inference_mode(False):
             atoms = Environments.join([model.prepare(frame) for frame in frames], len(self._coverage.met), model.device)
             evaluation = Evaluation(model, atoms, self._max_atoms or default_max_atoms(model.device), with_forces=False)
+        species = model.species(frames)
         results = AtomResults.blank(len(species), len(species))
         return self._checked(frames, species, results._replace(energies=evaluation.atom_energies.cpu().numpy()))
 

@@ -65,8 +65,7 @@ def _by_size(frames: list[Frame]) -> Iterator[tuple[str, str]]:
 
 def _by_fit(frames: list[Frame]) -> Iterator[tuple[str, str]]:
     sample = _sample(frames)
-    labels = np.concatenate([[], *(frame.forces.ravel() for frame in sample if frame.forces is not None)])
-    if not labels.any():
+    if len(sample) < 2:
         return
     elements = np.unique(np.concatenate([frame.numbers for frame in sample]))
     one_molecule = all(not f.pbc.any() and np.array_equal(f.numbers, sample[0].numbers) for f in sample)
@@ -74,19 +73,10 @@ def _by_fit(frames: list[Frame]) -> Iterator[tuple[str, str]]:
         designs = list(map(_molecule_design, sample))
     else:
         designs = [_design(frame, elements) for frame in sample]
-    matrix = np.concatenate([design.forces for design in designs])
-    normal = matrix.T @ matrix
-    ridge = 1e-6 * normal.diagonal() + 1e-8 * normal.diagonal().max(initial=1e-3)
-    weights = np.linalg.solve(normal + np.diag(ridge), matrix.T @ labels)
-    if len(labels) < 3 * np.count_nonzero(normal.diagonal()) or np.var(labels - matrix @ weights) > 0.6 * labels.var():
-        return
-
-    energy = _ratio(_energy_changes(sample, [design.energy @ weights for design in designs]), _FEWEST_FRAMES - 1)
-    # Forces do not fix the pressure, so only the stress's shear is compared.
-    both = [[d.stress @ weights, f.stress] for f, d in zip(sample, designs, strict=True) if f.stress is not None]
-    shears = np.reshape(both, (-1, 2, 6))
-    shears[..., :3] -= shears[..., :3].mean(2, keepdims=True)
-    stress = _ratio(shears.transpose(0, 2, 1).reshape(-1, 2), 24)
+    # Forces leave parts of the curves undetermined, so two fits, each on half of the frames, must agree.
+    fits = [_fit(sample[half::2], designs[half::2]) for half in (0, 1)]
+    both = [_ratios(sample, designs, weights) for weights in fits]
+    energy, stress = (a if a and b and 0.5 < a / b < 2 else None for a, b in zip(*both, strict=True))
 
     if energy is not None and _is_wrong(energy):
         cause = "they may be gradients; --force-unit=-eV/A reverses them" if energy < 0 else "see --force-unit"
@@ -101,6 +91,30 @@ def _by_fit(frames: list[Frame]) -> Iterator[tuple[str, str]]:
             causes.append("GPa would give 160 and kbar 1600 (--stress-unit), a virial the volume (--virial-key)")
         causes += ["or the forces are at fault (--force-unit)"] * (energy is None)
         yield "stress", f"the stresses {_how(stress)} that the forces imply: {'; '.join(causes)}"
+
+
+def _fit(frames: list[Frame], designs: list[Design]) -> np.ndarray:
+    """The weights of the basis, by ridge regression on the forces."""
+    matrix = np.concatenate([design.forces for design in designs])
+    labels = np.concatenate([frame.forces.ravel() for frame in frames if frame.forces is not None])
+    normal = matrix.T @ matrix
+    ridge = 1e-6 * normal.diagonal() + 1e-6 * normal.diagonal().max(initial=1e-3)
+    return np.linalg.solve(normal + np.diag(ridge), matrix.T @ labels)
+
+
+def _ratios(frames: list[Frame], designs: list[Design], weights: np.ndarray) -> tuple[float | None, float | None]:
+    """The labels over the probe's, for energy and for stress. None where the probe cannot tell."""
+    misfit = sum(
+        np.sum(((d.forces @ weights).reshape(-1, 3) - f.forces) ** 2) for f, d in zip(frames, designs, strict=True)
+    )
+    if misfit >= 0.6 * sum(3 * len(frame) * force_size(frame) ** 2 for frame in frames):
+        return None, None
+    changes = _energy_changes(frames, [design.energy @ weights for design in designs])
+    # Forces do not fix the pressure, so only the stress's shear is compared.
+    both = [[d.stress @ weights, f.stress] for f, d in zip(frames, designs, strict=True) if f.stress is not None]
+    shears = np.reshape(both, (-1, 2, 6))
+    shears[..., :3] -= shears[..., :3].mean(2, keepdims=True)
+    return _ratio(changes, _FEWEST_FRAMES - 1), _ratio(shears.transpose(0, 2, 1).reshape(-1, 2), 24)
 
 
 def _energy_changes(frames: list[Frame], probed: list[float]) -> np.ndarray:

@@ -58,9 +58,6 @@ def _train(
     progress = Progress(settings.progress)
 
     data = gather(data_given, energies, settings)
-    for fact in data.facts:
-        progress.say(fact)
-    check({"the training set": data.training, "the validation set": data.validation})
     settings = with_defaults(settings, data, device)
     model = new_model(settings, data, encoder).to(device)
     if folder:
@@ -76,7 +73,9 @@ def _train(
             if isinstance(dataset.store, StreamedStore):
                 progress.say(f"The features exceed memory = {settings.memory:g} GiB, so they stream from disk")
             coverage, scale = calibrate(model, dataset, settings)
-            progress.say(_summary(data))
+            check({"the training set": data.training, "the validation set": data.validation})
+            for text in [*data.facts, _summary(data)]:
+                progress.say(text)
             progress.say(_plan(settings, data, model.descriptor.cutoff))
             run = Run(Trainer(model, dataset, settings, scale), coverage, folder, progress)
             set_up = time.perf_counter() - start - sum(compiling)

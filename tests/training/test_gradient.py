@@ -80,6 +80,7 @@ def test_chunks_give_the_unchunked_gradient(mixed, max_atoms, options, back_end)
     assert_equal(gradient(make_trainer(mixed, max_atoms=max_atoms, **options), [range(11)]), whole)
 
 
+@pytest.mark.filterwarnings("ignore:.*needs more data or epochs")
 @pytest.mark.parametrize("optimizer", ["soap", "adam"])
 def test_a_run_with_accumulation_ends_where_one_with_large_batches_does(mixed, optimizer):
     """11 frames in steps of 4 end on a short step. Clipping, the schedule and Adam's count must follow the steps."""

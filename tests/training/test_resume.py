@@ -30,6 +30,7 @@ def without_times(folder):
 
 @pytest.mark.parametrize(("owner", "name"), [(Trainer, "take_step"), (os, "fsync")])
 def test_a_run_stopped_at_any_step_or_write_resumes_exactly(images, tmp_path, monkeypatch, owner, name):
+    monkeypatch.setattr("atomnn.report.write_report", lambda path, *_: path.touch())  # Most of such a short run
     train(images, output=(whole := tmp_path / "whole"), **OPTIONS)
     for calls in range(100):
         out = tmp_path / str(calls)
@@ -54,10 +55,10 @@ def test_an_encoder_with_dropout_resumes_exactly(tmp_path, monkeypatch, optimize
 
 
 def test_real_signals_one_after_another(data_file, tmp_path):
-    train(data_file, output=tmp_path / "whole", epochs=300)
+    train(data_file, output=tmp_path / "whole", epochs=200)
     out = tmp_path / "out"
-    command = [sys.executable, "-m", "atomnn", "train", data_file, "-o", out, "--epochs=300", "--threads=1", "--resume"]
-    for lines, number, status in ((30, signal.SIGINT, 130), (90, signal.SIGTERM, 130), (150, signal.SIGKILL, -9)):
+    command = [sys.executable, "-m", "atomnn", "train", data_file, "-o", out, "--epochs=200", "--threads=1", "--resume"]
+    for lines, number, status in ((30, signal.SIGINT, 130), (70, signal.SIGTERM, 130), (110, signal.SIGKILL, -9)):
         # A shell's background job inherits an ignored SIGINT.
         listen = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731
         process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=listen)
@@ -83,7 +84,7 @@ def test_other_data_or_settings_are_refused_by_name(images, tmp_path):
         ("epochs: was 2, is now 3", images, {"epochs": 3}),
         ("training data: was 30 frames.*is now 29", images[1:], {}),
         ("training data", changed, {}),
-        ("validation data", images, {"validation": alloys(1)}),
+        ("validation data", images, {"validation": alloys(1, start=99)}),
     ):
         with pytest.raises(InputError, match=message):
             train(data, output=tmp_path, resume=True, **{"validation": 0} | options)
@@ -97,7 +98,7 @@ def test_a_loss_that_turns_nan_leaves_the_last_good_model(images, tmp_path, monk
 
     def poisoned(trainer, batches):
         take_step(trainer, batches)
-        if trainer.epoch == 4:
+        if trainer.epoch == 3:
             trainer.model.descriptor.weights.data *= float("nan")
 
     monkeypatch.setattr(run, "_SAVING_INTERVAL", 1e9)

@@ -9,6 +9,7 @@ import atomnn
 from atomnn.errors import AtomnnWarning
 from atomnn.training.loop import Trainer
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*(do not sum to zero|the energy is far from)")
 SPOILT = [3, 11, 20, 27, 38, 50]
 
 

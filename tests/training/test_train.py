@@ -99,7 +99,7 @@ def test_a_streamed_dataset_gives_the_same_bits(images, tmp_path, capsys):
     streamed = train(images, memory=1e-4, output=tmp_path, progress=True)
     assert "stream from disk" in capsys.readouterr().err
     assert same_weights(streamed, train(images))
-    assert len(list(tmp_path.iterdir())) == 3
+    assert len(list(tmp_path.iterdir())) == 4
 
 
 def test_the_seed_alone_decides_the_weights(images):
