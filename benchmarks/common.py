@@ -43,16 +43,21 @@ def silicon(repeat, seed=0):
     return atoms
 
 
-def hot_trajectory(atoms, calculator, steps, kelvin=1000):
-    """[steps, atoms, 3] positions 1 fs apart, after 200 steps of heating."""
-    atoms, random = atoms.copy(), np.random.default_rng(0)
-    atoms.calc = calculator
-    dynamics, path = VelocityVerlet(atoms, units.fs), []
+def heat(atoms, kelvin):
+    """200 steps of 1 fs, with new velocities every 20."""
+    dynamics, random = VelocityVerlet(atoms, units.fs), np.random.default_rng(0)
     for _ in range(10):
-        atoms.set_momenta(
-            random.normal(size=(len(atoms), 3)) * np.sqrt(atoms.get_masses() * units.kB * kelvin)[:, None]
-        )
+        spreads = np.sqrt(atoms.get_masses() * units.kB * kelvin)
+        atoms.set_momenta(random.normal(size=(len(atoms), 3)) * spreads[:, None])
         dynamics.run(20)
+
+
+def hot_trajectory(atoms, calculator, steps, kelvin=1000):
+    """[steps, atoms, 3] positions 1 fs apart, after heating."""
+    atoms = atoms.copy()
+    atoms.calc = calculator
+    heat(atoms, kelvin)
+    dynamics, path = VelocityVerlet(atoms, units.fs), []
     for _ in range(steps):
         dynamics.step()
         path.append(atoms.get_positions())

@@ -21,7 +21,7 @@ from atomnn.reading.source import Source
 _OUTPUT_FORMATS = {".xyz": "extxyz", ".extxyz": "extxyz", ".traj": "traj"}
 # Formats that ASE does not know, or knows only under one file name, by how their text begins
 _SIGNATURES = {
-    "mtp": r"\A\s*BEGIN_CFG",
+    "mtp": r"^[ \t]*BEGIN_CFG",
     "cp2k": r"^ CP2K\| version",
     "runnerdata": r"\A\s*begin\b.*\n\s*(comment|lattice|atom) ",
     "vasp-out": r"\A\s*vasp\.\d",

@@ -27,6 +27,8 @@ def read_cfg(source: Source) -> Iterator[Atoms]:
     with source.open() as lines:
         for line in filter(str.strip, lines):
             first, *rest = words = line.split()
+            if first.startswith("#"):
+                continue
             if block is None:
                 if not "BEGIN_CFG".startswith(first):
                     raise ValueError(f"expected BEGIN_CFG, got {line.strip()[:60]!r}")

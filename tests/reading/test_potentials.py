@@ -52,7 +52,7 @@ def n2p2(atoms, energy=1.0, length=1.0):
 
 
 def test_cfg_needs_the_names_of_its_types(tmp_path):
-    (path := tmp_path / "train.cfg").write_text("".join(map(cfg, IMAGES)))
+    (path := tmp_path / "train.cfg").write_text("# From EMT\n" + "".join(map(cfg, IMAGES)))
     assert_same(atomnn.read(path, elements=METALS), IMAGES)
     with pytest.raises(InputError, match=r"frame 0.*--elements"):
         atomnn.read(path)
