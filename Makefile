@@ -23,7 +23,7 @@ test: .venv/.extra-dev
 lammps:
 	test -x "$(ATOMNN_LAMMPS)/bin/lmp" || $(CONDA) create --yes --quiet --prefix "$(ATOMNN_LAMMPS)" \
 		--override-channels --channel conda-forge "lammps=2025.07.22=cpu_py311_*_mpi_openmpi_*" pip
-	"$(ATOMNN_LAMMPS)/bin/python" $(INSTALL) .
+	"$(ATOMNN_LAMMPS)/bin/python" $(INSTALL) --root-user-action ignore .
 
 data: .venv/.extra-data
 	OMP_NUM_THREADS=1 $(BIN)/python data/generate.py

@@ -1,7 +1,9 @@
 """The object that LAMMPS's `pair_style mliap unified` calls."""
 
+import ctypes
 import os
 import sys
+import traceback
 from typing import Any
 
 import numpy as np
@@ -34,6 +36,16 @@ class PairStyle:
 
     def compute_forces(self, data: Any) -> None:
         """Give LAMMPS the energies of this rank's atoms, and ∂E/∂r of their pairs."""
+        try:
+            self._compute(data)
+        except Exception as error:
+            # On an exception LAMMPS waits for every rank to have one too, so a job would hang until its time is up.
+            cause = error if isinstance(error, InputError) else traceback.format_exc()
+            print(f"ERROR: atomnn: {cause}", file=sys.stderr, flush=True)
+            ctypes.CDLL(None).fflush(None)  # LAMMPS's log and dumps
+            os._exit(1)
+
+    def _compute(self, data: Any) -> None:
         data.energy = 0.0
         if data.natomneigh != data.nlistatoms:
             raise InputError("atomnn needs no neighbours of ghost atoms: end the pair_style line with 0")

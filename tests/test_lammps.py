@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from ase import Atoms, units
+from ase.build import bulk
 from support import ROOT, alloy, alloys, train
 
 import atomnn
@@ -34,9 +35,19 @@ def folder():
 def run_lammps(folder, script, ranks):
     (folder / "in.test").write_text(script)
     environment = {"PATH": f"{PREFIX / 'bin'}{os.pathsep}{os.defpath}", "HOME": str(folder), "PYTHONPATH": str(folder)}
-    command = ["mpirun", "--oversubscribe", "-np", str(ranks), "lmp", "-in", "in.test", "-log", "none"]
+    environment |= {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,sm"}  # Shared memory, and no search for networks
+    command = ["mpirun", "--timeout", "120", "--oversubscribe", "-np", str(ranks), "lmp", "-in", "in.test"]
     user = "nobody" if os.geteuid() == 0 else None
-    return subprocess.run(command, cwd=folder, env=environment, user=user, capture_output=True, text=True, timeout=300)
+    return subprocess.run(
+        command,
+        cwd=folder,
+        env=environment,
+        user=user,
+        capture_output=True,
+        text=True,
+        stdin=subprocess.DEVNULL,
+        start_new_session=True,
+    )
 
 
 def exported(potential, folder, name="my model $x #1.mliap"):
@@ -110,18 +121,20 @@ def test_lammps_gets_the_warnings_and_a_fault_on_one_rank_ends_the_run(folder):
     good = structures()[3]
     bad = good + Atoms("Ag", [good.positions[2] + 1e-4])
     process = run_lammps(folder, script_for(good, lines, 0) + "run 3\n" + script_for(bad, lines, 1), 2)
-    assert process.stderr.count("Cu and Au are neighbours") == 1
+    assert 1 <= process.stderr.count("Cu and Au are neighbours") <= 2  # At most once for each structure
     assert process.stderr.count("an atom of Ag has no neighbour") == 1
     assert "two atoms are in the same place" in process.stderr
-    assert process.returncode != 0
+    assert process.returncode == 1
 
 
-def test_the_example(folder, model_file):
+def test_the_example(folder, model_file, potential):
     export(model_file, folder / "runs/alloy.mliap")
     process = run_lammps(folder, (ROOT / "examples/lammps.in").read_text(), 2)
     kelvin, side = map(float, re.search(r"constant at (\d+) K: ([\d.]+)", process.stdout).groups())
     assert kelvin == pytest.approx(600, rel=0.15)
-    assert side == pytest.approx(3.75, rel=0.015)  # EMT has 3.71 Å for Cu3Au at 0 K.
+    sides, sites = np.linspace(3.6, 4, 81), bulk("Cu", a=1, cubic=True).positions
+    cold = potential.predict([Atoms("AuCu3", a * sites, cell=[a] * 3, pbc=True) for a in sides]).energies
+    assert 1 < side / sides[cold.argmin()] < 1.03  # Thermal expansion
 
 
 def test_the_file_names_one_function_and_holds_the_model_unchanged(model_file, tmp_path):
