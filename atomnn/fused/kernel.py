@@ -20,6 +20,8 @@ from atomnn.kernels.tiles import inner
 # Numba checks a signed index for a negative value at every use.
 _unsigned = np.uint64
 
+_RUNS_PER_THREAD = 4
+
 
 class Weights(NamedTuple):
     """A model's numbers, with the whitening, the features' scale and the slope folded in.
@@ -141,7 +143,11 @@ def compiled(plan: Plan) -> Callable[..., Any]:
         sources, counts = np.empty((n_elements, room, WIDTH), np.uint64), np.empty((WIDTH, n_elements), np.uint64)
         groups, depths = np.empty(n_elements, np.int64), np.empty(n_elements, np.int64)
 
-        for tile in range(thread, len(pairs.tiles), n_threads):
+        # Runs of tiles keep threads off each other's cache lines, and several runs each share out unlike elements.
+        n_runs = _RUNS_PER_THREAD * n_threads
+        for tile in range(len(pairs.tiles)):
+            if tile * n_runs // len(pairs.tiles) % n_threads != thread:
+                continue
             atoms = pairs.tiles[tile]
             element, n_groups = pairs.species[atoms[0]], 0
             gather(pairs, atoms, np.float64(constants[1]), slots, sources, counts, nearest)
