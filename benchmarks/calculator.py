@@ -1,7 +1,9 @@
 """Calculator steps along a hot MD trajectory against calorine's CPUNEP, one thread each.
 
-Usage: calculator.py MODEL NEP_FILE [FILE]. The system is 4,096 silicon atoms, or about as many in copies of the first
-frame of FILE. Both calculators replay the same trajectory, so the times hold their neighbour lists but no integrator.
+Usage: calculator.py MODEL NEP_FILE [FILE KELVIN]. The system is 4,096 silicon atoms at 1,000 K, or about as many in
+copies of the first frame of FILE.
+
+Both calculators replay the same trajectory, so the times hold their neighbour lists but no integrator.
 """
 
 import os
@@ -21,10 +23,10 @@ import atomnn
 ROUNDS, STEPS, PEER_STEPS = 5, 100, 4
 
 model, nep_file, *file = sys.argv[1:]
-atoms = ase.io.read(*file, 0) if file else silicon(8)
+atoms = ase.io.read(file[0], 0) if file else silicon(8)
 atoms *= round((4096 / len(atoms)) ** (1 / 3))
 calculators = {"atomnn": atomnn.Calculator(model, threads=1), "CPUNEP": CPUNEP(nep_file)}
-path = hot_trajectory(atoms, calculators["atomnn"], ROUNDS * STEPS)
+path = hot_trajectory(atoms, calculators["atomnn"], ROUNDS * STEPS, float(file[1]) if file else 1000)
 ours, theirs = (replay(atoms, calculator, path[:1]) for calculator in calculators.values())
 print(f"{len(atoms)} atoms; forces of {np.std(ours):.2f} eV/Å, on which the two differ by {np.std(ours - theirs):.2f}")
 

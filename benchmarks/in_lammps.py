@@ -38,10 +38,8 @@ with tempfile.TemporaryDirectory() as folder:
     times = {name: [] for name in styles}
     for _ in range(3):
         for name, (pair, steps) in styles.items():
-            script = SCRIPT.format(pair=pair, warm=steps // 3, steps=steps)
-            output = subprocess.run(
-                ["lmp"], input=script, cwd=folder, capture_output=True, text=True, check=True
-            ).stdout
+            (Path(folder) / "in").write_text(SCRIPT.format(pair=pair, warm=steps // 3, steps=steps))
+            output = subprocess.run(["lmp", "-in", "in"], cwd=folder, capture_output=True, text=True, check=True).stdout
             times[name].append(1e6 * float(re.findall(r"Loop time of (\S+)", output)[-1]) / steps / 4096)
 for name, values in times.items():
     ratio = statistics.median(values) / statistics.median(times["tersoff"])

@@ -15,7 +15,7 @@ from common import hot_trajectory, median_seconds, peak_gib, replay, silicon
 
 import atomnn
 
-MODEL = sys.argv[1]
+MODEL, CONTEXT = sys.argv[1], multiprocessing.get_context("spawn")
 FIRST_FORCES = f"""
 import atomnn
 from ase.build import bulk
@@ -35,11 +35,9 @@ def step_time(path, threads=1, copies=1, barrier=None):
     return 1e6 * (time.perf_counter() - start) / len(path) / len(atoms), peak_gib()
 
 
-def in_processes(count, *arguments):
-    context = multiprocessing.get_context("spawn")
-    with context.Manager() as manager, ProcessPoolExecutor(count, context) as pool:
-        barrier = manager.Barrier(count)
-        return np.mean([job.result() for job in [pool.submit(step_time, *arguments, barrier) for _ in range(count)]], 0)
+def in_a_process(*arguments):
+    with ProcessPoolExecutor(1, CONTEXT) as pool:
+        return pool.submit(step_time, *arguments).result()
 
 
 def python(code):
@@ -47,12 +45,19 @@ def python(code):
 
 
 if __name__ == "__main__":
-    path = hot_trajectory(silicon(8), atomnn.Calculator(MODEL), 400)
-    rounds = [(in_processes(1, path, 2, 1)[0], in_processes(2, path, 1, 1)[0] / 2) for _ in range(3)]
-    threads, processes = np.median(rounds, 0)
-    print(f"Two threads {threads:.2f} µs per atom and step, two processes {processes:.2f}: {processes / threads:.0%}")
+    path = hot_trajectory(silicon(8), atomnn.Calculator(MODEL), 200)
+    with ProcessPoolExecutor(2, CONTEXT) as pool, CONTEXT.Manager() as manager:
+        barrier, shares = manager.Barrier(2), []
+        for _ in range(15):
+            threads = step_time(path, 2)[0]
+            jobs = [pool.submit(step_time, path, 1, 1, barrier) for _ in range(2)]
+            shares.append(np.mean([job.result()[0] for job in jobs]) / 2 / threads)
+    low, median, high = np.quantile(shares, [0.25, 0.5, 0.75])
+    print(
+        f"Two threads give {median:.0%} of the throughput of two processes; the quartiles are {low:.0%} and {high:.0%}"
+    )
 
-    (small, _), (large, gib) = in_processes(1, path[:40], 1, 1), in_processes(1, path[:40], 1, 7)
+    (small, _), (large, gib) = in_a_process(path[:20], 1, 1), in_a_process(path[:20], 1, 7)
     print(
         f"4,096 atoms {small:.2f} µs, {4096 * 7**3:,} atoms {large:.2f} µs ({large / small:.2f} times), {gib:.2f} GiB"
     )
