@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from atomnn.network import EnergyNetwork
     from atomnn.potential import Potential, load
     from atomnn.reading import read
+    from atomnn.selection import select
     from atomnn.training import train
 
 __all__ = [
@@ -25,6 +26,7 @@ __all__ = [
     "evaluate",
     "load",
     "read",
+    "select",
     "train",
 ]
 
@@ -37,6 +39,7 @@ _MODULES = {
     "evaluate": "evaluation",
     "load": "potential",
     "read": "reading",
+    "select": "selection",
     "train": "training",
 }
 

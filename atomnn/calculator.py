@@ -1,7 +1,9 @@
 """The ASE calculator."""
 
+import io
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,21 +11,25 @@ import torch
 from ase import Atoms
 from ase.calculators import calculator
 
-from atomnn.checks import integer
+from atomnn.checks import choice, integer
 from atomnn.errors import ExtrapolationWarning, InputError
-from atomnn.files import PathLike
+from atomnn.files import PathLike, make_folder, naming
 from atomnn.potential import Potential, load
+from atomnn.prediction import Outcome
 from atomnn.reading.labels import structure
 
 
 class Calculator(calculator.Calculator):
-    """Energy, forces and stress, also per atom, from a model file or a `Potential`.
+    """Energy, forces and stress, also per atom, and `force_uncertainty`, from a model file or a `Potential`.
 
     `threads` holds for this calculator's calls alone. It defaults to torch's number, and `device` and `dtype` to the
     potential's own. After changing a potential's weights, make a new calculator.
+
+    When atoms leave what the model knows, `on_extrapolation` says what happens: "warn" once, "stop" by raising the
+    warning as an exception, or "ignore". Each such frame is also added to the extended XYZ file `save_extrapolations`.
     """
 
-    implemented_properties = ["energy", "free_energy", "energies", "forces", "stress", "stresses"]  # noqa: RUF012
+    implemented_properties = ["energy", "free_energy", "energies", "forces", "stress", "stresses", "force_uncertainty"]  # noqa: RUF012
 
     def __init__(
         self,
@@ -32,6 +38,8 @@ class Calculator(calculator.Calculator):
         threads: int | None = None,
         device: str | torch.device | None = None,
         dtype: Any = None,
+        on_extrapolation: str = "warn",
+        save_extrapolations: PathLike | None = None,
     ) -> None:
         super().__init__()
         potential = model if isinstance(model, Potential) else load(model)
@@ -41,6 +49,13 @@ class Calculator(calculator.Calculator):
         self._threads = None if threads is None else integer(1, 1024)("threads", threads)
         self._predictor = self.potential._predictor()
         self._said: set[str] = set()
+        self._action = choice("warn", "stop", "ignore")("on_extrapolation", on_extrapolation)
+        self._file = None if save_extrapolations is None else Path(save_extrapolations).absolute()
+        if self._file:
+            if self._file.suffix.lower() not in (".xyz", ".extxyz") or self._file.is_dir():
+                raise InputError(f"save_extrapolations must be a .xyz or .extxyz file, got {save_extrapolations}")
+            make_folder(self._file.parent)
+        self._outcome: Outcome | None = None
 
     def _get_name(self) -> str:
         return "atomnn"
@@ -58,24 +73,53 @@ class Calculator(calculator.Calculator):
         properties: Sequence[str] = ("energy",),
         system_changes: Sequence[str] = tuple(calculator.all_changes),
     ) -> None:
-        """Fill `results`. All come from one pass, but `stresses` is left out unless asked for, as ASE saves them."""
-        self.results = {}
-        super().calculate(atoms, properties, system_changes)
-        assert self.atoms is not None
-        frame = structure(self.atoms, "the structure", None)
-        outcome = self._predictor.step(frame, self._threads or torch.get_num_threads())
+        """Fill `results` from one pass. ASE saves all of them, so the last two properties wait until asked for."""
+        if system_changes or not self.results or self._outcome is None or (atoms and self.check_state(atoms)):
+            self.results, self._outcome = {}, None
+            super().calculate(atoms, properties, system_changes)
+            assert self.atoms is not None
+            frame = structure(self.atoms, "the structure", None)
+            outcome = self._predictor.step(frame, self._threads or torch.get_num_threads())
+            self._guard(self.atoms, outcome)
+            self._outcome, self._volume, energy, each = outcome, frame.volume, float(outcome.energies[0]), outcome.atoms
+            self.results.update(energy=energy, free_energy=energy, energies=each.energies, forces=each.forces)
+            if self._volume:
+                self.results["stress"] = outcome.virials[0] / self._volume
+        if not self._volume and ("stress" in properties or "stresses" in properties):
+            raise calculator.PropertyNotImplementedError("stress needs a cell with three vectors")
+        if "stresses" in properties:
+            self.results["stresses"] = self._outcome.atoms.virials / self._volume
+        if "force_uncertainty" in properties:
+            if "uncertainty" not in self._said:
+                self.potential._doubt_uncertainty()
+                self._said.add("uncertainty")
+            self.results["force_uncertainty"] = self._predictor.uncertainties(self._outcome)
+
+    def _guard(self, atoms: Atoms, outcome: Outcome) -> None:
+        if len(outcome.unknown) and self._file:
+            self._save(atoms, outcome, self._file)
+        if len(outcome.unknown) and self._action == "stop":
+            raise ExtrapolationWarning(self._predictor.name_unknown(outcome))
+        if self._action == "ignore":
+            return
+        # A topic counts as said only afterwards, so that a filter that makes it an error does so every time.
         for text in outcome.gaps:
             if text not in self._said:
-                warnings.warn(text, ExtrapolationWarning, stacklevel=2)
+                warnings.warn(text, ExtrapolationWarning, stacklevel=3)
                 self._said.add(text)
-        energy, each = float(outcome.energies[0]), outcome.atoms
-        self.results.update(energy=energy, free_energy=energy, energies=each.energies, forces=each.forces)
-        if volume := frame.volume:
-            self.results["stress"] = outcome.virials[0] / volume
-            if "stresses" in properties:
-                self.results["stresses"] = each.virials / volume
-        elif "stress" in properties or "stresses" in properties:
-            raise calculator.PropertyNotImplementedError("stress needs a cell with three vectors")
+        if len(outcome.unknown) and "unknown" not in self._said:
+            warnings.warn(self._predictor.name_unknown(outcome), ExtrapolationWarning, stacklevel=3)
+            self._said.add("unknown")
+
+    def _save(self, atoms: Atoms, outcome: Outcome, path: Path) -> None:
+        """Only the structure, so that no prediction or old label is later taken for its label."""
+        from ase.io.extxyz import write_xyz
+
+        image, text = Atoms(atoms.numbers, atoms.positions, cell=atoms.cell, pbc=atoms.pbc), io.StringIO()
+        image.new_array("force_uncertainty", self._predictor.uncertainties(outcome))
+        write_xyz(text, image)
+        with naming(path), path.open("a") as file:
+            file.write(text.getvalue())
 
 
 def _same(first: Any, second: Any, tolerance: float) -> bool:

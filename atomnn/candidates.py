@@ -49,6 +49,16 @@ class Candidates(NamedTuple):
             np.zeros((len(species), 3)), species, vectors, offsets, neighbors, pairs, _tiles(own), int(counts.max())
         )
 
+    def around(self, atoms: np.ndarray, cutoff: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The pairs of some atoms within a cutoff: each one's place in `atoms`, its own place, and its vector."""
+        counts = self.offsets[atoms + 1] - self.offsets[atoms]
+        centres = np.repeat(np.arange(len(atoms)), counts)
+        pairs = np.arange(len(centres)) + (self.offsets[atoms + 1] - counts.cumsum())[centres]
+        vectors = self.positions[self.neighbors[pairs]] - self.positions[atoms[centres]]
+        vectors += self.shifts[self.shift_index[pairs]]
+        near = np.einsum("px,px->p", vectors, vectors) < cutoff**2
+        return centres[near], pairs[near], vectors[near]
+
 
 class _HalfList(NamedTuple):
     """One frame's pairs in one direction.

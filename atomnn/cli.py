@@ -146,7 +146,8 @@ def predict(
     output: Annotated[Path, typer.Option("--output", "-o", metavar="OUT", help="A .xyz, .xyz.gz or .traj file.")],
     **flags: Any,
 ) -> None:
-    """Write frames with the model's energies, forces and stresses in place of their labels."""
+    """Write frames with the model's energies, forces, stresses and force_uncertainty in place of their labels."""
+    import numpy as np
     from ase.calculators.singlepoint import SinglePointCalculator
 
     from atomnn.reading import Reader
@@ -154,17 +155,43 @@ def predict(
     from atomnn.runtime import using_threads
 
     options = Options.checked(flags)
-    output_format(output)
+    is_trajectory = output_format(output) == "traj"
     _refuse_to_replace(output, [model, *files])
     potential, reader = atomnn.load(model, options.device), Reader(options)
     frames, originals = zip(*reader.structures(files), strict=True)
     with using_threads(options.threads):
         result = potential._predict(frames)
-    images = list(map(reader.clean, frames, originals))
+    potential._doubt_uncertainty()
+    images = list(map(reader.unlabelled, frames, originals))
     for k, image in enumerate(images):
         labels = {"energy": result.energies[k], "forces": result.forces[k], "stress": result.stresses[k]}
         image.arrays.pop("energies", None)
+        image.info.pop("force_uncertainty", None)
+        # A .traj file keeps no arrays but ASE's own.
+        (image.info if is_trajectory else image.arrays)["force_uncertainty"] = np.asarray(result.force_uncertainties[k])
         image.calc = SinglePointCalculator(image, **labels, energies=result.atom_energies[k])
+    write_file(output, images)
+    print(f"Wrote {counted(len(images), 'frame')} to {output}")
+
+
+@_with_flags("device", "threads")
+def select(
+    model: ModelFile,
+    files: Files,
+    n: Annotated[int, typer.Option("-n", metavar="N", help="How many frames to pick.")],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="OUT", help="A .xyz, .xyz.gz or .traj file.")],
+    **flags: Any,
+) -> None:
+    """Write the frames that are most worth labelling: new to the model, and unlike each other."""
+    from atomnn.reading.formats import output_format, write_file
+    from atomnn.runtime import using_threads
+
+    options = Options.checked(flags)
+    output_format(output)
+    _refuse_to_replace(output, [model, *files])
+    reading = {option.name: flags[option.name] for option in fields(Reading)}
+    with using_threads(options.threads):
+        images = atomnn.select(atomnn.load(model, options.device), files, n, **reading)
     write_file(output, images)
     print(f"Wrote {counted(len(images), 'frame')} to {output}")
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -17,14 +18,20 @@ _WILD = 1.0  # eV/atom from the fit, beyond the spread of the other frames
 class Coverage:
     """All arrays follow the order of the model's elements.
 
-    unfixed: [elements, elements] the projector on compositions whose energy the training energies leave open
-    met:     [elements, elements] whether the two were ever within the cutoff of each other
-    alone:   [elements] whether an atom was ever without a neighbour
+    unfixed:  [elements, elements] the projector on compositions whose energy the training energies leave open
+    met:      [elements, elements] whether the two were ever within the cutoff of each other
+    alone:    [elements] whether an atom was ever without a neighbour
+    shortest: [elements, elements] the shortest distance in Å, or infinity; validation frames count too
+    crowding: [] the largest smooth count of neighbours, Σ (1 − r²/r_c²)², likewise
+    fewest:   [elements] the smallest such count, likewise
     """
 
     unfixed: np.ndarray
     met: np.ndarray
     alone: np.ndarray
+    shortest: np.ndarray
+    crowding: np.ndarray
+    fewest: np.ndarray
 
     def gaps(
         self,
@@ -87,6 +94,35 @@ def meetings(frame: FrameArrays, n_elements: int) -> np.ndarray:
     return met
 
 
+class Extremes(NamedTuple):
+    """One frame's part in `Coverage`: [2, pairs] pairs of elements and [present] elements, with their values."""
+
+    pairs: np.ndarray
+    shortest: np.ndarray
+    elements: np.ndarray
+    fewest: np.ndarray
+    crowding: float
+
+    @classmethod
+    def of(cls, frame: FrameArrays, cutoff: float) -> Self:
+        if not len(frame.vectors):
+            elements = np.unique(frame.species)
+            return cls(np.empty((2, 0), np.int64), np.empty(0), elements, np.zeros(len(elements)), 0.0)
+        squares = np.einsum("px,px->p", frame.vectors, frame.vectors)
+        starts = frame.pair_counts.cumsum() - frame.pair_counts
+        atoms = np.arange(len(frame.species)).repeat(frame.shell_counts)
+        counts = np.bincount(atoms, np.add.reduceat((1 - squares / cutoff**2) ** 2, starts), len(frame.species))
+        pairs, nearest = _minima(frame.species[atoms] * 256 + frame.shell_species, np.minimum.reduceat(squares, starts))
+        return cls(np.array(np.divmod(pairs, 256)), np.sqrt(nearest), *_minima(frame.species, counts), counts.max())
+
+
+def _minima(keys: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct keys, and the least value of each."""
+    order = np.argsort(values)
+    distinct, firsts = np.unique(keys[order], return_index=True)
+    return distinct, values[order[firsts]]
+
+
 def unfixed_compositions(compositions: np.ndarray) -> np.ndarray:
     """The projector on what is left open by the energies of frames with these [frames, elements] counts."""
     # Distinct ratios only, so that a million frames of one do not drown a single frame of another.
@@ -94,12 +130,15 @@ def unfixed_compositions(compositions: np.ndarray) -> np.ndarray:
     return np.eye(compositions.shape[1]) - np.linalg.pinv(distinct, rcond=RANK_TOLERANCE) @ distinct
 
 
-def fit_intercepts(compositions: np.ndarray, energies: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def fit_intercepts(
+    compositions: np.ndarray, energies: np.ndarray, sizes: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
     """The minimum-norm least-squares fit of energy per atom to composition, and its residuals.
 
     A wild energy is weighted down, because training would take too long to undo what it does to the fit.
+    `sizes` are the frames' numbers of atoms, if the compositions do not count them all.
     """
-    sizes = compositions.sum(1)
+    sizes = compositions.sum(1) if sizes is None else sizes
     fractions, per_atom = compositions / sizes[:, None], energies / sizes
     roots = np.ones(len(sizes))
     for _ in range(30):

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from atomnn.coverage import meetings
+from atomnn.coverage import Coverage, Extremes, meetings, unfixed_compositions
 from atomnn.derivatives import Response
 from atomnn.environments import Environments, FrameArrays
 from atomnn.frames import Frame, label_counts
@@ -41,7 +41,7 @@ class Dataset:
     sizes, volumes, weights: [frames]
     counts:       [frames, 3] numbers in its energy, forces and stress
     compositions: [frames, elements]
-    met, alone:   as in `Coverage`, over the first `n_training` frames
+    met:          as in `Coverage`, over the first `n_training` frames
     """
 
     def __init__(
@@ -55,7 +55,8 @@ class Dataset:
         self.weights = np.array([frame.weight for frame in frames])
         self.counts = label_counts(frames)
         self.compositions = np.array([np.bincount(model.species([frame]), minlength=n_elements) for frame in frames])
-        self.met, self.alone = np.zeros((n_elements, n_elements), bool), np.zeros(n_elements, bool)
+        self.met, self._alone = np.zeros((n_elements, n_elements), bool), np.zeros(n_elements, bool)
+        self._extremes: list[Extremes] = []
         self.store = store(self._prepared(model), model, budget, folder)
 
         def on_device(values: object) -> Tensor:
@@ -74,8 +75,20 @@ class Dataset:
             arrays = model.prepare(frame)
             if index < len(self.training) and frame.weight:
                 self.met |= meetings(arrays, len(self.met))
-                self.alone[arrays.species[arrays.shell_counts == 0]] = True
+                self._alone[arrays.species[arrays.shell_counts == 0]] = True
+            self._extremes.append(Extremes.of(arrays, model.descriptor.cutoff or 0))
             yield arrays
+
+    def coverage(self, fitted: np.ndarray) -> Coverage:
+        """What the data holds. Only these frames, of either set, count for how close atoms come."""
+        shortest, fewest, crowding = np.full(self.met.shape, np.inf), np.full(len(self.met), np.inf), 0.0
+        for frame in (self._extremes[k] for k in fitted):
+            np.minimum.at(shortest, tuple(frame.pairs), frame.shortest)
+            np.minimum.at(fewest, frame.elements, frame.fewest)
+            crowding = max(crowding, frame.crowding)
+        with_energy = self.training[(self.weights * self.counts[:, 0])[self.training] > 0]
+        unfixed = unfixed_compositions(self.compositions[with_energy])
+        return Coverage(unfixed, self.met, self._alone, np.minimum(shortest, shortest.T), np.array(crowding), fewest)
 
     def batch(self, frames: np.ndarray) -> Batch:
         """These frames, in this order."""

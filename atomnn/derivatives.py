@@ -45,6 +45,11 @@ class Chunk:
                 ones = torch.ones_like(self.energies)
                 (self._slopes,) = torch.autograd.grad(self.energies, self._features, ones, create_graph=trainable)
 
+    @property
+    def features(self) -> Tensor:
+        """[atoms, features] grouped by element, before standardisation."""
+        return self._features.detach()
+
     def pair_gradients(self) -> Tensor:
         """[pairs, 3] ∂E/∂(pair vector)"""
         assert self._slopes is not None

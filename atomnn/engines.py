@@ -6,18 +6,25 @@ import numpy as np
 import torch
 
 from atomnn.candidates import Candidates
+from atomnn.coverage import Coverage
 from atomnn.derivatives import Chunk
 from atomnn.environments import Environments, FrameArrays
 from atomnn.fused.folding import fold, plan_of
-from atomnn.fused.kernel import compiled
+from atomnn.fused.kernel import Weights, compiled
+from atomnn.fused.pairs import VOIGT
 from atomnn.fused.plan import Plan
 from atomnn.kernels import backend
 from atomnn.kernels.cpu_pairs import within_cutoff
 from atomnn.kernels.launch import run
 from atomnn.model import Model
+from atomnn.neighbors import MIN_DISTANCE
+from atomnn.repulsion import Walls
 from atomnn.runtime import default_max_atoms, numpy_dtype, using_threads
+from atomnn.scatter import scatter_sum
+from atomnn.uncertainty import MOST_NOVELTY, Uncertainty
 
 _TILES_PER_THREAD = 8  # Fewer do not repay waking it.
+_MOST_PAIRS = 200_000  # Of squeezed atoms, at once
 
 
 class AtomResults(NamedTuple):
@@ -27,6 +34,9 @@ class AtomResults(NamedTuple):
     virials:   [atoms, 6] ∂(the atom's energy)/∂strain in eV, in Voigt order
     nearest:   [atoms] the distance to the nearest neighbour, or infinity if none is within the cutoff
     strangers: [atoms] the species of a neighbour that this atom's element never met in training, or −1
+    novelty:   [atoms] as in `Uncertainty`
+    counts:    [atoms] the smooth count of neighbours
+    squeezed:  [atoms] whether the repulsion acts
     forces:    [sites, 3] eV/Å; or, if asked for by pair, [pairs, 3] ∂E/∂(pair vector)
     """
 
@@ -34,41 +44,86 @@ class AtomResults(NamedTuple):
     virials: np.ndarray
     nearest: np.ndarray
     strangers: np.ndarray
+    novelty: np.ndarray
+    counts: np.ndarray
+    squeezed: np.ndarray
     forces: np.ndarray
 
     @classmethod
     def blank(cls, n_atoms: int, n_forces: int) -> Self:
-        lone, strangers = np.full(n_atoms, np.inf), np.full(n_atoms, -1)
-        return cls(np.empty(n_atoms), np.zeros((n_atoms, 6)), lone, strangers, np.zeros((n_forces, 3)))
+        nearest, strangers, (novelty, counts) = np.full(n_atoms, np.inf), np.full(n_atoms, -1), np.zeros((2, n_atoms))
+        doubts = nearest, strangers, novelty, counts, np.zeros(n_atoms, bool)
+        return cls(np.empty(n_atoms), np.zeros((n_atoms, 6)), *doubts, np.zeros((n_forces, 3)))
 
     @classmethod
     def of(cls, pairs: Candidates, by_pair: bool) -> Self:
         return cls.blank(len(pairs.offsets) - 1, len(pairs.neighbors if by_pair else pairs.species))
 
 
-class Engine(Protocol):
-    def __call__(self, pairs: Candidates, threads: int, by_pair: bool = False) -> AtomResults: ...
+class _Networks(Protocol):
+    """With `walls`, an atom that is beyond them is marked as `squeezed`, and its pairs exert no force."""
+
+    def __call__(self, pairs: Candidates, threads: int, by_pair: bool, walls: bool) -> AtomResults: ...
 
 
-def engine_for(model: Model, met: np.ndarray, max_atoms: int | None = None) -> Engine:
-    """The faster engine that fits. `met` is `Coverage.met`, and `max_atoms` bounds the torch engine's graph."""
-    plan = plan_of(model)
-    return FusedEngine(model, met, plan) if plan else TorchEngine(model, met, max_atoms)
+class Engine:
+    """The networks, by the faster way that fits, and the repulsion. `max_atoms` bounds the graph that torch holds."""
+
+    def __init__(
+        self, model: Model, coverage: Coverage, uncertainty: Uncertainty, max_atoms: int | None = None
+    ) -> None:
+        self._walls = Walls.of(model.architecture.elements, model.descriptor.cutoff or 1, coverage)
+        parts, plan = (model, coverage.met, self._walls, uncertainty), plan_of(model)
+        self.networks: _Networks = FusedEngine(fold(*parts), plan) if plan else TorchEngine(*parts, max_atoms)
+        self._exact = model.has_lone_energy.cpu().numpy()
+
+    def __call__(self, pairs: Candidates, threads: int, by_pair: bool = False) -> AtomResults:
+        results = self.networks(pairs, threads, by_pair, True)
+        if results.squeezed.any() and results.nearest.min() >= MIN_DISTANCE:
+            atoms, step = np.flatnonzero(results.squeezed), max(1, _MOST_PAIRS // pairs.longest)
+            with using_threads(1), torch.inference_mode(False), torch.enable_grad():
+                for first in range(0, len(atoms), step):
+                    self._repel(pairs, atoms[first : first + step], threads, by_pair, results)
+        if results.nearest.max() == np.inf:
+            results.novelty[np.isinf(results.nearest) & self._exact[pairs.species[: len(results.novelty)]]] = 0
+        return results
+
+    def _repel(self, pairs: Candidates, atoms: np.ndarray, threads: int, by_pair: bool, results: AtomResults) -> None:
+        """Work out some squeezed atoms anew, as `repulsion` describes."""
+        centres, sources, real = pairs.around(atoms, self._walls.cutoff)
+        own, neighbors = pairs.species[atoms], pairs.neighbors[sources]
+        others, vectors = pairs.species[neighbors], torch.from_numpy(real).requires_grad_()
+        moved, repulsion = self._walls.move(vectors, torch.from_numpy(centres), (own[centres], others))
+        seen = Candidates.of_vectors(own, np.bincount(centres), others.astype(np.int32), moved.detach().numpy())
+        found = self.networks(seen, threads, True, False)
+        torch.autograd.backward([moved, repulsion.sum()], [torch.from_numpy(found.forces), None])
+        assert vectors.grad is not None
+        gradients = vectors.grad.numpy()
+
+        results.energies[atoms] = found.energies + np.bincount(centres, repulsion.detach().numpy())
+        results.strangers[atoms] = found.strangers
+        for component, (a, b) in enumerate(VOIGT):
+            results.virials[atoms, component] = np.bincount(centres, real[:, a] * gradients[:, b])
+        if by_pair:
+            results.forces[sources] = gradients
+        else:
+            np.add.at(results.forces, atoms[centres], gradients)
+            np.subtract.at(results.forces, neighbors, gradients)
 
 
 class FusedEngine:
     """It holds a copy of the weights as they were when it was made."""
 
-    def __init__(self, model: Model, met: np.ndarray, plan: Plan) -> None:
-        self._plan, self._weights = plan, fold(model, met)
+    def __init__(self, weights: Weights, plan: Plan) -> None:
+        self._plan, self._weights = plan, weights
 
-    def __call__(self, pairs: Candidates, threads: int, by_pair: bool = False) -> AtomResults:
+    def __call__(self, pairs: Candidates, threads: int, by_pair: bool, walls: bool) -> AtomResults:
         results, evaluate = AtomResults.of(pairs, by_pair), compiled(self._plan)
 
         def share(thread: int, n_threads: int) -> np.ndarray:
             # Each thread sums into its own array, so that the result does not depend on their timing.
             forces = results.forces if by_pair or thread == 0 else np.zeros(results.forces.shape)
-            evaluate(self._weights, pairs, by_pair, *results[:-1], forces, thread, n_threads)
+            evaluate(self._weights, pairs, by_pair, walls, *results[:-1], forces, thread, n_threads)
             return forces
 
         total, *others = run(share, len(pairs.tiles), _TILES_PER_THREAD, threads=threads)
@@ -80,10 +135,13 @@ class FusedEngine:
 class TorchEngine:
     """For any descriptor, network and device."""
 
-    def __init__(self, model: Model, met: np.ndarray, max_atoms: int | None = None) -> None:
-        self._model, self._met, self._max_atoms = model, met, max_atoms or default_max_atoms(model.device)
+    def __init__(
+        self, model: Model, met: np.ndarray, walls: Walls, uncertainty: Uncertainty, max_atoms: int | None
+    ) -> None:
+        self._model, self._met, self._walls, self._uncertainty = model, met, walls, uncertainty
+        self._max_atoms = max_atoms or default_max_atoms(model.device)
 
-    def __call__(self, pairs: Candidates, threads: int, by_pair: bool = False) -> AtomResults:
+    def __call__(self, pairs: Candidates, threads: int, by_pair: bool, walls: bool) -> AtomResults:
         results, device = AtomResults.of(pairs, by_pair), self._model.device
         with using_threads(threads), torch.inference_mode(False):
             energies, virials, forces = (
@@ -94,12 +152,26 @@ class TorchEngine:
                 atoms, sources = self._environments(pairs, own, results)
                 chunk = Chunk(self._model, atoms, with_forces=True, trainable=False)
                 energies[own].index_copy_(0, atoms.order, chunk.energies.detach())
+                novelty = self._uncertainty.whitened(chunk.features, atoms).norm(dim=1)
+                results.novelty[own] = np.fmin(novelty.cpu().numpy(), MOST_NOVELTY)
+                counts = torch.empty_like(novelty).index_copy_(0, atoms.order, chunk.features[:, 0])
+                results.counts[own] = counts.cpu().numpy()
+                gradients = chunk.pair_gradients()
+                if walls:
+                    squeezed = self._too_close(atoms) | (counts > self._walls.crowding)
+                    results.squeezed[own] = squeezed.cpu().numpy()
+                    gradients.masked_fill_(squeezed[atoms.shell_atoms][atoms.pair_shells, None], 0)
                 if by_pair:
-                    forces[sources] = chunk.pair_gradients().double()
+                    forces[sources] = gradients.double()
                 else:
-                    backend(atoms).add_forces(atoms, chunk.pair_gradients(), forces, virials[own])
+                    backend(atoms).add_forces(atoms, gradients, forces, virials[own])
         host = {"energies": energies, "virials": virials, "forces": forces}
         return results._replace(**{name: tensor.cpu().numpy() for name, tensor in host.items()})
+
+    def _too_close(self, atoms: Environments) -> torch.Tensor:
+        onsets = atoms.vectors.new_tensor(self._walls.onset)[atoms.species[atoms.shell_atoms], atoms.shell_species]
+        short = (atoms.vectors.norm(dim=1) < onsets[atoms.pair_shells]).int()
+        return scatter_sum(short, atoms.shell_atoms[atoms.pair_shells], len(atoms)) > 0
 
     def _environments(self, pairs: Candidates, own: slice, results: AtomResults) -> tuple[Environments, np.ndarray]:
         """Some atoms, each as an image of its own, and their pairs' places. Fills their `nearest` and `strangers`."""

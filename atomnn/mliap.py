@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from atomnn.candidates import Candidates
-from atomnn.engines import engine_for
+from atomnn.engines import Engine
 from atomnn.errors import InputError
+from atomnn.guard import describe, unknown_atoms
 from atomnn.neighbors import MIN_DISTANCE
 from atomnn.potential import Potential
 
@@ -24,7 +25,8 @@ class PairStyle:
         assert potential.cutoff is not None
         self.element_types, self.rcutfac = list(potential.elements), potential.cutoff / 2
         self._architecture, self._coverage = potential._model.architecture, potential._coverage
-        self._engine = engine_for(potential._model, self._coverage.met)
+        self._uncertainty, self._warned = potential._uncertainty, False
+        self._engine = Engine(potential._model, self._coverage, self._uncertainty)
         # As in LAMMPS itself, ranks share the cores unless this is set.
         self._threads = int(os.environ.get("OMP_NUM_THREADS", "").partition(",")[0] or 1)
         self._said: set[str] = set()
@@ -67,3 +69,8 @@ class PairStyle:
             if text not in self._said:
                 self._said.add(text)
                 print(f"WARNING: atomnn: {text}", file=sys.stderr, flush=True)
+        if not self._warned and len(unknown := unknown_atoms(self._coverage, self._uncertainty, results, species)):
+            self._warned = True
+            # LAMMPS does not tell the atoms' IDs.
+            text = describe(self.element_types, species, results, unknown, None)
+            print(f"WARNING: atomnn: {text}", file=sys.stderr, flush=True)

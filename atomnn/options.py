@@ -86,7 +86,7 @@ class Options(Reading):
     cutoff: float | None = _option(
         None, number(1, 20), "Radius of an atom's environment. The default follows the atoms' spacing.", float, "Å"
     )
-    epochs: int | None = _option(None, integer(1), "Passes over the data. The default follows its size.", int, "N")
+    epochs: int | None = _option(None, integer(0), "Passes over the data. The default follows its size.", int, "N")
     seed: int = _option(0, integer(0, 2**63 - 1), "Seed of the split, the weights and the shuffle.", int, "N")
     accumulate: int = _option(1, integer(1), "Batches whose gradients add up to one step.", int, "N")
     max_atoms: int | None = _option(None, integer(1), "Most atoms whose graph is in memory at once.", int, "N")
@@ -97,6 +97,7 @@ class Options(Reading):
     optimizer: str = _option(
         "soap", choice("soap", "adam"), "soap, which is Adam in a rotated basis, or plain adam.", str, "NAME"
     )
+    init: Any = _option(None, anything, "A model to start from, and fine-tune on the data.", Path, "MODEL")
     resume: bool = _option(False, boolean, "Go on from the checkpoint in the output folder.", bool)
     overwrite: bool = _option(False, boolean, "Replace a model in the output folder.", bool)
     device: Any = _option("cpu", anything, "A torch device, such as cpu or cuda.", str, "DEVICE")
@@ -125,7 +126,7 @@ class Options(Reading):
 
     def settings(self) -> dict[str, Any]:
         """The options that decide the result, as against where and how it is computed."""
-        of_the_run = {"output", "resume", "overwrite", "device", "threads", "memory", "progress"}
+        of_the_run = {"output", "init", "resume", "overwrite", "device", "threads", "memory", "progress"}
         of_the_run |= {option.name for option in fields(Reading)}
         settings = {option.name: getattr(self, option.name) for option in fields(self) if option.name not in of_the_run}
         return settings | {"validation": self.validation if isinstance(self.validation, float) else "given"}

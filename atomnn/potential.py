@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -19,6 +20,7 @@ from atomnn.network import EnergyNetwork
 from atomnn.prediction import Prediction, Predictor
 from atomnn.reading import Data, Reader
 from atomnn.runtime import keeping_random_state, resolve_device, resolve_dtype
+from atomnn.uncertainty import Uncertainty
 
 UNITS = {"energy": "eV", "length": "Å", "force": "eV/Å", "stress": "eV/Å³"}
 _MOST_WARNINGS = 5
@@ -27,8 +29,8 @@ _MOST_WARNINGS = 5
 class Potential:
     """What `atomnn.train` and `atomnn.load` return. `record` holds the settings and the errors of its training."""
 
-    def __init__(self, model: Model, coverage: Coverage, record: dict[str, Any]) -> None:
-        self._model, self._coverage, self.record = model, coverage, record
+    def __init__(self, model: Model, coverage: Coverage, uncertainty: Uncertainty, record: dict[str, Any]) -> None:
+        self._model, self._coverage, self._uncertainty, self.record = model, coverage, uncertainty, record
 
     @property
     def elements(self) -> tuple[str, ...]:
@@ -53,7 +55,7 @@ class Potential:
             model.set_precision(resolve_dtype(dtype))
         if device is not None:
             model.to(resolve_device(device))
-        return Potential(model, self._coverage, self.record)
+        return Potential(model, self._coverage, self._uncertainty, self.record)
 
     def predict(self, images: Data, *, max_atoms: int | None = None) -> Prediction:
         """Energies, forces and stresses of Atoms or files, or energies of precomputed features.
@@ -70,8 +72,19 @@ class Potential:
             warn(f"{frame.name}: {text}{more}", ExtrapolationWarning)
         return prediction
 
+    def _doubt_uncertainty(self) -> None:
+        """Warn if `force_uncertainty` is not to be taken at its word."""
+        state = self.record["training"]["uncertainty"]
+        if state == "uncalibrated":
+            warn(
+                "force_uncertainty is uncalibrated, since the model had no validation frames with forces; "
+                "it ranks atoms, but is probably too small"
+            )
+        elif state == "none":
+            warn("force_uncertainty is NaN, since the model is from an unfinished run")
+
     def _predictor(self, max_atoms: int | None = None) -> Predictor:
-        return Predictor(self._model, self._coverage, max_atoms)
+        return Predictor(self._model, self._coverage, self._uncertainty, max_atoms)
 
     def describe(self) -> dict[str, Any]:
         """The header of its file: units, architecture, and the settings and errors of its training."""
@@ -80,8 +93,9 @@ class Potential:
 
     def save(self, path: PathLike) -> None:
         """Write one safetensors file, atomically."""
-        coverage = {name: torch.from_numpy(array) for name, array in vars(self._coverage).items()}
-        tensors = storage.prefixed("model", self._model.state_dict()) | storage.prefixed("coverage", coverage)
+        tensors = storage.prefixed("model", self._model.state_dict())
+        for name, arrays in (("coverage", self._coverage), ("uncertainty", self._uncertainty)):
+            tensors |= storage.prefixed(name, {key: torch.from_numpy(array) for key, array in vars(arrays).items()})
         storage.write(path, "model", self.describe(), tensors)
 
 
@@ -97,7 +111,11 @@ def load(path: PathLike, device: str | torch.device = "cpu", *, encoder: nn.Modu
         with keeping_random_state(torch.device("cpu")):
             model = Model(Architecture(**header["architecture"]), encoder)
         model.load_state_dict(storage.section("model", tensors))
-        coverage = Coverage(**{name: array.numpy() for name, array in storage.section("coverage", tensors).items()})
+        pairs = (len(model.network.elements),) * 2
+        shapes = {"met": pairs, "shortest": pairs, "crowding": (), "fewest": pairs[:1]}
+        coverage = Coverage(**_arrays("coverage", tensors, shapes))
+        blank = Uncertainty.unknown(model)
+        uncertainty = Uncertainty(**_arrays("uncertainty", tensors, {k: v.shape for k, v in vars(blank).items()}))
         record = {name: header[name] for name in ("settings", "training", "errors")}
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
@@ -107,4 +125,13 @@ def load(path: PathLike, device: str | torch.device = "cpu", *, encoder: nn.Modu
     done, planned = record["training"]["epochs_done"], record["settings"]["epochs"]
     if done < planned:
         warn(f"{path} is from an unfinished run, {done} epochs of {planned}; --resume completes it")
-    return Potential(model.to(target).eval(), coverage, record)
+    return Potential(model.to(target).eval(), coverage, uncertainty, record)
+
+
+def _arrays(name: str, tensors: dict[str, torch.Tensor], shapes: dict[str, tuple[int, ...]]) -> dict[str, np.ndarray]:
+    """One section of a file. The kernels do not check their indices, so the shapes must be right."""
+    arrays = {key: tensor.numpy() for key, tensor in storage.section(name, tensors).items()}
+    for key, shape in shapes.items():
+        if arrays[key].shape != shape:
+            raise ValueError(f"{name}.{key} has the shape {arrays[key].shape}, where {shape} is expected")
+    return arrays

@@ -1,8 +1,8 @@
 """From frames to checked predictions, in batches or along a trajectory."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -10,31 +10,36 @@ import torch
 from atomnn.candidates import Follower, find_candidates
 from atomnn.coverage import Coverage
 from atomnn.derivatives import Evaluation
-from atomnn.engines import AtomResults, engine_for
+from atomnn.engines import AtomResults, Engine
 from atomnn.environments import Environments
-from atomnn.errors import InputError
+from atomnn.errors import InputError, counted
 from atomnn.frames import Frame, volumes
+from atomnn.guard import describe, unknown_atoms
 from atomnn.model import Model
 from atomnn.neighbors import MIN_DISTANCE
 from atomnn.runtime import default_max_atoms
+from atomnn.uncertainty import Uncertainty
 
 _ATOMS_PER_BATCH = 8192
+_Item = TypeVar("_Item")
 
 
 @dataclass(frozen=True)
 class Prediction:
     """One entry for each frame, as float64.
 
-    energies:      [frames] eV
-    forces:        [atoms, 3] eV/Å, or None for precomputed features
-    stresses:      [6] eV/Å³ in Voigt order, or None where the cell has no volume
-    atom_energies: [atoms] eV
+    energies:            [frames] eV
+    forces:              [atoms, 3] eV/Å, or None for precomputed features
+    stresses:            [6] eV/Å³ in Voigt order, or None where the cell has no volume
+    atom_energies:       [atoms] eV
+    force_uncertainties: [atoms] the expected error of a force component in eV/Å, or None as for the forces
     """
 
     energies: np.ndarray
     forces: list[np.ndarray | None]
     stresses: list[np.ndarray | None]
     atom_energies: list[np.ndarray]
+    force_uncertainties: list[np.ndarray | None]
 
 
 class Outcome(NamedTuple):
@@ -44,6 +49,8 @@ class Outcome(NamedTuple):
     energies: [frames]
     virials:  [frames, 6]
     gaps:     what the training data do not cover, with the first frame of which it is true
+    species:  [atoms]
+    unknown:  the atoms that have left what the model knows
     """
 
     atoms: AtomResults
@@ -51,26 +58,41 @@ class Outcome(NamedTuple):
     energies: np.ndarray
     virials: np.ndarray
     gaps: dict[str, Frame]
+    species: np.ndarray
+    unknown: np.ndarray
 
 
 class Predictor:
     """`max_atoms` bounds the atoms that are worked on at once."""
 
-    def __init__(self, model: Model, coverage: Coverage, max_atoms: int | None = None) -> None:
-        self._model, self._coverage, self._max_atoms = model, coverage, max_atoms
+    def __init__(
+        self, model: Model, coverage: Coverage, uncertainty: Uncertainty, max_atoms: int | None = None
+    ) -> None:
+        self._model, self._coverage, self._uncertainty, self._max_atoms = model, coverage, uncertainty, max_atoms
         self._cutoff = model.descriptor.cutoff
-        self._engine, self._follower = engine_for(model, coverage.met, max_atoms), Follower(self._cutoff or 0)
+        self._engine, self._follower = Engine(model, coverage, uncertainty, max_atoms), Follower(self._cutoff or 0)
 
     def step(self, frame: Frame, threads: int) -> Outcome:
         """One frame of a trajectory. The neighbour list of the one before is used while it holds."""
         species = self._model.species([frame])
         return self._checked([frame], species, self._engine(self._follower(frame, species, threads), threads))
 
+    def uncertainties(self, outcome: Outcome) -> np.ndarray:
+        """[atoms] the expected error of a force component in eV/Å."""
+        return self._uncertainty.errors(outcome.atoms.novelty, outcome.atoms.forces, outcome.species)
+
+    def name_unknown(self, outcome: Outcome) -> str:
+        """A sentence about the first frame that has unknown atoms."""
+        frames = outcome.starts.searchsorted(outcome.unknown, "right") - 1
+        atoms, first = outcome.unknown[frames == frames[0]], outcome.starts[frames[0]]
+        return describe(self._model.architecture.elements, outcome.species, outcome.atoms, atoms, first)
+
     def predict(self, frames: Iterable[Frame], threads: int) -> tuple[Prediction, dict[str, Frame]]:
-        """Any number of frames, and the `Outcome.gaps` of them all."""
+        """Any number of frames, and the `Outcome.gaps` of them all, with one more for those that have unknown atoms."""
         gaps: dict[str, Frame] = {}
-        energies, forces, stresses, atom_energies = [np.empty(0)], [], [], []
-        for batch in _batches(frames, self._max_atoms or _ATOMS_PER_BATCH):
+        energies, forces, stresses, atom_energies, uncertainties = [np.empty(0)], [], [], [], []
+        first_unknown, n_unknown = None, 0
+        for batch in batches(frames, self._max_atoms or _ATOMS_PER_BATCH, len):
             outcome = self._batch(batch, threads)
             starts = outcome.starts.tolist()
             spans = list(map(slice, starts, [*starts[1:], None]))
@@ -81,7 +103,15 @@ class Predictor:
             stresses += [outcome.virials[k] / volume if volume else None for k, volume in enumerate(sizes)]
             for text, frame in outcome.gaps.items():
                 gaps.setdefault(text, frame)
-        return Prediction(np.concatenate(energies), forces, stresses, atom_energies), gaps
+            expected = self.uncertainties(outcome)
+            uncertainties += [expected[own] if self._cutoff else None for own in spans]
+            if len(found := np.unique(outcome.starts.searchsorted(outcome.unknown, "right") - 1)):
+                first_unknown = first_unknown or (self.name_unknown(outcome), batch[found[0]])
+                n_unknown += len(found)
+        if first_unknown:
+            more = f". Unknown atoms are in {counted(n_unknown - 1, 'more frame')}" * (n_unknown > 1)
+            gaps = {first_unknown[0] + more: first_unknown[1]} | gaps
+        return Prediction(np.concatenate(energies), forces, stresses, atom_energies, uncertainties), gaps
 
     def _batch(self, frames: Sequence[Frame], threads: int) -> Outcome:
         model = self._model
@@ -112,17 +142,26 @@ class Predictor:
         for k, text in sorted(self._coverage.gaps(self._model.architecture, species, lone, atoms.strangers, image)):
             gaps.setdefault(text, frames[k])
         energies, virials = np.add.reduceat(atoms.energies, starts), np.add.reduceat(atoms.virials, starts)
-        return Outcome(atoms, starts, energies, virials, gaps)
+        return Outcome(
+            atoms,
+            starts,
+            energies,
+            virials,
+            gaps,
+            species,
+            unknown_atoms(self._coverage, self._uncertainty, atoms, species),
+        )
 
 
-def _batches(frames: Iterable[Frame], max_atoms: int) -> Iterator[list[Frame]]:
-    batch: list[Frame] = []
+def batches(items: Iterable[_Item], max_atoms: int, size: Callable[[_Item], int]) -> Iterator[list[_Item]]:
+    """Runs of at most `max_atoms` atoms. A larger item stands alone."""
+    batch: list[_Item] = []
     n_atoms = 0
-    for frame in frames:
-        if batch and n_atoms + len(frame.numbers) > max_atoms:
+    for item in items:
+        if batch and n_atoms + size(item) > max_atoms:
             yield batch
             batch, n_atoms = [], 0
-        batch.append(frame)
-        n_atoms += len(frame.numbers)
+        batch.append(item)
+        n_atoms += size(item)
     if batch:
         yield batch

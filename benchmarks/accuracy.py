@@ -112,7 +112,7 @@ def plot(results):
             axes.yaxis.set_major_formatter("{x:g}")
         column[0].set_title(name)
         column[1].set_xlabel("CPU seconds")
-    columns[0, 0].legend()
+    columns[1, 0].legend(loc="center right")
     figure.savefig(FOLDER / "accuracy.png", dpi=90)
 
 

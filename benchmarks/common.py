@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 from ase import units
 from ase.build import bulk
+from ase.md.langevin import Langevin
 from ase.md.verlet import VelocityVerlet
 
 
@@ -50,6 +51,14 @@ def heat(atoms, kelvin):
         spreads = np.sqrt(atoms.get_masses() * units.kB * kelvin)
         atoms.set_momenta(random.normal(size=(len(atoms), 3)) * spreads[:, None])
         dynamics.run(20)
+
+
+def langevin(atoms, kelvin, femtoseconds, seed):
+    """Thermal velocities, and a thermostat with a time of 100 fs."""
+    random, spreads = np.random.default_rng(seed), np.sqrt(atoms.get_masses() * units.kB * kelvin)
+    atoms.set_momenta(random.normal(size=(len(atoms), 3)) * spreads[:, None])
+    step, friction = femtoseconds * units.fs, 0.01 / units.fs
+    return Langevin(atoms, step, temperature_K=kelvin, friction=friction, fixcm=False, rng=random)
 
 
 def hot_trajectory(atoms, calculator, steps, kelvin=1000):

@@ -24,7 +24,7 @@ from numba.extending import intrinsic
 
 import atomnn
 from atomnn.candidates import Follower
-from atomnn.engines import engine_for
+from atomnn.engines import Engine
 from atomnn.fused import kernel
 from atomnn.fused.features import gaunt_coefficients
 from atomnn.fused.folding import plan_of
@@ -102,7 +102,7 @@ potential = atomnn.load(sys.argv[1])
 atoms = ase.io.read(sys.argv[2], 0) if sys.argv[2:] else silicon(8)
 frame = structure(atoms * round((4096 / len(atoms)) ** (1 / 3)), "the structure", None)
 model, plan = potential._model, plan_of(potential._model)
-engine, species = engine_for(model, potential._coverage.met), model.species([frame])
+engine, species = Engine(model, potential._coverage, potential._uncertainty), model.species([frame])
 candidates = Follower(potential.cutoff)(frame, species, 1)
 
 kernel.kernel = lambda function: numba.njit(function, error_model="numpy")  # Uncached code keeps its assembly.

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import pytest
 from ase.build import bulk
 from ase.calculators.emt import EMT
 from ase.calculators.singlepoint import SinglePointCalculator
@@ -17,6 +18,9 @@ from atomnn.training.loop import Trainer
 from atomnn.training.start import calibrate, new_model
 
 ROOT = Path(__file__).parent.parent
+
+# For tests whose structures are meant to be unlike the training data.
+unguarded = pytest.mark.filterwarnings("ignore:.*outside what the model knows:atomnn.ExtrapolationWarning")
 
 
 def with_results(atoms, **results):
@@ -56,7 +60,7 @@ def make_trainer(images, energies=None, encoder=None, **options):
     options = with_defaults(options, data, device)
     model = new_model(options, data, encoder).to(device)
     dataset = Dataset(data.training, len(data.training), model, options.memory * 2**30)
-    return Trainer(model, dataset, options, calibrate(model, dataset, options)[1])
+    return Trainer(model, dataset, options, calibrate(model, dataset, options))
 
 
 def feature_images(count, seed=0, width=6):

@@ -13,7 +13,7 @@ from ase.io import read, write
 from ase.md.nptberendsen import NPTBerendsen
 from ase.optimize import FIRE
 from ase.stress import voigt_6_to_full_3x3_strain
-from support import alloy, train
+from support import alloy, train, unguarded
 
 import atomnn
 
@@ -35,6 +35,7 @@ def test_every_property_matches_predict(potential, model_file):
     assert atoms.get_potential_energy() == atoms.get_potential_energy(force_consistent=True)
 
 
+@unguarded
 def test_one_calculator_follows_changing_structures(precise):
     atoms = alloy(0, (2, 2, 1))
     atoms.calc = calculator = atomnn.Calculator(precise)
@@ -60,6 +61,7 @@ def test_one_calculator_follows_changing_structures(precise):
             calculator.get_property(name, Atoms("CuAu", [[0, 0, 0], [0, 0, 2.4]]))
 
 
+@unguarded
 def test_it_stays_right_through_relaxation_and_npt(precise):
     atoms = alloy(4, (2, 2, 2))
     atoms.set_cell(atoms.cell * 1.06, scale_atoms=True)
@@ -88,6 +90,7 @@ def test_an_atoms_stress_is_the_derivative_of_its_own_energy(precise, back_end):
     np.testing.assert_allclose(atoms.get_stresses().sum(0), atoms.get_stress(), atol=1e-12)
 
 
+@unguarded
 def test_copies_are_independent_and_work_in_another_process(potential):
     atoms = alloy(0)
     atoms.calc = atomnn.Calculator(potential)
@@ -110,6 +113,7 @@ def test_models_that_the_fused_kernel_does_not_fit(images, options):
     np.testing.assert_allclose(atoms.get_stress(), calculate_numerical_stress(atoms, 1e-6), atol=1e-7)
 
 
+@unguarded
 def test_atoms_that_meet_between_two_searches_are_named(potential):
     atoms = alloy(0)
     atoms.positions[5] = atoms.positions[2] + [0.3, 0, 0]

@@ -11,7 +11,7 @@ import pytest
 from ase import Atoms
 from ase.constraints import FixAtoms
 from ase.io import write
-from support import alloy, emt, with_results
+from support import alloy, emt, unguarded, with_results
 
 import atomnn
 from atomnn.cli import main
@@ -65,6 +65,7 @@ def test_evaluate_gives_the_errors_by_their_definitions(cli, potential, model_fi
 
 
 @pytest.mark.parametrize("name", ["out.xyz", "new/out.xyz.gz", "out.traj"])
+@unguarded
 def test_predict_writes_predictions_in_place_of_labels(cli, potential, model_file, name):
     images = [with_results(alloy(0), energy=np.nan, free_energy=5.0), Atoms("CuAu", [[0, 0, 0], [0, 0, 2.5]])]
     images[1].set_constraint(FixAtoms([0]))
@@ -75,6 +76,8 @@ def test_predict_writes_predictions_in_place_of_labels(cli, potential, model_fil
         assert atoms.calc.results["energy"] == pytest.approx(expected.energies[k])
         assert atoms.calc.results.get("stress") == pytest.approx(expected.stresses[k])
         np.testing.assert_allclose(atoms.calc.results["forces"], expected.forces[k], atol=1e-7)
+        stated = (atoms.info if name == "out.traj" else atoms.arrays)["force_uncertainty"]
+        np.testing.assert_allclose(stated, expected.force_uncertainties[k], atol=1e-7)
 
 
 def test_predict_keeps_its_input(cli, model_file, data_file):

@@ -3,11 +3,13 @@ import warnings
 import numpy as np
 import pytest
 from ase import Atoms
-from support import alloy, alloys, emt, make_trainer, train, with_results
+from support import alloy, alloys, emt, make_trainer, train, unguarded, with_results
 
 import atomnn
 from atomnn import ExtrapolationWarning
 from atomnn.errors import AtomnnWarning
+
+pytestmark = unguarded
 
 
 def ordered(seed, symbols="Cu6Au2"):
@@ -47,7 +49,7 @@ def test_the_calculator_warns_once(one_composition):
         for seed in range(3):
             atoms.rattle(seed=seed)
             atoms.get_forces()
-    assert [warning.category for warning in caught] == [ExtrapolationWarning]
+    assert sum("arbitrary offset" in str(warning.message) for warning in caught) == 1
 
 
 def test_forces_alone_fix_no_energy():

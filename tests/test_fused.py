@@ -33,7 +33,8 @@ def awkward():
     gas = Atoms("Cu20Au20Ag20", np.random.default_rng(0).uniform(0, 25, (60, 3)))
     cluster = molecule("C6H6")
     cluster.symbols[:], cluster.positions = "Cu6Ag6", 2 * cluster.positions
-    return [alloy(1, (3, 2, 2)), Atoms("Au", cell=[2.3, 2.6, 2.9], pbc=True), gas, Atoms("Ag"), cluster]
+    crowded, hot = Atoms("Au", cell=[1.9, 2.1, 2.3], pbc=True), alloy(2, (2, 2, 2), rattle=0.4)
+    return [alloy(1, (3, 2, 2)), Atoms("Au", cell=[2.3, 2.6, 2.9], pbc=True), gas, Atoms("Ag"), cluster, crowded, hot]
 
 
 def step(potential, atoms, threads=1):
@@ -46,13 +47,14 @@ def test_it_equals_the_torch_reference(options, monkeypatch):
     generator = torch.Generator().manual_seed(0)
     for parameter in potential._model.parameters():
         parameter.data += 0.05 * torch.randn(parameter.shape, generator=generator)
-    assert isinstance(potential._predictor()._engine, FusedEngine)
+    assert isinstance(potential._predictor()._engine.networks, FusedEngine)
     fused = [step(potential, atoms) for atoms in awkward()]
     monkeypatch.setattr(kernels, "COMPILED", {})
-    assert isinstance(potential._predictor()._engine, TorchEngine)
+    assert isinstance(potential._predictor()._engine.networks, TorchEngine)
     for found, atoms in zip(fused, awkward(), strict=True):
         for name, expected in step(potential, atoms)._asdict().items():
-            scale = np.abs(expected[np.isfinite(expected)]).max(initial=1)
+            scale = np.abs(expected[np.isfinite(expected)], dtype=float).max(initial=1)
+            scale *= 1e6 if name == "novelty" else 1  # Its axes are stored in float32.
             np.testing.assert_allclose(getattr(found, name), expected, rtol=0, atol=1e-11 * scale, err_msg=name)
 
 
@@ -70,7 +72,7 @@ def test_a_network_that_the_user_changed_is_obeyed(potential):
     changed.network.intercept_Cu.data += 1
     assert changed.predict(atoms).energies[0] == pytest.approx(before + atoms.symbols.count("Cu"))
     changed.network.linears["Cu"][1] = torch.nn.Tanh()
-    assert isinstance(changed._predictor()._engine, TorchEngine)
+    assert isinstance(changed._predictor()._engine.networks, TorchEngine)
 
 
 @staged

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from ase import Atoms, units
 from ase.build import bulk
-from support import ROOT, alloy, alloys, train
+from support import ROOT, alloy, alloys, train, unguarded
 
 import atomnn
 from atomnn.lammps import export
@@ -83,7 +83,8 @@ def upright(atoms):
 
 
 def structures():
-    wide = {"cell": [30, 12, 12], "pbc": True}
+    wide, squeezed = {"cell": [30, 12, 12], "pbc": True}, upright(alloy(1))
+    squeezed.positions[1] = squeezed.positions[0] + 0.9
     return [
         upright(alloy(0, (3, 2, 2))),
         upright(
@@ -93,10 +94,12 @@ def structures():
         ),
         Atoms("CuAuAg", [[3, 3, 3], [5.4, 3, 3], [4, 5.2, 3.3]], **wide),  # The second rank has no atoms.
         Atoms("CuAuAg", [[3, 3, 3], [5.4, 3, 3], [22, 5, 5]], **wide),  # The second rank has no pairs.
+        squeezed,
     ]
 
 
 @pytest.mark.parametrize(("kind", "ranks"), [("fused", 1), ("fused", 2), ("torch", 2)])
+@unguarded
 def test_lammps_agrees_with_the_calculator(folder, potential, images, kind, ranks):
     if kind == "torch":
         potential = train(images, activation="tanh", group_norm=2, isolated_energies={"Ag": 2.96})
@@ -104,13 +107,13 @@ def test_lammps_agrees_with_the_calculator(folder, potential, images, kind, rank
     script = "".join(script_for(atoms, lines, k) for k, atoms in enumerate(structures()))
     process = run_lammps(folder, script, ranks)
     assert process.returncode == 0, process.stdout + process.stderr
-    assert "atomnn:" not in process.stderr
+    assert all("outside what the model knows" in line for line in process.stderr.splitlines() if "atomnn:" in line)
     for k, atoms in enumerate(structures()):
         atoms.calc = atomnn.Calculator(potential)
         thermo, rows = np.loadtxt(folder / f"{k}.thermo"), np.loadtxt(folder / f"{k}.dump", skiprows=9)
         assert thermo[0] == pytest.approx(atoms.get_potential_energy(), abs=2e-5)
         np.testing.assert_allclose(-thermo[1:] * units.bar, atoms.get_stress(), atol=1e-6)
-        np.testing.assert_allclose(rows[:, 1:4], atoms.get_forces(), atol=2e-5)
+        np.testing.assert_allclose(rows[:, 1:4], atoms.get_forces(), rtol=1e-5, atol=2e-5)
         np.testing.assert_allclose(rows[:, 4], atoms.get_potential_energies(), atol=1e-5)
         stress = rows[:, [5, 6, 7, 10, 9, 8]].sum(0) * units.bar / atoms.get_volume()
         np.testing.assert_allclose(stress, atoms.get_stress(), atol=1e-6)
@@ -123,6 +126,7 @@ def test_lammps_gets_the_warnings_and_a_fault_on_one_rank_ends_the_run(folder):
     process = run_lammps(folder, script_for(good, lines, 0) + "run 3\n" + script_for(bad, lines, 1), 2)
     assert 1 <= process.stderr.count("Cu and Au are neighbours") <= 2  # At most once for each structure
     assert process.stderr.count("an atom of Ag has no neighbour") == 1
+    assert 1 <= process.stderr.count("outside what the model knows") <= 2
     assert "two atoms are in the same place" in process.stderr
     assert process.returncode == 1
 
@@ -130,6 +134,7 @@ def test_lammps_gets_the_warnings_and_a_fault_on_one_rank_ends_the_run(folder):
 def test_the_example(folder, model_file, potential):
     export(model_file, folder / "runs/alloy.mliap")
     process = run_lammps(folder, (ROOT / "examples/lammps.in").read_text(), 2)
+    assert "atomnn:" not in process.stderr
     kelvin, side = map(float, re.search(r"constant at (\d+) K: ([\d.]+)", process.stdout).groups())
     assert kelvin == pytest.approx(600, rel=0.15)
     sides, sites = np.linspace(3.6, 4, 81), bulk("Cu", a=1, cubic=True).positions

@@ -6,9 +6,11 @@ from ase.calculators.fd import calculate_numerical_forces, calculate_numerical_s
 from ase.md.verlet import VelocityVerlet
 from ase.stress import voigt_6_to_full_3x3_stress
 from scipy.spatial.transform import Rotation
-from support import alloy, alloys, emt, train, with_results
+from support import alloy, alloys, emt, train, unguarded, with_results
 
 import atomnn
+
+pytestmark = unguarded
 
 
 def rattled(atoms):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from ase import Atoms
 from ase.io import write
-from support import alloys, feature_images, train, with_results
+from support import alloys, feature_images, train, unguarded, with_results
 from typer.testing import CliRunner
 
 import atomnn
@@ -47,7 +47,7 @@ def test_training_writes_every_section_with_its_warnings(tmp_path, images, data_
     with pytest.warns(AtomnnWarning, match="duplicate"):
         train([*images, images[0]], output=tmp_path)
     page = Page(tmp_path / "report.html")
-    assert page.pictures == ["Learning curves", "Parity", "Dimer curves", "Energy against volume"]
+    assert page.pictures == ["Learning curves", "Parity", "Uncertainty", "Dimer curves", "Energy against volume"]
     assert any("1 duplicate" in text for text in page.text)
     assert ["epochs", "2"] in page.rows
     assert evaluate(tmp_path / "model.safetensors", data_file, tmp_path / "a.html").pictures == page.pictures
@@ -76,6 +76,7 @@ def test_a_model_of_features_has_no_curves(tmp_path):
     assert Page(tmp_path / "report.html").pictures == ["Learning curves", "Parity"]
 
 
+@unguarded
 def test_the_curves_are_those_of_the_calculator(potential, images):
     frames, calculator = Reader().labelled_frames(images[:1]), atomnn.Calculator(potential)
     [curve], atoms = curves.volumes(potential, frames), images[0].copy()

@@ -2,14 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
 
 from atomnn.checks import Check, within_limit
 from atomnn.environments import Environments
-from atomnn.errors import InputError
+from atomnn.errors import InputError, listed
 from atomnn.kernels.shapes import Contraction
 
 Batches = Callable[[], Iterable[Environments]]
@@ -96,6 +96,14 @@ class Descriptor(nn.Module, ABC):
         self.mean.copy_(mean)
         # Without a floor, a feature that is constant to rounding is hidden from the network.
         self.scale.copy_(torch.where(variance > 1e-12 * square, variance.rsqrt(), 0))
+
+    @torch.no_grad()
+    def inherit(self, old: Self, rows: Tensor, places: Tensor) -> None:
+        """After `calibrate`, give the elements at `places` the state of those at `rows` in a trained descriptor."""
+        if old.n_features != self.n_features:
+            new = listed([symbol for symbol in self.elements if symbol not in old.elements])
+            raise InputError(f"the model to start from cannot learn {new}, since its features are tied to its elements")
+        self.mean[places], self.scale[places] = old.mean[rows].to(self.mean), old.scale[rows].to(self.scale)
 
 
 class _Regrouping:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import cache
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -122,6 +122,16 @@ class Density(Descriptor):
         # Each channel starts with a variance of about one.
         self.weights.mul_((variances / floored).sum((1, 3)).clamp(min=1).rsqrt()[:, None, :, None, None])
         super().calibrate(batches)
+
+    @torch.no_grad()
+    def inherit(self, old: Self, rows: Tensor, places: Tensor) -> None:
+        """A neighbour that an old element never met starts with zero weights, and so changes nothing."""
+        super().inherit(old, rows, places)
+        self.weights[places], self.centre[places] = 0, 0
+        centres, neighbors = old.whitening[rows][:, rows].flatten(2).any(2).cpu().nonzero().T
+        for name in ("weights", "whitening", "centre"):
+            own = getattr(self, name)
+            own[places[centres], places[neighbors]] = getattr(old, name)[rows[centres], rows[neighbors]].to(own)
 
     def _moments(self, batches: Batches) -> tuple[Tensor, Tensor]:
         """The mean of A at l = 0 [Z, s, k] and its covariance [Z, s, l, k, k]. An absent shell counts as zeros."""

@@ -9,6 +9,8 @@ from atomnn.descriptors.density import Density
 from atomnn.fused.kernel import Weights
 from atomnn.fused.plan import Plan
 from atomnn.model import Model
+from atomnn.repulsion import Walls
+from atomnn.uncertainty import Uncertainty
 
 # The invariants are written out term by term, and beyond these sizes they would take minutes to compile.
 _MOST_POWER_CHANNELS, _MOST_CUBIC_DEGREE = 12, 6
@@ -33,7 +35,7 @@ def plan_of(model: Model) -> Plan | None:
 
 
 @torch.no_grad()
-def fold(model: Model, met: np.ndarray) -> Weights:
+def fold(model: Model, met: np.ndarray, walls: Walls, uncertainty: Uncertainty) -> Weights:
     """Copy the numbers of a model that has a plan."""
     descriptor, n_elements = model.descriptor, len(met)
     assert isinstance(descriptor, Density)
@@ -41,13 +43,16 @@ def fold(model: Model, met: np.ndarray) -> Weights:
     intercepts = torch.stack([getattr(model.network, f"intercept_{symbol}") for symbol in descriptor.elements])
     lone = torch.stack([model.has_lone_energy, (model.lone_energies - intercepts) * model.has_lone_energy], 1)
     networks = torch.stack([_network(model, element) for element in range(n_elements)])
+    axes = (uncertainty.axes * uncertainty.scale[..., None]).reshape(n_elements, -1)
     return Weights(
-        constants=bias.new_tensor([1 / descriptor.basis.cutoff, descriptor.basis.cutoff]).numpy(),
+        constants=bias.new_tensor([1 / walls.cutoff, walls.cutoff, walls.crowding]).numpy(),
         mixing=mixing.reshape(n_elements, -1).numpy(),
         bias=bias.numpy(),
         networks=torch.cat([lone.to(model.dtype), descriptor.mean, networks], 1).numpy(),
         offsets=torch.stack([intercepts, model.lone_energies], 1).numpy(),
         met=met,
+        onsets=bias.new_tensor(walls.onset / walls.cutoff).numpy(),
+        novelty=bias.new_tensor(np.hstack([uncertainty.centre, uncertainty.scale, axes])).numpy(),
     )
 
 

@@ -10,12 +10,14 @@ import numpy as np
 from atomnn.candidates import Candidates
 from atomnn.fused.features import invariants, invariants_gradient, mix, mix_gradient
 from atomnn.fused.network import network
+from atomnn.fused.novelty import novelty, squeeze
 from atomnn.fused.pairs import expand, expand_gradient
-from atomnn.fused.plan import ENERGY, N_RESULTS, SHARE, SLOT_WIDTH, VIRIAL, Plan
+from atomnn.fused.plan import COUNT, ENERGY, N_RESULTS, NOVELTY, SHARE, SLOT_WIDTH, SQUEEZE, VIRIAL, Plan
 from atomnn.fused.staging import Static
 from atomnn.kernels.lanes import WIDTH, as_floats, as_rows, empty
 from atomnn.kernels.launch import kernel
 from atomnn.kernels.tiles import inner
+from atomnn.uncertainty import MOST_NOVELTY
 
 # Numba checks a signed index for a negative value at every use.
 _unsigned = np.uint64
@@ -26,12 +28,14 @@ _RUNS_PER_THREAD = 4
 class Weights(NamedTuple):
     """A model's numbers, with the whitening, the features' scale and the slope folded in.
 
-    constants: [2] 1/r_c and r_c
+    constants: [3] 1/r_c, r_c and `Walls.crowding`
     mixing:    [element, neighbouring element · l · k · channel]
     bias:      [element, channel]
     networks:  [element, ...] as `network.network` takes them
     offsets:   [element, 2] float64: the intercept and the isolated energy
     met:       [element, neighbouring element] as in `Coverage`
+    onsets:    [element, neighbouring element] `Walls.onset` over r_c
+    novelty:   [element, ...] as `novelty.novelty` takes them
     """
 
     constants: np.ndarray
@@ -40,6 +44,8 @@ class Weights(NamedTuple):
     networks: np.ndarray
     offsets: np.ndarray
     met: np.ndarray
+    onsets: np.ndarray
+    novelty: np.ndarray
 
 
 @inner
@@ -128,10 +134,14 @@ def compiled(plan: Plan) -> Callable[..., Any]:
         weights: Weights,
         pairs: Candidates,
         by_pair: bool,
+        walls: bool,
         energies: np.ndarray,
         virials: np.ndarray,
         nearest: np.ndarray,
         strangers: np.ndarray,
+        novelties: np.ndarray,
+        smooth_counts: np.ndarray,
+        squeezed: np.ndarray,
         out: np.ndarray,
         thread: int,
         n_threads: int,
@@ -151,19 +161,26 @@ def compiled(plan: Plan) -> Callable[..., Any]:
             atoms = pairs.tiles[tile]
             element, n_groups = pairs.species[atoms[0]], 0
             gather(pairs, atoms, np.float64(constants[1]), slots, sources, counts, nearest)
+            for row in range(SQUEEZE, N_RESULTS):
+                for lane in range(WIDTH):
+                    work[row, 0, lane] = 0
             for other in range(n_elements):
                 depth = pad(slots[other], counts[:, other], np.float64(constants[1]))
                 if depth:
                     expand(sizes, work, n_groups, slots[other], depth, constants)
+                    squeeze(sizes, work, slots[other], depth, weights.onsets[element, other:])
                     groups[n_groups], depths[n_groups] = other, depth
                     n_groups += 1
             mix(sizes, work, weights.mixing[element], groups, n_groups, weights.bias[element])
             invariants(sizes, work)
+            novelty(sizes, work, weights.novelty[element])
             network(sizes, work, weights.networks[element])
             invariants_gradient(sizes, work)
-            for row in range(VIRIAL, N_RESULTS):
-                for lane in range(WIDTH):
-                    work[row, 0, lane] = 0
+            for lane in range(WIDTH):
+                if walls and (work[SQUEEZE, 0, lane] > 0 or work[COUNT, 0, lane] > constants[2]):
+                    squeezed[atoms[lane]] = True
+                    for other in range(n_elements):
+                        counts[lane, other] = 0
             for group in range(n_groups):
                 other = groups[group]
                 mix_gradient(sizes, work, weights.mixing[element], other)
@@ -180,6 +197,9 @@ def compiled(plan: Plan) -> Callable[..., Any]:
                 if i >= 0:
                     share = np.float64(work[SHARE, 0, lane])
                     energies[i] = (1 - share) * (work[ENERGY, 0, lane] + intercept) + share * isolated
+                    distance = np.float64(work[NOVELTY, 0, lane])
+                    novelties[i] = distance if distance < MOST_NOVELTY else MOST_NOVELTY
+                    smooth_counts[i] = work[COUNT, 0, lane]
                     for component in range(6):
                         virials[i, component] = work[VIRIAL + component, 0, lane]
 

@@ -10,7 +10,7 @@ from atomnn.fused.products import outer_sum
 from atomnn.fused.staging import Block, Number, Value, maximum, minimum, repeat, sqrt, staged
 from atomnn.kernels.shapes import legendre_recurrence
 
-_VOIGT = (0, 0), (1, 1), (2, 2), (1, 2), (0, 2), (0, 1)
+VOIGT = (0, 0), (1, 1), (2, 2), (1, 2), (0, 2), (0, 1)
 
 
 def _chebyshev(t: Value, count: int, first: Number, second: Number) -> list[Number]:
@@ -113,5 +113,5 @@ def expand_gradient(plan: Plan, memory: Block, slots: Block, depth: Value, const
         distance = scaled * constants[1]
         vector = [distance * u for u in unit]
         # An atom's own energy does not change under rotation, so its virial is symmetric once summed.
-        for row, (a, b) in enumerate(_VOIGT, VIRIAL):
+        for row, (a, b) in enumerate(VOIGT, VIRIAL):
             work.results[row] += vector[a] * gradient[b]

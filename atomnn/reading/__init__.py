@@ -74,14 +74,19 @@ class Reader:
         self.notes.warn()
         return [frame for _, frame in found if frame.labelled]
 
-    def clean(self, frame: Frame, atoms: Atoms) -> Atoms:
-        """A copy in eV and Å whose only labels are the frame's, in its calculator."""
+    def unlabelled(self, frame: Frame, atoms: Atoms) -> Atoms:
+        """A copy in Å with no labels."""
         image = atoms.copy()
         image.positions, image.cell = frame.positions, frame.cell
         chosen = {key.lower() for key in keys.chosen_keys(self.options).values() if key}
         for table in (image.info, image.arrays):
             for key in [key for key in table if keys.usual_label(str(key)) or str(key).lower() in chosen]:
                 del table[key]
+        return image
+
+    def clean(self, frame: Frame, atoms: Atoms) -> Atoms:
+        """A copy in eV and Å whose only labels are the frame's, in its calculator."""
+        image = self.unlabelled(frame, atoms)
         image.calc = SinglePointCalculator(image, energy=frame.energy, forces=frame.forces, stress=frame.stress)
         return image
 

@@ -70,6 +70,12 @@ def _figures(potential: Potential, sets: Sets, history: Sequence[dict[str, Any]]
     yield from figure("Parity", plots.parity(sets), caption)
     if potential.cutoff is None:
         return
+    if drawn := plots.uncertainty(sets):
+        caption = (
+            "The RMS error of a force component, as stated and as found. Frames should lie along the line, and atoms "
+            f"scatter about it. The stated error is {potential.record['training']['uncertainty']}."
+        )
+        yield from figure("Uncertainty", drawn, caption)
     frames = next(iter(sets.values())).frames
     if dimers := curves.dimers(potential, frames):
         caption = "Two atoms alone, for the commonest pairs. Shading is closer than that pair comes in these frames."

@@ -74,6 +74,33 @@ def parity(sets: Mapping[str, Comparison]) -> Figure:
     return figure
 
 
+def uncertainty(sets: Mapping[str, Comparison]) -> Figure | None:
+    """The stated error of the forces against the true one, by atom and by frame. None if there is no such pair."""
+    figure, panels = _panels(2, 3, 3.4)
+    for k, (name, comparison) in enumerate(sets.items()):
+        stated = comparison.predicted.force_uncertainties
+        squares = [np.stack([np.square(stated[i]), np.mean((b - a) ** 2, 1)]) for i, a, b in comparison.values(1)]  # type: ignore[arg-type]
+        levels = [np.hstack(squares), np.array([frame.mean(1) for frame in squares]).T] if squares else []
+        for axes, level in zip(panels, levels, strict=False):
+            # Errors that are zero by symmetry would stretch the axes over many decades.
+            logs = np.log(1e6 * level[:, np.isfinite(level).all(0) & (level > 1e-10).all(0)]) / 2
+            if logs.size:
+                shown, size = np.exp(distinct(logs, logs.min(), logs.max())), 3 if logs.shape[1] > 1000 else 6
+                axes.loglog(*shown, ".", markersize=size, markeredgewidth=0, label=name, color=f"C{k}")
+    if not panels[0].lines:
+        return None
+    for axes, level_name in zip(panels, ("By atom", "By frame"), strict=True):
+        ends = min(*axes.get_xlim(), *axes.get_ylim()), max(*axes.get_xlim(), *axes.get_ylim())
+        axes.plot(ends, ends, color="grey", linewidth=0.7)
+        axes.set(title=level_name, xlabel="force_uncertainty, meV/Å", ylabel="true error, meV/Å", box_aspect=1)
+        axes.set(xlim=ends, ylim=ends)
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set(major_locator=LogLocator(subs=(1, 3)), minor_formatter=NullFormatter())
+            axis.set_major_formatter("{x:g}")
+    panels[0].legend(frameon=False, loc="upper left")
+    return figure
+
+
 def distinct(points: np.ndarray, low: float, high: float) -> np.ndarray:
     """Of [2, n] points, one from each cell of a fine grid. Unlike a sample, this loses no outlier."""
     x, y = ((points - low) * ((_GRID - 1) / ((high - low) or 1))).astype(np.intp)

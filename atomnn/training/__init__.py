@@ -22,6 +22,7 @@ from atomnn.training.data import TrainingData, gather
 from atomnn.training.defaults import default_threads, with_defaults
 from atomnn.training.folder import Folder
 from atomnn.training.loop import Trainer
+from atomnn.training.origin import Origin
 from atomnn.training.progress import Progress
 from atomnn.training.run import Run
 from atomnn.training.start import calibrate, new_model
@@ -42,13 +43,22 @@ def train(
     `options` are the fields of `atomnn.options.Options`. They override those in the TOML file `config`.
     """
     given = {name: value for name, value in options.items() if value is not None}
-    settings = Options.checked((read_config(config) if config is not None else {}) | given)
+    given = (read_config(config) if config is not None else {}) | given
+    settings = Options.checked(given)
+    if settings.epochs == 0 and settings.init is None:
+        raise InputError("epochs must be at least 1, unless init gives a model to start from")
     with recording_warnings() as said:
-        return _train(images, energies, encoder, settings, said)
+        origin = None if settings.init is None else Origin(settings, encoder)
+        return _train(images, energies, encoder, origin.options(settings, given) if origin else settings, origin, said)
 
 
 def _train(
-    data_given: Data, energies: Energies | None, encoder: nn.Module | None, settings: Options, said: list[str]
+    data_given: Data,
+    energies: Energies | None,
+    encoder: nn.Module | None,
+    settings: Options,
+    origin: Origin | None,
+    said: list[str],
 ) -> Potential:
     start = time.perf_counter()
     device = resolve_device(settings.device)
@@ -58,11 +68,14 @@ def _train(
     progress = Progress(settings.progress)
 
     data = gather(data_given, energies, settings)
+    data = origin.widen(data) if origin else data
     settings = with_defaults(settings, data, device)
     model = new_model(settings, data, encoder).to(device)
     if folder:
         shapes = None if encoder is None else {name: list(t.shape) for name, t in encoder.state_dict().items()}
-        folder.check_same_run(settings.settings() | data.fingerprint() | {"encoder": shapes})
+        folder.check_same_run(
+            settings.settings() | data.fingerprint() | {"encoder": shapes, "init": origin and origin.name}
+        )
 
     compiling: list[float] = []
     threads = settings.threads or default_threads(settings, data, model)
@@ -72,12 +85,14 @@ def _train(
         with closing(dataset.store):
             if isinstance(dataset.store, StreamedStore):
                 progress.say(f"The features exceed memory = {settings.memory:g} GiB, so they stream from disk")
-            coverage, scale = calibrate(model, dataset, settings)
+            scale = calibrate(model, dataset, settings)
+            if origin:
+                origin.hand_down(model, dataset, settings.max_atoms or 1)
             check({"the training set": data.training, "the validation set": data.validation})
             for text in [*data.facts, _summary(data)]:
                 progress.say(text)
             progress.say(_plan(settings, data, model.descriptor.cutoff))
-            run = Run(Trainer(model, dataset, settings, scale), coverage, folder, progress)
+            run = Run(Trainer(model, dataset, settings, scale), folder, progress, origin)
             set_up = time.perf_counter() - start - sum(compiling)
             run.train()
             potential = run.finish()
@@ -116,7 +131,7 @@ def _summary(data: TrainingData) -> str:
 
 
 def _plan(settings: Options, data: TrainingData, cutoff: float | None) -> str:
-    assert settings.epochs and settings.batch_size
+    assert settings.epochs is not None and settings.batch_size
     batch_size = min(settings.batch_size, len(data.training))
     plan = f"{counted(settings.epochs, 'epoch')} in batches of {counted(batch_size, 'frame')}"
     if cutoff is None:

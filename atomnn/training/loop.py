@@ -35,7 +35,7 @@ class Trainer:
     def __init__(self, model: Model, dataset: Dataset, options: Options, scale: float) -> None:
         assert options.max_atoms
         self.model, self.dataset, self.options, self._max_atoms = model, dataset, options, options.max_atoms
-        self.loss = Loss.of(options)
+        self.loss, self.scale = Loss.of(options), scale
         self.tally = Tally(dataset, self.loss)
         self.sampler = Sampler(dataset, options, scale)
         self.optimizer = Optimizer(model, options, scale)

@@ -30,14 +30,17 @@ class Optimizer:
             self._stacks += [_Mixing(weights) for weights in model.descriptor.parameters()]
         self._moments = [RotatedMoments(stack.gradient()) for stack in self._stacks]
         rotated = [parameter for stack in self._stacks for parameter in stack.parameters]
-        self._rotated_matrices = [parameter for parameter in rotated if parameter.ndim > 1]
+        # A fine-tuned model decays toward where it began, and not toward zero, which would erase what it knew.
+        anchored = options.init is not None
+        self._decaying = [parameter for parameter in (self.parameters if anchored else rotated) if parameter.ndim > 1]
+        self._anchors = [parameter.detach().clone() for parameter in self._decaying if anchored]
 
         # Only matrices decay. Slopes and intercepts are energies, so their steps go with the energy scale.
         energies = list(model.network.parameters(recurse=False))
         taken = {*rotated, *energies}
         rest = [parameter for parameter in self.parameters if parameter not in taken]
         groups = [
-            {"params": [p for p in rest if p.ndim > 1], "share": 1.0, "weight_decay": self._decay},
+            {"params": [p for p in rest if p.ndim > 1], "share": 1.0, "weight_decay": 0.0 if anchored else self._decay},
             {"params": [p for p in rest if p.ndim <= 1], "share": 1.0},
             {"params": energies, "share": 0.1 * scale},
         ]
@@ -51,8 +54,10 @@ class Optimizer:
         for group in self._adam.param_groups:
             group["lr"] = rate * group["share"]
         self._adam.step()
-        if self._stacks:
-            torch._foreach_mul_(self._rotated_matrices, 1 - rate * self._decay)
+        if self._anchors:
+            torch._foreach_lerp_(self._decaying, self._anchors, rate * self._decay)
+        elif self._decaying:
+            torch._foreach_mul_(self._decaying, 1 - rate * self._decay)
         for stack, moments in zip(self._stacks, self._moments, strict=True):
             parts = stack.split(moments.direction(stack.gradient(), count))
             torch._foreach_add_(stack.parameters, parts, alpha=-rate)

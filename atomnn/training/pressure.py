@@ -8,6 +8,7 @@ from atomnn.options import Options
 from atomnn.training.loss import Tally
 
 _PROBE_STEPS, _PROBE_SHARES = 800, (0.2, 0.6)  # The length of the probe, within these shares of the run
+_FEWEST_STEPS = 150  # After a shorter probe, the model's own error would pass for an offset.
 _SMALLEST = 0.2 * GPa
 _DEVIATIONS = 2.0  # How far the offset must stand out from the frames' median deviation about it
 _FEWEST_VOLUMES = 10
@@ -26,12 +27,13 @@ class StressOffset:
     """
 
     def __init__(self, dataset: Dataset, options: Options, n_steps: int) -> None:
-        assert options.epochs
+        assert options.epochs is not None
         used = dataset.training[dataset.weights[dataset.training] > 0]
         self._frames = used[dataset.counts[used, 2] > 0]
         wanted = options.stress_offset and options.stress_weight and options.energy_weight
         possible = wanted and len(self._frames) >= _FEWEST_VOLUMES and _n_volumes(dataset, used) >= _FEWEST_VOLUMES
-        self.probe_epochs = int(np.clip(_PROBE_STEPS / n_steps, *_PROBE_SHARES) * options.epochs) if possible else 0
+        share = np.clip(_PROBE_STEPS / max(n_steps, 1), *_PROBE_SHARES)
+        self.probe_epochs = int(share * options.epochs) if possible and share * n_steps >= _FEWEST_STEPS else 0
         self.value, self.excess = 0.0, np.zeros(len(self._frames))
 
     def update(self, epochs_done: int, tally: Tally) -> None:

@@ -43,5 +43,5 @@ class Progress:
         shown = [f"{1e3 * value:.1f} {unit}" for unit, value in values.items() if value is not None]
         text = f"epoch {row['epoch']}/{n_epochs}  {part} RMSE "
         self._bar.update(self._task, description=text + ", ".join(shown[:2]))
-        if self._bar.disable and (row["epoch"] % math.ceil(n_epochs / 20) == 0 or row["epoch"] == n_epochs):
+        if self._bar.disable and (row["epoch"] == n_epochs or row["epoch"] % math.ceil(n_epochs / 20) == 0):
             self.say(text + ", ".join(shown))

@@ -8,15 +8,17 @@ import numpy as np
 from ase.symbols import Symbols
 from ase.units import GPa
 
-from atomnn.coverage import Coverage
 from atomnn.errors import TrainingError, counted, warn
 from atomnn.inspection.labels import unfitted_energies
 from atomnn.potential import Potential
 from atomnn.runtime import keeping_random_state
+from atomnn.training.calibration import fit_uncertainty
 from atomnn.training.folder import Folder, write_table
 from atomnn.training.loop import Row, Trainer
+from atomnn.training.origin import Origin
 from atomnn.training.progress import Progress
 from atomnn.training.sampling import FEWEST_OF_A_KIND
+from atomnn.uncertainty import Uncertainty
 
 # After saving, train for at least this many times as long as the saving took.
 _SAVING_INTERVAL = 20
@@ -26,9 +28,9 @@ _MOST_FRAMES_SHOWN = 30
 class Run:
     """A trainer with its history, and with its folder if it has one."""
 
-    def __init__(self, trainer: Trainer, coverage: Coverage, folder: Folder | None, progress: Progress) -> None:
+    def __init__(self, trainer: Trainer, folder: Folder | None, progress: Progress, origin: Origin | None) -> None:
         """Gets ready for the next epoch, which includes compiling every kernel that a step takes."""
-        self._trainer, self._coverage, self._folder, self._progress = trainer, coverage, folder, progress
+        self._trainer, self._folder, self._progress, self._origin = trainer, folder, progress, origin
         self._n_epochs = trainer.options.epochs or 0
         dataset = trainer.dataset
         with_forces = dataset.training[dataset.counts[dataset.training, 1:].any(1)]
@@ -66,7 +68,8 @@ class Run:
                 if folder and (end >= next_save or trainer.epoch == self._n_epochs):
                     # The checkpoint first, because a model without one cannot be resumed.
                     folder.save_checkpoint(trainer, self.history)
-                    self._save_best(trainer.epoch)
+                    if trainer.epoch < self._n_epochs:
+                        self._save_best(trainer.epoch)
                     next_save = end + (1 + _SAVING_INTERVAL) * (time.perf_counter() - end)
                 if folder:
                     folder.add_row(self.history[-1])
@@ -77,21 +80,24 @@ class Run:
         trainer = self._trainer
         current = {name: tensor.clone() for name, tensor in trainer.model.state_dict().items()}
         trainer.model.load_state_dict(trainer.best)
-        self._potential(epochs_done, trainer.best_errors, []).save(self._folder.model)
+        self._potential(epochs_done, trainer.best_errors, [], finished=False).save(self._folder.model)
         trainer.model.load_state_dict(current)
 
     def finish(self) -> Potential:
         """The best model, with its errors on every frame of both sets."""
         trainer, dataset = self._trainer, self._trainer.dataset
-        trainer.model.load_state_dict(trainer.best)
+        if trainer.epoch:
+            trainer.model.load_state_dict(trainer.best)
         dataset.offset_stress(trainer.best_offset)
         trainer.measure(np.arange(len(dataset.frames)))
         dropped = self._dropped()
-        potential = self._potential(trainer.epoch, trainer.errors(), dropped)
+        potential = self._potential(trainer.epoch, trainer.errors(), dropped, finished=True)
         if self._folder:
             potential.save(self._folder.model)
             if dropped:
                 write_table(self._folder.dropped, dropped)
+        if potential.record["training"]["uncertainty"] == "uncalibrated":
+            self._progress.say("No validation frame has forces, so the model's force_uncertainty is uncalibrated.")
         if dropped:
             self._list(dropped)
             self._warn_of_lost_kinds()
@@ -106,26 +112,46 @@ class Run:
             message = "the loss is higher than before training, so the model is of no use; lower learning_rate"
             warn(message)
         elif trainer.options.energy_weight and trainer.options.force_weight:
-            fitted = np.flatnonzero((dataset.weights > 0) & (self._shares_dropped() <= 0.5))
+            fitted = self._fitted()
             errors = trainer.tally.frame_errors(fitted)
             for message in unfitted_energies([dataset.frames[k] for k in fitted.tolist()], errors[:, 0], errors[:, 1]):
                 warn(message)
         return potential
 
-    def _potential(self, epochs_done: int, errors: dict[str, Any], dropped: list[Row]) -> Potential:
-        trainer = self._trainer
+    def _potential(self, epochs_done: int, errors: dict[str, Any], dropped: list[Row], finished: bool) -> Potential:
+        """Only a finished model gets its uncertainty, which takes about as long as an epoch."""
+        trainer, model, fitted = self._trainer, self._trainer.model, self._fitted()
+        uncertainty, state = Uncertainty.unknown(model), "none"
+        if finished and model.descriptor.cutoff:
+            assert trainer.options.max_atoms
+            uncertainty, count = fit_uncertainty(
+                model, trainer.dataset, fitted, trainer.options.max_atoms, trainer.scale
+            )
+            state = f"calibrated on {counted(count, 'validation atom')}" if count else "uncalibrated"
+        coverage = trainer.dataset.coverage(fitted)
+        if self._origin:
+            coverage = self._origin.coverage(coverage, trained=epochs_done > 0)
+            if state != "none":
+                untouched = ~trainer.dataset.compositions[fitted].any(0) | (epochs_done == 0)
+                uncertainty, state = self._origin.uncertainty(uncertainty, state, untouched)
         training = {
+            "init": self._origin and self._origin.name,
             "epochs_done": epochs_done,
             "best_epoch": trainer.best_epoch,
             "stress_offset": trainer.best_offset,
             "dropped": dropped,
+            "uncertainty": state,
         }
         record = {"settings": trainer.options.settings(), "training": training, "errors": errors}
-        return Potential(trainer.model, self._coverage, record)
+        return Potential(model, coverage, uncertainty, record)
+
+    def _fitted(self) -> np.ndarray:
+        """The frames of both sets that have a weight, and were not dropped."""
+        return np.flatnonzero((self._trainer.dataset.weights > 0) & (self._shares_dropped() <= 0.5))
 
     def _shares_dropped(self) -> np.ndarray:
         """[frames] of the epochs of the second half."""
-        return self._trainer.times_dropped / math.ceil(self._n_epochs / 2)
+        return self._trainer.times_dropped / max(math.ceil(self._n_epochs / 2), 1)
 
     def _dropped(self) -> list[Row]:
         """The frames that were dropped in most epochs of the second half, worst first."""

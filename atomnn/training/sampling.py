@@ -24,7 +24,7 @@ class Sampler:
     """
 
     def __init__(self, dataset: Dataset, options: Options, scale: float) -> None:
-        assert options.batch_size and options.epochs
+        assert options.batch_size and options.epochs is not None
         self._options, self._batch_size = options, options.batch_size
         self._step_size = options.batch_size * options.accumulate
         # Until the model has learnt something, a high loss says nothing about a label, so every frame trains.

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from atomnn.coverage import Coverage, fit_intercepts, unfixed_compositions
+from atomnn.coverage import fit_intercepts
 from atomnn.dataset import Dataset
 from atomnn.errors import InputError
 from atomnn.model import Architecture, Model
@@ -32,8 +32,8 @@ def new_model(options: Options, data: TrainingData, encoder: nn.Module | None) -
 
 
 @torch.no_grad()
-def calibrate(model: Model, dataset: Dataset, options: Options) -> tuple[Coverage, float]:
-    """Fit the descriptor's statistics, the intercepts and the slopes. Also returns the scale of an atom's energy."""
+def calibrate(model: Model, dataset: Dataset, options: Options) -> float:
+    """Fit the descriptor's statistics, the intercepts and the slopes. Returns the scale of an atom's energy."""
     frames = dataset.training[dataset.weights[dataset.training] > 0]
     term_weights = np.array([options.energy_weight, options.force_weight, options.stress_weight])
     if not (dataset.counts[frames] @ term_weights).any():
@@ -60,4 +60,4 @@ def calibrate(model: Model, dataset: Dataset, options: Options) -> tuple[Coverag
         # Near zero, or the first steps would go into unlearning the forces of random weights.
         for parameter in list(model.network.linears[symbol].children())[-1].parameters():
             parameter.mul_(_FIRST_OUTPUT)
-    return Coverage(unfixed_compositions(compositions), dataset.met, dataset.alone), scale
+    return scale

@@ -2,6 +2,7 @@
 
 import copy
 import weakref
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,8 +12,8 @@ from support import alloy, emt, feature_images, make_trainer, train
 from torch import nn
 
 import atomnn
-from atomnn.coverage import Coverage
 from atomnn.potential import Potential
+from atomnn.uncertainty import Uncertainty
 
 
 @pytest.fixture(scope="module")
@@ -37,8 +38,8 @@ def assert_equal(first, second):
 
 def written_out(trainer, images, huber):
     """The documented loss, from `predict` and NumPy alone."""
-    everything = Coverage(np.zeros((3, 3)), np.ones((3, 3), bool), np.ones(3, bool))
-    result = Potential(trainer.model, everything, {}).predict(images)
+    coverage, unknown = trainer.dataset.coverage(trainer.dataset.training), Uncertainty.unknown(trainer.model)
+    result = Potential(trainer.model, replace(coverage, unfixed=np.zeros((3, 3))), unknown, {}).predict(images)
     terms = {"energy": [], "forces": [], "stress": []}
     for k, atoms in enumerate(images):
         weight = atoms.info.get("weight", 1) * (0.5 if atoms.info.get("config_type") == "rare" else 1)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from ase.build import bulk
 from ase.units import GPa
-from support import emt, interrupt, same_weights, train
+from support import emt, interrupt, same_weights, train, unguarded
 
 import atomnn
 from atomnn.errors import AtomnnWarning
@@ -28,6 +28,7 @@ def pressure_error(potential, images):
 
 
 @pytest.mark.parametrize(("offset", "word"), [(2.4, "tensile"), (-1.5, "compressive")])
+@unguarded
 def test_an_offset_is_found_named_and_kept_out_of_the_model(offset, word):
     with pytest.warns(AtomnnWarning, match=f"GPa more {word}"):
         potential = train(copper(offset), **OPTIONS)
@@ -39,6 +40,7 @@ def test_an_offset_is_found_named_and_kept_out_of_the_model(offset, word):
     assert atomnn.evaluate(potential, test).energy_rmse < 0.5 * atomnn.evaluate(misled, test).energy_rmse
 
 
+@unguarded
 def test_sound_labels_have_no_offset():
     assert train(copper(), **OPTIONS).record["training"]["stress_offset"] == 0
 

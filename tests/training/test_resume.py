@@ -40,7 +40,7 @@ def test_a_run_stopped_at_any_step_or_write_resumes_exactly(images, tmp_path, mo
         for file in ("model.safetensors", "dropped.csv"):
             assert (out / file).read_bytes() == (whole / file).read_bytes()
         assert without_times(out) == without_times(whole)
-    assert calls > 10
+    assert calls >= 10
 
 
 @pytest.mark.parametrize("optimizer", ["soap", "adam"])

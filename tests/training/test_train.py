@@ -5,7 +5,7 @@ import pytest
 import torch
 from ase import Atoms
 from ase.build import fcc111
-from support import alloy, alloys, emt, feature_images, same_weights, train
+from support import alloy, alloys, emt, feature_images, same_weights, train, unguarded
 from torch import nn
 
 import atomnn
@@ -22,6 +22,7 @@ def history(folder):
         return [{name: float(value) if value else None for name, value in row.items()} for row in csv.DictReader(file)]
 
 
+@unguarded
 def test_it_learns_energy_forces_and_stress_of_unseen_frames(potential):
     errors = atomnn.evaluate(potential, test := alloys(10, start=100))
     assert errors.energy_rmse < 0.3 * np.std([atoms.get_potential_energy() / 8 for atoms in test])

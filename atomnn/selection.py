@@ -1,0 +1,132 @@
+"""Picking the frames that are most worth labelling: novel to the model, and unlike each other.
+
+A frame stands for its most novel atoms, each a row of `Uncertainty.whitened`. Picks are greedy. Once an atom x is
+picked, an atom y of the same element keeps the share |x − y|² / (|x|² + |y|²) of its novelty, and at most all of it.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from ase import Atoms
+from torch import Tensor
+
+from atomnn.checks import integer
+from atomnn.environments import Environments, FrameArrays
+from atomnn.errors import InputError, counted, warn
+from atomnn.files import PathLike
+from atomnn.frames import Frame
+from atomnn.inspection.geometry import overlaps
+from atomnn.options import Reading
+from atomnn.potential import Potential, load
+from atomnn.prediction import batches
+from atomnn.reading import Reader, Structures
+from atomnn.runtime import default_max_atoms
+
+MOST_PICKS = 10_000
+_ATOMS_KEPT = 16  # Of each frame
+_FRAMES_PER_ROUND, _ATOMS_PER_ROUND = 1000, 2_000_000  # Newcomers that wait before the pool is thinned
+_SPARE = 100  # Frames that outlast a round beyond those asked for, since later frames change the order
+_REPEAT = 1e-4  # A frame that keeps less of its novelty repeats one that was picked.
+
+
+class _Candidate(NamedTuple):
+    """rows: [`_ATOMS_KEPT`, features], and species: [`_ATOMS_KEPT`]. A smaller frame repeats its atoms."""
+
+    frame: Frame
+    image: Atoms
+    rows: Tensor
+    species: Tensor
+
+
+def select(potential: Potential | PathLike, images: Structures, n: int, **options: Any) -> list[Atoms]:
+    """The `n` frames most worth labelling, best first and without labels. The others stream through.
+
+    Each has `selected_from` and `selected_index` in its `info`. `options` are those of `atomnn.read`.
+    """
+    n, reader = integer(1, MOST_PICKS)("n", n), Reader(Reading.checked(options))
+    if not isinstance(potential, Potential):
+        potential = load(potential)
+    if potential.cutoff is None:
+        raise InputError("this model takes precomputed features, so it cannot select among structures")
+    if potential.record["training"]["uncertainty"] == "none":
+        raise InputError("the model is from an unfinished run, so it cannot tell what is new to it")
+
+    pool: list[_Candidate] = []
+    n_frames = n_atoms = 0
+    for candidate in _candidates(potential, _prepared(potential, reader, images)):
+        pool.append(candidate)
+        n_frames, n_atoms = n_frames + 1, n_atoms + len(candidate.frame)
+        if n_frames >= max(n, _FRAMES_PER_ROUND) or n_atoms >= _ATOMS_PER_ROUND:
+            pool, n_frames, n_atoms = _pick(pool, n + min(n, _SPARE)), 0, 0
+    if not pool:
+        raise InputError("there is no frame to select from")
+    picked = _pick(pool, n)
+    if len(picked) < n:
+        warn(f"{n} frames were asked for, but the input holds only {counted(len(picked), 'distinct frame')}")
+    for frame, image, *_ in picked:
+        image.info |= {"selected_from": frame.source, "selected_index": frame.index}
+    return [candidate.image for candidate in picked]
+
+
+def _prepared(potential: Potential, reader: Reader, images: Structures) -> Iterator[tuple[Frame, Atoms, FrameArrays]]:
+    """Frames with overlapping atoms are left out. They are the most novel of all, but no use as labels."""
+    for frame, atoms in reader.structures(images):
+        if overlaps([frame]):
+            reader.notes.doubt(frame.source, frame.index, "atoms overlap, as after a collapse, so it is left out")
+        else:
+            yield frame, reader.unlabelled(frame, atoms), potential._model.prepare(frame)
+
+
+def _candidates(potential: Potential, prepared: Iterable[tuple[Frame, Atoms, FrameArrays]]) -> Iterator[_Candidate]:
+    model = potential._model
+    max_atoms = default_max_atoms(model.device)
+    for batch in batches(prepared, max_atoms, lambda item: len(item[0])):
+        atoms = Environments.join([arrays for *_, arrays in batch], len(potential.elements), model.device)
+        parts = [_most_novel(potential, chunk) for chunk in atoms.chunks(max_atoms)]
+        rows, species, image = (torch.cat(part).cpu() for part in zip(*parts, strict=True))
+        places = _leaders(rows.norm(dim=1), image)
+        for (frame, original, _), own in zip(batch, places, strict=True):
+            yield _Candidate(frame, original, rows[own], species[own])
+
+
+@torch.no_grad()
+def _most_novel(potential: Potential, atoms: Environments) -> tuple[Tensor, Tensor, Tensor]:
+    """The rows, species and images of each image's most novel atoms."""
+    uncertainty = potential._uncertainty
+    rows = uncertainty.whitened(potential._model.descriptor.contract(atoms).values, atoms).float()
+    # The features hardly see a neighbour whose element the atom's own has never met, but that is news.
+    met = torch.from_numpy(potential._coverage.met).to(rows.device)
+    strangers = atoms.shell_atoms[~met[atoms.species[atoms.shell_atoms], atoms.shell_species]].unique()
+    least = rows.new_tensor(uncertainty.limit[np.isfinite(uncertainty.limit)].max(initial=1))
+    rows[strangers] *= (least / rows[strangers].norm(dim=1, keepdim=True).clamp(min=1e-6)).clamp(min=1)
+    kept = _leaders(rows.norm(dim=1), atoms.image).unique()
+    return rows[kept], atoms.species[kept], atoms.image[kept]
+
+
+def _leaders(values: Tensor, image: Tensor) -> Tensor:
+    """[images, `_ATOMS_KEPT`] the places of each image's largest values, going round again if it has too few."""
+    order = values.argsort(descending=True, stable=True)
+    order = order[image[order].argsort(stable=True)]
+    sizes = image.unique(return_counts=True)[1][:, None]
+    return order[sizes.cumsum(0) - sizes + torch.arange(_ATOMS_KEPT, device=sizes.device) % sizes]
+
+
+def _pick(pool: list[_Candidate], n: int) -> list[_Candidate]:
+    """At most `n`, each in turn the frame whose atoms have the most novelty left."""
+    rows, species = torch.stack([c.rows for c in pool]), torch.stack([c.species for c in pool])
+    squares = rows.square().sum(2).clamp(min=1e-12)
+    shares, wholes, picked = torch.ones_like(squares), squares.sum(1), []
+    for _ in range(min(n, len(pool))):
+        left = (squares * shares**2).sum(1)
+        left[left < _REPEAT**2 * wholes] = 0
+        best = int(left.argmax())
+        if not left[best]:
+            break
+        picked.append(pool[best])
+        likeness = (rows @ (2 * rows[best].T)).div_(squares[:, :, None] + squares[best])
+        likeness *= species[:, :, None] == species[best]
+        shares = torch.minimum(shares, 1 - likeness.amax(2))
+        shares[best] = 0
+    return picked

@@ -1,0 +1,129 @@
+"""Fitting a trained model's `Uncertainty`: the spread of its features, and the error that goes with a novelty."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from atomnn.dataset import Dataset
+from atomnn.derivatives import Evaluation
+from atomnn.environments import Environments
+from atomnn.model import Model
+from atomnn.uncertainty import Uncertainty, trend
+
+_MOST_FEATURES = 1024  # Of more, an even sample is used.
+_MOST_TRAINING_ATOMS = 30_000  # Whose force errors are computed
+_LEAST_VARIANCE = 1e-3  # Of standardised features, for data in which nothing moves
+_MARGIN = 3.0  # From the largest novelty in the data to the guard's limit
+_POWERS = 0.0, 0.1, 0.2, 0.3, 0.4, 0.5
+_INTERVAL, _SIGMAS = 0.9, 1.645  # A normal error is within so many standard deviations so often.
+
+
+class Sample(NamedTuple):
+    """Atoms with labelled forces: [atoms] species and novelty, and [atoms, 3] predicted forces and their errors."""
+
+    species: np.ndarray
+    novelty: np.ndarray
+    forces: np.ndarray
+    errors: np.ndarray
+
+    @classmethod
+    def of(cls, model: Model, dataset: Dataset, spread: Uncertainty, frames: np.ndarray, max_atoms: int) -> Self:
+        parts = [(np.empty(0, np.int64), np.empty(0), np.empty((0, 3)), np.empty((0, 3)))]
+        for group in dataset.pack(frames[dataset.counts[frames, 1] > 0], max_atoms):
+            batch = dataset.batch(group)
+            forces = Evaluation(model, batch.atoms, max_atoms).response.forces
+            novelty = torch.cat([_novelty(model, spread, atoms) for atoms in batch.atoms.chunks(max_atoms)])
+            tensors = batch.atoms.species, novelty, forces, forces - batch.labels.forces
+            parts.append(cls(*(tensor.cpu().numpy() for tensor in tensors)))
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+@torch.no_grad()
+def fit_uncertainty(
+    model: Model, dataset: Dataset, fitted: np.ndarray, max_atoms: int, scale: float
+) -> tuple[Uncertainty, int]:
+    """From the `fitted` frames of both sets. Also returns the number of validation atoms that calibrate it.
+
+    With no labelled force at all, the size of an error is guessed to be `scale`, that of an atom's energy, over 1 Å.
+    """
+    model.eval()
+    training, validation = np.intersect1d(fitted, dataset.training), np.intersect1d(fitted, dataset.validation)
+    spread = _spread(model, dataset.chunks(training, max_atoms))
+    largest = np.ones(len(spread.limit))
+    for atoms in dataset.chunks(fitted, max_atoms):
+        np.maximum.at(largest, atoms.species.cpu().numpy(), _novelty(model, spread, atoms).cpu().numpy())
+
+    training = np.random.default_rng(0).permutation(training[dataset.counts[training, 1] > 0])
+    training = next(dataset.pack(training, _MOST_TRAINING_ATOMS), training)
+    seen, unseen = (Sample.of(model, dataset, spread, frames, max_atoms) for frames in (training, validation))
+    rows = np.ones(len(largest))
+    size, power, force_scale = scale * rows, 0.0, scale
+    if len(forces := np.concatenate([seen.forces, unseen.forces])):
+        force_scale = max(float(np.sqrt(np.mean(forces**2))), 1e-3)
+        size, power = fit_errors(seen, unseen, len(rows), force_scale)
+    law = {"size": size, "power": power * rows, "force_scale": force_scale * rows}
+    return replace(spread, limit=_MARGIN * largest, **law), len(unseen.errors)
+
+
+def fit_errors(seen: Sample, unseen: Sample, n_elements: int, force_scale: float) -> tuple[np.ndarray, float]:
+    """`Uncertainty.size` and its power.
+
+    Training atoms are many, so they help to say how the error varies with the element and the force. But theirs are
+    too small, so the validation atoms alone set the scale, if there are any.
+    """
+    species, novelty, forces, errors = map(np.concatenate, zip(seen, unseen, strict=True))
+    held = (np.arange(len(species)) >= len(seen.species)).astype(int)
+    weights = np.where(held, 1, min(1, max(held.sum(), 300) / max(len(seen.species), 1)))
+    # Without the floor, atoms whose force is zero by symmetry would decide the fit.
+    squares = np.mean(errors**2, 1)
+    lengths = np.sqrt(squares + 0.01 * np.average(squares, weights=weights) + 1e-12)
+
+    def fit(power: float) -> tuple[float, float, np.ndarray]:
+        """The negative log-likelihood of exponentially distributed lengths, and the elements' relative sizes."""
+        expected = trend(novelty, forces / force_scale, power)
+        expected *= (np.bincount(held, weights * lengths / expected) / np.bincount(held, weights).clip(1e-9))[held]
+        # The added 1 keeps an element with few atoms near the others.
+        sums, counts = (np.bincount(species, w, n_elements) + 1 for w in (weights * lengths / expected, weights))
+        return float(weights @ np.log(expected * (sums / counts)[species])), power, sums / counts
+
+    _, power, sizes = min(map(fit, _POWERS), key=lambda found: found[0])
+    ratios = np.abs(errors) / (sizes[species] * trend(novelty, forces / force_scale, power))[:, None]
+    return sizes * max(np.quantile(ratios[held == held.max()], _INTERVAL) / _SIGMAS, 1e-6), power
+
+
+def _novelty(model: Model, spread: Uncertainty, atoms: Environments) -> Tensor:
+    return spread.whitened(model.descriptor.contract(atoms).values, atoms).norm(dim=1)
+
+
+def _spread(model: Model, chunks: Iterator[Environments]) -> Uncertainty:
+    """The centre, scale and axes of each element's features."""
+    descriptor = model.descriptor
+    used = slice(None, None, -(-descriptor.n_features // _MOST_FEATURES))
+    shift, units = descriptor.mean[:, used].double(), descriptor.scale[:, used].double()
+    # A feature that is hidden from the network was constant in training, so any change in it is news.
+    units, width = units.masked_fill(units == 0, 1), units.shape[1]
+    moments = units.new_zeros(len(units), width + 1, width + 1)
+    for atoms in chunks:
+        groups = descriptor.contract(atoms).values[:, used].split(list(atoms.element_counts))
+        for element in np.flatnonzero(atoms.element_counts):
+            rows = torch.nn.functional.pad((groups[element] - shift[element]) * units[element], (0, 1), value=1)
+            moments[element] += rows.T @ rows
+    moments = (moments / moments[:, -1:, -1:].clamp(min=1)).cpu()
+    mean, shift, units = moments[:, -1, :-1], shift.cpu(), units.cpu()
+    variances, directions = torch.linalg.eigh(moments[:, :-1, :-1] - mean[:, :, None] * mean[:, None])
+
+    spread = Uncertainty.unknown(model)
+    kept, variances = spread.axes.shape[2], variances.clamp(min=0) + _LEAST_VARIANCE
+    rest = variances[:, : max(width - kept, 1)].mean(1, keepdim=True)
+    spread.centre[:, used], spread.scale[:, used] = (
+        (shift + mean / units).numpy(),
+        (units / (width * rest).sqrt()).numpy(),
+    )
+    spread.axes[:, used] = (
+        directions[..., -kept:] * (1 - rest / variances[:, -kept:]).clamp(min=0).sqrt()[:, None]
+    ).numpy()
+    return spread

@@ -1,0 +1,178 @@
+"""Starting from a trained model: what it hands down, and how it meets new elements and another zero of energy."""
+
+import hashlib
+import os
+from dataclasses import fields, replace
+from typing import Any
+
+import numpy as np
+import torch
+from ase.data import atomic_numbers
+from torch import nn
+
+from atomnn.coverage import Coverage, fit_intercepts, unfixed_compositions
+from atomnn.dataset import Dataset
+from atomnn.derivatives import Evaluation
+from atomnn.errors import InputError, listed, warn
+from atomnn.model import Model
+from atomnn.options import Options
+from atomnn.potential import Potential, load
+from atomnn.training.data import TrainingData
+from atomnn.uncertainty import Uncertainty
+
+# Errors in eV/atom that are put down to the model, and not to another zero: without new elements, and with them.
+_SAME_ZERO, _SAME_ZERO_MIXED = 0.05, 0.5
+
+
+class Origin:
+    """The model of `Options.init`. It is left unchanged."""
+
+    def __init__(self, options: Options, encoder: nn.Module | None) -> None:
+        init, self._old_zero_holds = options.init, True
+        if isinstance(init, str | os.PathLike):
+            replaced = options.output / "model.safetensors" if options.output else None
+            self._potential = load(init, encoder=encoder)
+            if replaced and replaced.exists() and replaced.samefile(init):
+                raise InputError(f"{init} is the model to start from, and would be lost; choose another output folder")
+        elif isinstance(init, Potential):
+            self._potential = init
+            if (init._model.encoder is None) != (encoder is None):
+                raise InputError("give encoder= if, and only if, the model to start from was trained with one")
+        else:
+            raise InputError(f"init must be a model file or a Potential, got {type(init).__name__}")
+        self._old, digest = self._potential._model, hashlib.sha256()
+        for _, tensor in sorted(self._old.state_dict().items()):
+            digest.update(tensor.cpu().numpy().tobytes())
+        self.name = f"the weights with checksum {digest.hexdigest()[:16]}"
+
+    def options(self, options: Options, given: dict[str, Any]) -> Options:
+        """With the old architecture. What the user has `given` must not contradict it."""
+        old = self._old.architecture
+        kept: dict[str, Any] = {name: getattr(old, name) for name in ("hidden", "activation", "group_norm")}
+        kept["preset"] = self._potential.record["settings"]["preset"]
+        if self._potential.cutoff is not None:
+            kept |= {"descriptor": old.descriptor, "cutoff": self._potential.cutoff}
+        asked = {name: getattr(options, name) for name in kept if name in given} | (options.descriptor_settings or {})
+        for name, value in asked.items():
+            if value != (before := (kept | old.descriptor_settings).get(name)):
+                raise InputError(f"{name} is {value}, but the model to start from has {before}; leave it out")
+        if self._potential.cutoff is not None:
+            kept["descriptor_settings"] = old.descriptor_settings
+        return replace(options, **kept, dtype=given.get("dtype", old.dtype))
+
+    def widen(self, data: TrainingData) -> TrainingData:
+        """With the old elements too, and their lone energies where the data has none."""
+        old, features = self._old.architecture, data.training[0].features
+        if (features is None) != (self._potential.cutoff is not None):
+            wanted = "precomputed features" if features is None else "structures"
+            raise InputError(f"the model to start from takes {wanted}")
+        if features is not None and features.shape[1] != (width := self._old.descriptor.n_features):
+            raise InputError(f"the model to start from takes {width} features per atom, got {features.shape[1]}")
+        elements = sorted({*old.elements, *data.elements}, key=atomic_numbers.__getitem__)
+        self._places = np.array([elements.index(symbol) for symbol in old.elements])
+        self._unmeasured = sorted(old.isolated_energies.keys() - data.isolated_energies.keys())
+        isolated = dict(sorted((old.isolated_energies | data.isolated_energies).items()))
+        return replace(data, elements=elements, isolated_energies=isolated)
+
+    @torch.no_grad()
+    def hand_down(self, model: Model, dataset: Dataset, max_atoms: int) -> None:
+        """Overwrite a calibrated model's weights with the old ones, and move them to the new data's zero."""
+        old, coverage = self._old, self._potential._coverage
+        # An element that was only ever an isolated atom has no trained weights.
+        rows = np.flatnonzero(coverage.met.any(1) | coverage.alone)
+        model.descriptor.inherit(old.descriptor, torch.from_numpy(rows), torch.from_numpy(self._places[rows]))
+        if model.encoder is not None and old.encoder is not None:
+            try:
+                model.encoder.load_state_dict(old.encoder.state_dict())
+            except RuntimeError as error:
+                raise InputError(f"the encoder differs from that of the model to start from: {error}") from error
+        for symbol in (old.network.elements[row] for row in rows):
+            model.network.linears[symbol].load_state_dict(old.network.linears[symbol].state_dict())
+            for name in (f"slope_{symbol}", f"intercept_{symbol}"):
+                getattr(model.network, name).copy_(getattr(old.network, name))
+        self._is_new = ~np.isin(range(len(model.network.elements)), self._places[rows])
+
+        frames = dataset.training[(dataset.weights * dataset.counts[:, 0])[dataset.training] > 0]
+        if len(frames):
+            model.eval()
+            batches = map(dataset.batch, dataset.pack(frames, max_atoms))
+            errors = [
+                b.labels.energies - Evaluation(model, b.atoms, max_atoms, False).response.energies for b in batches
+            ]
+            self._move_zero(model, dataset.compositions[frames], torch.cat(errors).cpu().numpy())
+
+    def _move_zero(self, model: Model, compositions: np.ndarray, errors: np.ndarray) -> None:
+        shifts, elements = find_shifts(compositions, errors, self._is_new), model.network.elements
+        for symbol, shift in zip(elements, shifts, strict=True):
+            getattr(model.network, f"intercept_{symbol}").add_(shift)
+        # Only frames of the old elements alone can show that the zero is the same.
+        self._old_zero_holds = not (compositions[:, self._is_new].any(1).all() or shifts[~self._is_new].any())
+        lone = dict(model.architecture.isolated_energies)
+        moved = [s for s, shift, new in zip(elements, shifts, self._is_new, strict=True) if shift and not new]
+        if moved := [symbol for symbol in moved if symbol in self._unmeasured]:
+            for symbol in moved:
+                lone[symbol] += float(shifts[elements.index(symbol)])
+                model.lone_energies[elements.index(symbol)] = lone[symbol]
+            model.architecture = replace(model.architecture, isolated_energies=lone)
+            warn(
+                f"the data has another zero of energy, and no lone atom of {listed(moved)}. Their old energies have "
+                "moved with the zero, which is only a guess; give isolated_energies to set them"
+            )
+
+    def coverage(self, new: Coverage, trained: bool) -> Coverage:
+        """What the old model's data held, and with it the new data's once that is `trained` on."""
+        old, size = self._potential._coverage, len(new.alone)
+
+        def widened(array: np.ndarray, filling: float) -> np.ndarray:
+            wide = np.full((size,) * array.ndim, filling, array.dtype)
+            wide[np.ix_(*[self._places] * array.ndim)] = array
+            return wide
+
+        fixed = np.eye(size) - new.unfixed
+        if self._old_zero_holds:
+            fixed = fixed + widened(np.eye(len(old.alone)) - old.unfixed, 0)
+        weights, axes = np.linalg.eigh(fixed)
+        unfixed = axes[:, weights < 1e-9] @ axes[:, weights < 1e-9].T
+        met, alone = widened(old.met, False), widened(old.alone, False)
+        shortest, fewest = widened(old.shortest, np.inf), widened(old.fewest, np.inf)
+        if not trained:
+            return Coverage(unfixed, met, alone, shortest, old.crowding, fewest)
+        closest = np.minimum(shortest, new.shortest), np.array(max(old.crowding, new.crowding))
+        return Coverage(unfixed, met | new.met, alone | new.alone, *closest, np.minimum(fewest, new.fewest))
+
+    def uncertainty(self, new: Uncertainty, state: str, untouched: np.ndarray) -> tuple[Uncertainty, str]:
+        """The old one for the [elements] whose weights are `untouched`, and what to say of the whole."""
+        old, rows = self._potential._uncertainty, np.flatnonzero(untouched[self._places])
+        arrays = {field.name: getattr(new, field.name).copy() for field in fields(new)}
+        for name, array in arrays.items():
+            array[self._places[rows]] = getattr(old, name)[rows]
+        before = self._potential.record["training"]["uncertainty"]
+        if len(rows) == len(untouched) or (len(rows) and not before.startswith("calibrated")):
+            state = before
+        return Uncertainty(**arrays), state
+
+
+def find_shifts(compositions: np.ndarray, errors: np.ndarray, is_new: np.ndarray) -> np.ndarray:
+    """[elements] what to add to the intercepts, from frames' labels less predictions.
+
+    Old elements move only as far as they must: first for the frames that hold nothing else, and then for what the new
+    elements cannot explain. A shift that is lost in the frames' scatter is none.
+    """
+
+    def is_large(per_atom: np.ndarray, limit: float) -> bool:
+        return bool(np.sqrt(np.mean(per_atom**2)) > limit)
+
+    shifts, mixed = np.zeros(len(is_new)), compositions[:, is_new].any(1)
+    sizes, free = compositions.sum(1), np.eye(len(is_new))
+    if not mixed.all():
+        found, residuals = fit_intercepts(compositions[~mixed], errors[~mixed])
+        if is_large(errors[~mixed] / sizes[~mixed] - residuals, max(_SAME_ZERO, 2 * np.median(np.abs(residuals)))):
+            shifts = found * compositions[~mixed].any(0)
+        free = unfixed_compositions(compositions[~mixed])
+    if mixed.any():
+        rest, counts = (errors - compositions @ shifts)[mixed], compositions[mixed]
+        found, residuals = fit_intercepts(counts * is_new, rest, sizes[mixed])
+        wider, least = fit_intercepts(counts @ free, rest, sizes[mixed])
+        needed = is_large(residuals - least, _SAME_ZERO_MIXED)
+        shifts += wider * compositions.any(0) if needed else found * is_new
+    return shifts
