@@ -1,8 +1,10 @@
 """Adam with decoupled weight decay, in the parameters' own basis or, as SOAP, in a rotated one."""
 
+import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -18,7 +20,8 @@ _AVERAGED = 0.05  # Share of the steps so far that the averaged weights remember
 class Optimizer:
     """With "soap", the element networks' layers and the descriptor's weights are rotated, and the rest is not."""
 
-    def __init__(self, model: Model, options: Options, scale: float) -> None:
+    def __init__(self, model: Model, options: Options, scale: float, absent: np.ndarray | None = None) -> None:
+        """The weights of the [elements] that are `absent` from the data do not decay, which would erase them."""
         assert options.weight_decay is not None
         self.parameters: list[Tensor] = [parameter for parameter in model.parameters() if parameter.requires_grad]
         self._decay, self._largest_norm = options.weight_decay, _CLIP * scale**2
@@ -30,10 +33,9 @@ class Optimizer:
             self._stacks += [_Mixing(weights) for weights in model.descriptor.parameters()]
         self._moments = [RotatedMoments(stack.gradient()) for stack in self._stacks]
         rotated = [parameter for stack in self._stacks for parameter in stack.parameters]
-        # A fine-tuned model decays toward where it began, and not toward zero, which would erase what it knew.
-        anchored = options.init is not None
+        anchored = absent is not None and absent.any()
         self._decaying = [parameter for parameter in (self.parameters if anchored else rotated) if parameter.ndim > 1]
-        self._anchors = [parameter.detach().clone() for parameter in self._decaying if anchored]
+        self._anchors = _anchors(model, self._decaying, absent) if absent is not None and anchored else []
 
         # Only matrices decay. Slopes and intercepts are energies, so their steps go with the energy scale.
         energies = list(model.network.parameters(recurse=False))
@@ -101,6 +103,15 @@ class Optimizer:
         for index, rotated in enumerate(self._moments):
             for name, tensor in rotated.tensors().items():
                 tensor.copy_(tensors[f"soap.{index}.{name}"])
+
+
+def _anchors(model: Model, matrices: list[Tensor], absent: np.ndarray) -> list[Tensor]:
+    """What each matrix decays toward: zero, or its first value where it belongs to an absent element."""
+    networks = itertools.compress(model.network.linears.values(), absent)
+    shares = {parameter: torch.ones(()) for network in networks for parameter in network.parameters()}
+    pairs = torch.from_numpy(absent[:, None] | absent)[..., None, None, None].to(model.device)
+    shares |= dict.fromkeys(model.descriptor.parameters(), pairs)
+    return [matrix.detach() * shares.get(matrix, 0) for matrix in matrices]
 
 
 def _gradient(parameter: Tensor) -> Tensor:
