@@ -32,11 +32,17 @@ print(f"{len(atoms)} atoms; forces of {np.std(ours):.2f} eV/Å, on which the two
 
 # CPUNEP keeps nothing between steps, so a few of its steps in each round tell its time.
 times = {name: [] for name in calculators}
+asking = []
 for part in np.split(path, ROUNDS):
     for (name, calculator), steps in zip(calculators.items(), (part, part[:PEER_STEPS]), strict=True):
         start = time.perf_counter()
         replay(atoms, calculator, steps)
         times[name].append((time.perf_counter() - start) / len(steps) / len(atoms))
+    start = time.perf_counter()
+    for _ in part:
+        calculators["atomnn"].calculate(None, ["force_uncertainty"], [])
+    asking.append((time.perf_counter() - start) / len(part) / len(atoms))
 for name, values in times.items():
     print(f"{name:7}{1e6 * np.median(values):7.2f} µs per atom and step")
 print(f"ratio  {np.median(np.divide(times['CPUNEP'], times['atomnn'])):7.1f}")
+print(f"Asking for force_uncertainty adds {np.median(np.divide(asking, times['atomnn'])):.1%} to a step")

@@ -33,8 +33,10 @@ from atomnn.kernels.lanes import WIDTH
 from atomnn.kernels.shapes import degree_block
 from atomnn.neighbors import find_neighbors
 from atomnn.reading.labels import structure
+from atomnn.uncertainty import n_axes
 
-STAGES = "gather pad expand mix invariants network invariants_gradient mix_gradient expand_gradient scatter".split()  # noqa: SIM905
+STAGES = ["gather", "pad", "expand", "squeeze", "mix", "invariants", "novelty", "network"]
+STAGES += ["invariants_gradient", "mix_gradient", "expand_gradient", "scatter"]
 ticks = np.zeros(len(STAGES) + 1, np.int64)  # The last is the whole kernel.
 
 
@@ -91,6 +93,7 @@ def work_per_atom(plan, pairs, shells):
         "expand": pairs * plan.n_harmonics * plan.n_radial,
         "mix": mixing,
         "invariants": plan.n_harmonics * shape.n_power * (shape.n_power + 1) / 2 + shape.n_cubic * cubic,
+        "novelty": plan.widths[0] * (n_axes(plan.widths[0]) + 2),
         "network": 2 * sum(a * b for a, b in itertools.pairwise((*plan.widths, 1))),
         "invariants_gradient": plan.n_harmonics * shape.n_power**2 + shape.n_cubic * len(gaunt),
         "mix_gradient": mixing,

@@ -52,6 +52,12 @@ def test_encoder(capsys):
     assert rmse("force", capsys.readouterr().out) < 80
 
 
+def test_active_learning(capsys):
+    runpy.run_path(str(ROOT / "examples/active_learning.py"), run_name="__main__")
+    first, *_, last = map(float, re.findall(r"RMSE (\d+)", capsys.readouterr().out))
+    assert last < min(first / 4, 200)
+
+
 def test_the_code_in_the_readme(tmp_path):
     (tmp_path / "data").symlink_to(ROOT / "data")
     (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"), re.DOTALL)

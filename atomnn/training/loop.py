@@ -38,7 +38,7 @@ class Trainer:
         self.loss, self.scale = Loss.of(options), scale
         self.tally = Tally(dataset, self.loss)
         self.sampler = Sampler(dataset, options, scale)
-        absent = None if options.init is None else ~dataset.compositions[dataset.training].any(0)
+        absent = None if options.init is None else dataset.compositions[dataset.training].sum(0) == 0
         self.optimizer = Optimizer(model, options, scale, absent)
         self.offset = StressOffset(dataset, options, self.sampler.n_steps)
         self._rate = self.best_offset = 0.0

@@ -108,7 +108,9 @@ class Optimizer:
 def _anchors(model: Model, matrices: list[Tensor], absent: np.ndarray) -> list[Tensor]:
     """What each matrix decays toward: zero, or its first value where it belongs to an absent element."""
     networks = itertools.compress(model.network.linears.values(), absent)
-    shares = {parameter: torch.ones(()) for network in networks for parameter in network.parameters()}
+    shares: dict[Tensor, Tensor] = {
+        parameter: torch.ones(()) for network in networks for parameter in network.parameters()
+    }
     pairs = torch.from_numpy(absent[:, None] | absent)[..., None, None, None].to(model.device)
     shares |= dict.fromkeys(model.descriptor.parameters(), pairs)
     return [matrix.detach() * shares.get(matrix, 0) for matrix in matrices]
