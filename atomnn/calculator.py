@@ -1,8 +1,9 @@
 """The ASE calculator."""
 
 import io
+import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import MutableSet, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +42,8 @@ class Calculator(calculator.Calculator):
         on_extrapolation: str = "warn",
         save_extrapolations: PathLike | None = None,
     ) -> None:
+        self._action: str = "warn"
+        self._file: Path | None = None
         super().__init__()
         potential = model if isinstance(model, Potential) else load(model)
         if potential.cutoff is None:
@@ -48,14 +51,21 @@ class Calculator(calculator.Calculator):
         self.potential = potential if device is None and dtype is None else potential.to(device, dtype)
         self._threads = None if threads is None else integer(1, 1024)("threads", threads)
         self._predictor = self.potential._predictor()
-        self._said: set[str] = set()
-        self._action = choice("warn", "stop", "ignore")("on_extrapolation", on_extrapolation)
-        self._file = None if save_extrapolations is None else Path(save_extrapolations).absolute()
-        if self._file:
-            if self._file.suffix.lower() not in (".xyz", ".extxyz") or self._file.is_dir():
-                raise InputError(f"save_extrapolations must be a .xyz or .extxyz file, got {save_extrapolations}")
-            make_folder(self._file.parent)
+        self._said: MutableSet[str] = set()
         self._outcome: Outcome | None = None
+        self.set(on_extrapolation=on_extrapolation, save_extrapolations=save_extrapolations)
+
+    def set(self, **options: Any) -> dict[str, Any]:
+        """Change `on_extrapolation` or `save_extrapolations`."""
+        for name, value in options.items():
+            if name == "on_extrapolation":
+                self._action = choice("warn", "stop", "ignore")(name, value)
+            elif name == "save_extrapolations":
+                self._file = None if value is None else _file_for_frames(value)
+            else:
+                raise InputError(f"set takes on_extrapolation and save_extrapolations; for {name}, make a calculator")
+        self.reset()
+        return options
 
     def _get_name(self) -> str:
         return "atomnn"
@@ -120,6 +130,14 @@ class Calculator(calculator.Calculator):
         write_xyz(text, image)
         with naming(path), path.open("a") as file:
             file.write(text.getvalue())
+
+
+def _file_for_frames(name: Any) -> Path:
+    path = Path(name if isinstance(name, str | os.PathLike) else "").absolute()
+    if path.suffix.lower() not in (".xyz", ".extxyz") or path.is_dir():
+        raise InputError(f"save_extrapolations must be a .xyz or .extxyz file, got {name!r}")
+    make_folder(path.parent)
+    return path
 
 
 def _same(first: Any, second: Any, tolerance: float) -> bool:

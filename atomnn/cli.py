@@ -20,6 +20,7 @@ from atomnn.options import Options, Reading, read_config
 app = typer.Typer(
     help="Learn the energy of atoms from quantum-chemistry data.",
     add_completion=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
@@ -57,6 +58,15 @@ def _refuse_to_replace(output: Path, inputs: list[Path]) -> None:
     for path in (Path(split_name(name)[0]) for name in inputs):
         if output.exists() and path.exists() and (path.samefile(output) or path.resolve() in output.resolve().parents):
             raise InputError(f"{output} is also an input; writing to it would lose its labels")
+
+
+def _holds_labels(path: Path) -> bool:
+    from atomnn.reading import Reader
+
+    try:
+        return any(frame.labelled for frame, _ in Reader().with_labels(path))
+    except InputError:  # As for labels under competing keys
+        return path.stat().st_size > 0
 
 
 @_with_flags(*(option.name for option in fields(Options)[len(fields(Reading)) :] if option.metadata["flag"]))
@@ -189,6 +199,8 @@ def select(
     options = Options.checked(flags)
     output_format(output)
     _refuse_to_replace(output, [model, *files])
+    if output.is_file() and _holds_labels(output):
+        raise InputError(f"{output} holds labelled frames, which would be lost; choose another name")
     reading = {option.name: flags[option.name] for option in fields(Reading)}
     with using_threads(options.threads):
         images = atomnn.select(atomnn.load(model, options.device), files, n, **reading)

@@ -24,6 +24,10 @@ def export(model: Path, output: Path) -> str:
         raise InputError(f"{output} is the name of a model; choose another, such as model.mliap")
     if output.suffix in (".pt", ".pth") or str(output) == "EXISTS" or re.search(r'["\x00-\x1f]', str(output)):
         raise InputError(f"LAMMPS would misread the name {str(output)!r}; choose another, such as model.mliap")
+    if output.is_file():
+        with output.open("rb") as file:
+            if __name__.encode() not in file.read(64):
+                raise InputError(f"{output} exists, and is not an exported model; choose another name")
     with replacing(output) as temporary:
         temporary.write_bytes(pickle.dumps(_Exported(model.read_bytes()), protocol=4))
     return (

@@ -16,6 +16,9 @@ from atomnn.environments import Environments
 from atomnn.model import Model
 
 MOST_NOVELTY = 1e15  # Stands for any overflow
+# Novelty and force both grow as atoms move further, and errors grow faster. Frames of one temperature cannot show
+# by how much, so this sum of the two powers is fixed.
+_GROWTH = 1.4
 
 
 def n_axes(n_features: int) -> int:
@@ -69,4 +72,5 @@ class Uncertainty:
 
 def trend(novelty: np.ndarray, forces: np.ndarray, power: np.ndarray | float) -> np.ndarray:
     """How an error grows with the novelty and the relative force. The floors leave some to a familiar atom at rest."""
-    return np.sqrt((0.1 + novelty**2) * (0.02 + np.einsum("ax,ax->a", forces, forces) / 3) ** power)
+    squares = np.einsum("ax,ax->a", forces, forces) / 3
+    return np.sqrt((0.1 + novelty**2) ** (_GROWTH - power) * (0.02 + squares) ** power)

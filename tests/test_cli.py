@@ -198,3 +198,15 @@ def test_export_prints_the_lines_for_lammps(cli, model_file, tmp_path):
 def test_export_refuses_what_would_go_wrong(cli, model_file, tmp_path, program, name, message):
     assert_refused(cli("export", model_file, "--to", program, "-o", name), message)
     assert not list(tmp_path.iterdir())
+
+
+def test_export_and_select_replace_their_own_output_but_no_labels(cli, model_file, data_file, tmp_path):
+    (tmp_path / "mine.traj").write_bytes(data_file.read_bytes())
+    commands = {
+        "a.mliap": ["export", model_file, "--to", "lammps"],
+        "a.xyz": ["select", model_file, data_file, "-n", 2],
+    }
+    for own, command in commands.items():
+        assert [cli(*command, "-o", own)[0] for _ in range(2)] == [0, 0]
+        assert_refused(cli(*command, "-o", "mine.traj"), "choose another name")
+    assert (tmp_path / "mine.traj").read_bytes() == data_file.read_bytes()

@@ -106,12 +106,24 @@ def test_the_guard_saves_the_unknown_frames_without_labels(potential, tmp_path):
         assert saved.arrays["force_uncertainty"].argmax() in (17, 40)
 
 
+def test_set_changes_the_guard_and_refuses_the_rest(potential):
+    calculator = atomnn.Calculator(potential, on_extrapolation="ignore")
+    calculator.get_forces(with_close_pair())
+    calculator.set(on_extrapolation="stop")
+    with pytest.raises(ExtrapolationWarning):
+        calculator.get_forces(with_close_pair())
+    with pytest.raises(atomnn.InputError, match="dtype"):
+        calculator.set(dtype="float64")
+
+
 def test_predict_names_the_first_unknown_frame_and_counts_the_rest(potential):
     with pytest.warns(ExtrapolationWarning, match="frame 2: atoms .* in 1 more frame"):
         potential.predict([*alloys(2), with_close_pair(0), alloy(3), with_close_pair(1)])
 
 
-@pytest.mark.parametrize("options", [{"on_extrapolation": "raise"}, {"save_extrapolations": "far.traj"}])
+@pytest.mark.parametrize(
+    "options", [{"on_extrapolation": "raise"}, {"save_extrapolations": "far.traj"}, {"save_extrapolations": True}]
+)
 def test_bad_options_of_the_guard_are_refused(potential, options):
     with pytest.raises(atomnn.InputError, match=next(iter(options))):
         atomnn.Calculator(potential, **options)

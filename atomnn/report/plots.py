@@ -119,6 +119,10 @@ def curves(found: Sequence[Curve], x_label: str, y_label: str) -> Figure:
             axes.axvspan(*span, color="0.92", linewidth=0)
         axes.plot(curve.x, curve.energies)
         axes.set(title=curve.title, xlabel=x_label, xlim=(first, last))
+        # The repulsion would flatten all the rest.
+        lowest, highest = curve.energies.min(), curve.energies[curve.x >= min(low, curve.x[-2])].max()
+        if (top := highest + max(highest - lowest, 2)) < curve.energies.max():
+            axes.set_ylim(lowest - 0.05 * (top - lowest), top)
         axes.ticklabel_format(useOffset=False)
     figure.supylabel(y_label, fontsize="medium")
     return figure

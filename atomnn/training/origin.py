@@ -107,17 +107,22 @@ class Origin:
             getattr(model.network, f"intercept_{symbol}").add_(shift)
         # Only frames of the old elements alone can show that the zero is the same.
         self._old_zero_holds = not (compositions[:, self._is_new].any(1).all() or shifts[~self._is_new].any())
-        lone = dict(model.architecture.isolated_energies)
-        moved = [s for s, shift, new in zip(elements, shifts, self._is_new, strict=True) if shift and not new]
-        if moved := [symbol for symbol in moved if symbol in self._unmeasured]:
-            for symbol in moved:
-                lone[symbol] += float(shifts[elements.index(symbol)])
-                model.lone_energies[elements.index(symbol)] = lone[symbol]
-            model.architecture = replace(model.architecture, isolated_energies=lone)
-            warn(
-                f"the data has another zero of energy, and no lone atom of {listed(moved)}. Their old energies have "
-                "moved with the zero, which is only a guess; give isolated_energies to set them"
-            )
+        moved = {s: float(shift) for s, shift in zip(elements, shifts * ~self._is_new, strict=True) if shift}
+        if not moved:
+            return
+        lone, guessed = dict(model.architecture.isolated_energies), [s for s in moved if s in self._unmeasured]
+        for symbol in guessed:
+            lone[symbol] += moved[symbol]
+            model.lone_energies[elements.index(symbol)] = lone[symbol]
+        model.architecture = replace(model.architecture, isolated_energies=lone)
+        text = (
+            "the labels seem to have another zero of energy, so the model's has moved by "
+            f"{listed([f'{shift:+.3f} eV for {symbol}' for symbol, shift in moved.items()], 10)}. If the zero is in "
+            "truth the same, that is the old model's error on these frames; train on the old data too"
+        )
+        if guessed:
+            text += f". The energy of a lone {listed(guessed)} has moved with it; isolated_energies sets it anew"
+        warn(text)
 
     def coverage(self, new: Coverage, trained: bool) -> Coverage:
         """What the old model's data held, and with it the new data's once that is `trained` on."""

@@ -2,6 +2,7 @@
 
 import math
 import time
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from ase.symbols import Symbols
 from ase.units import GPa
 
 from atomnn.errors import TrainingError, counted, warn
+from atomnn.evaluation import Comparison
 from atomnn.inspection.labels import unfitted_energies
 from atomnn.potential import Potential
 from atomnn.runtime import keeping_random_state
@@ -92,6 +94,8 @@ class Run:
         trainer.measure(np.arange(len(dataset.frames)))
         dropped = self._dropped()
         potential = self._potential(trainer.epoch, trainer.errors(), dropped, finished=True)
+        if not trainer.epoch:  # The repulsion acts on frames that were not trained on, and the tally leaves it out.
+            potential.record["errors"] = self._predicted_errors(potential)
         if self._folder:
             potential.save(self._folder.model)
             if dropped:
@@ -109,14 +113,20 @@ class Run:
             )
             warn(message)
         if trainer.tally.loss(dataset.training) > 2 * self.history[0]["train_loss"]:
-            message = "the loss is higher than before training, so the model is of no use; lower learning_rate"
-            warn(message)
+            verdict = "fits this data worse than the one it started from" if self._origin else "is of no use"
+            warn(f"the loss is higher than before training, so the model {verdict}; lower learning_rate")
         elif trainer.options.energy_weight and trainer.options.force_weight:
             fitted = self._fitted()
             errors = trainer.tally.frame_errors(fitted)
             for message in unfitted_energies([dataset.frames[k] for k in fitted.tolist()], errors[:, 0], errors[:, 1]):
                 warn(message)
         return potential
+
+    def _predicted_errors(self, potential: Potential) -> dict[str, Any]:
+        dataset, predictor = self._trainer.dataset, potential._predictor()
+        parts = {"train": dataset.training, "validation": dataset.validation}
+        sets = {name: [dataset.frames[k] for k in part] for name, part in parts.items() if len(part)}
+        return {name: asdict(Comparison.of(s, predictor.predict(s, 1)[0]).errors()) for name, s in sets.items()}
 
     def _potential(self, epochs_done: int, errors: dict[str, Any], dropped: list[Row], finished: bool) -> Potential:
         """Only a finished model gets its uncertainty, which takes about as long as an epoch."""

@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 import torch
@@ -31,7 +33,8 @@ def old():
 @pytest.mark.filterwarnings("ignore:.*arbitrary offset")
 def test_before_any_step_it_predicts_what_the_old_model_did(old, metals, zero, tmp_path):
     data = shifted(alloys(12, start=50, metals=metals), zero)
-    train(data, init=old, epochs=0, output=tmp_path)
+    with pytest.warns(AtomnnWarning, match="eV for Cu") if zero and "Cu" in metals else nullcontext():
+        train(data, init=old, epochs=0, output=tmp_path)
     new, test = atomnn.load(tmp_path / "model.safetensors"), alloys(5, **OLD)
     assert set(new.elements) == {"Cu", "Au", *metals}
     before, after = old.predict(test), new.predict(test)
@@ -43,7 +46,13 @@ def test_before_any_step_it_predicts_what_the_old_model_did(old, metals, zero, t
         assert np.ptp(changes[numbers == number]) < 1e-7
         expected = zero.get(symbol, 0) * (symbol in metals)
         assert changes[numbers == number][0] == pytest.approx(expected, abs=1.5 if expected else 1e-7)
-    assert new.record["errors"]["train"]["energy_rmse"] < 0.5
+
+
+@pytest.mark.filterwarnings("ignore::atomnn.ExtrapolationWarning")
+def test_the_errors_stored_before_any_step_are_those_of_the_model(old):
+    data = alloys(4, metals=["Cu", "Ni"])
+    new = train(data, init=old, epochs=0, validation=0)
+    assert new.record["errors"]["train"] == pytest.approx(vars(atomnn.evaluate(new, data)))
 
 
 @unguarded
@@ -51,7 +60,8 @@ def test_fine_tuning_learns_a_new_element_and_beats_a_fresh_start(old):
     metals = {"metals": ["Cu", "Ag", "Au"]}
     data, test = (shifted(alloys(8, start=start, **metals), {"Cu": -100}) for start in (50, 100))
     before = {name: tensor.clone() for name, tensor in old._model.state_dict().items()}
-    tuned, fresh = (train(data, epochs=40, batch_size=2, validation=0, **init) for init in ({"init": old}, {}))
+    with pytest.warns(AtomnnWarning, match="another zero"):
+        tuned, fresh = (train(data, epochs=40, batch_size=2, validation=0, **init) for init in ({"init": old}, {}))
     assert atomnn.evaluate(tuned, test).force_rmse < atomnn.evaluate(fresh, test).force_rmse
     assert atomnn.evaluate(tuned, test).energy_rmse < 0.02
     assert all(tensor.equal(before[name]) for name, tensor in old._model.state_dict().items())
@@ -70,13 +80,14 @@ def test_an_element_that_the_new_data_lacks_stays_as_it_was(old, optimizer):
 
 @unguarded
 def test_an_element_left_on_the_old_zero_gets_a_warning(old):
-    tuned = train(shifted(alloys(6, metals=["Cu"]), {"Cu": -100}), init=old, epochs=0)
+    with pytest.warns(AtomnnWarning, match="another zero"):
+        tuned = train(shifted(alloys(6, metals=["Cu"]), {"Cu": -100}), init=old, epochs=0)
     with pytest.warns(atomnn.ExtrapolationWarning, match="arbitrary offset"):
         tuned.predict(bulk("Au"))
 
 
 def test_lone_energies_move_with_the_zero_unless_they_are_given(potential, images):
-    with pytest.warns(AtomnnWarning, match="no lone atom of Cu and Au"):
+    with pytest.warns(AtomnnWarning, match="a lone Cu and Au has moved"):
         tuned = train(
             shifted(images, {"Cu": -10, "Ag": -20}), init=potential, epochs=0, isolated_energies={"Ag": -17.0}
         )
