@@ -18,7 +18,7 @@ from atomnn.kernels.cpu_pairs import within_cutoff
 from atomnn.kernels.launch import run
 from atomnn.model import Model
 from atomnn.neighbors import MIN_DISTANCE
-from atomnn.repulsion import Walls
+from atomnn.repulsion import Walls, fall
 from atomnn.runtime import default_max_atoms, numpy_dtype, using_threads
 from atomnn.scatter import scatter_sum
 from atomnn.uncertainty import MOST_NOVELTY, Uncertainty
@@ -37,6 +37,7 @@ class AtomResults(NamedTuple):
     novelty:   [atoms] as in `Uncertainty`
     counts:    [atoms] the smooth count of neighbours
     squeezed:  [atoms] whether the repulsion acts
+    sunk:      [atoms] whether the energy is below the floor, and so levels off
     forces:    [sites, 3] eV/Å; or, if asked for by pair, [pairs, 3] ∂E/∂(pair vector)
     """
 
@@ -47,12 +48,13 @@ class AtomResults(NamedTuple):
     novelty: np.ndarray
     counts: np.ndarray
     squeezed: np.ndarray
+    sunk: np.ndarray
     forces: np.ndarray
 
     @classmethod
     def blank(cls, n_atoms: int, n_forces: int) -> Self:
         nearest, strangers, (novelty, counts) = np.full(n_atoms, np.inf), np.full(n_atoms, -1), np.zeros((2, n_atoms))
-        doubts = nearest, strangers, novelty, counts, np.zeros(n_atoms, bool)
+        doubts = nearest, strangers, novelty, counts, np.zeros(n_atoms, bool), np.zeros(n_atoms, bool)
         return cls(np.empty(n_atoms), np.zeros((n_atoms, 6)), *doubts, np.zeros((n_forces, 3)))
 
     @classmethod
@@ -76,37 +78,56 @@ class Engine:
         parts, plan = (model, coverage.met, self._walls, uncertainty), plan_of(model)
         self.networks: _Networks = FusedEngine(fold(*parts), plan) if plan else TorchEngine(*parts, max_atoms)
         self._exact = model.has_lone_energy.cpu().numpy()
+        self._floor, self._cushion = uncertainty.floor + model.intercepts(), uncertainty.cushion
 
     def __call__(self, pairs: Candidates, threads: int, by_pair: bool = False) -> AtomResults:
         results = self.networks(pairs, threads, by_pair, True)
-        if results.squeezed.any() and results.nearest.min() >= MIN_DISTANCE:
-            atoms, step = np.flatnonzero(results.squeezed), max(1, _MOST_PAIRS // pairs.longest)
+        species = pairs.species[: len(results.energies)]
+        beyond = results.squeezed | (results.energies < self._floor[species])
+        if beyond.any() and results.nearest.min() >= MIN_DISTANCE:
+            lone = np.flatnonzero(beyond & np.isinf(results.nearest))
+            results.energies[lone] = self._levelled(results.energies[lone], species[lone])[0]
+            atoms, step = (
+                np.flatnonzero(beyond & (results.nearest < np.inf)),
+                max(1, _MOST_PAIRS // max(pairs.longest, 1)),
+            )
             with using_threads(1), torch.inference_mode(False), torch.enable_grad():
                 for first in range(0, len(atoms), step):
                     self._repel(pairs, atoms[first : first + step], threads, by_pair, results)
         if results.nearest.max() == np.inf:
-            results.novelty[np.isinf(results.nearest) & self._exact[pairs.species[: len(results.novelty)]]] = 0
+            results.novelty[np.isinf(results.nearest) & self._exact[species]] = 0
         return results
 
+    def _levelled(self, energies: np.ndarray, species: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The energies once they level off below the floor, and their slopes against those given."""
+        floor, cushion = self._floor[species], self._cushion[species]
+        depth = np.clip((floor - energies) / cushion, 0, 1)
+        return np.where(depth > 0, floor - cushion * fall(depth), energies), (1 - depth) ** 2 * (1 + 2 * depth)
+
     def _repel(self, pairs: Candidates, atoms: np.ndarray, threads: int, by_pair: bool, results: AtomResults) -> None:
-        """Work out some squeezed atoms anew, as `repulsion` describes."""
+        """Work out some squeezed or sunk atoms anew, as `repulsion` describes."""
         centres, sources, real = pairs.around(atoms, self._walls.cutoff)
         own, neighbors = pairs.species[atoms], pairs.neighbors[sources]
         others, vectors = pairs.species[neighbors], torch.from_numpy(real).requires_grad_()
         moved, repulsion = self._walls.move(vectors, torch.from_numpy(centres), (own[centres], others))
         seen = Candidates.of_vectors(own, np.bincount(centres), others.astype(np.int32), moved.detach().numpy())
         found = self.networks(seen, threads, True, False)
-        torch.autograd.backward([moved, repulsion.sum()], [torch.from_numpy(found.forces), None])
+        energies, slopes = self._levelled(found.energies, own)
+        torch.autograd.backward(
+            [moved, repulsion.sum()], [torch.from_numpy(found.forces * slopes[centres, None]), None]
+        )
         assert vectors.grad is not None
         gradients = vectors.grad.numpy()
 
-        results.energies[atoms] = found.energies + np.bincount(centres, repulsion.detach().numpy())
-        results.strangers[atoms] = found.strangers
+        results.energies[atoms] = energies + np.bincount(centres, repulsion.detach().numpy())
+        results.strangers[atoms], results.sunk[atoms] = found.strangers, slopes < 1
         for component, (a, b) in enumerate(VOIGT):
             results.virials[atoms, component] = np.bincount(centres, real[:, a] * gradients[:, b])
         if by_pair:
             results.forces[sources] = gradients
         else:
+            # The first pass has added the forces of the atoms that are not squeezed.
+            gradients = gradients - found.forces * ~results.squeezed[atoms[centres], None]
             np.add.at(results.forces, atoms[centres], gradients)
             np.subtract.at(results.forces, neighbors, gradients)
 
@@ -123,7 +144,7 @@ class FusedEngine:
         def share(thread: int, n_threads: int) -> np.ndarray:
             # Each thread sums into its own array, so that the result does not depend on their timing.
             forces = results.forces if by_pair or thread == 0 else np.zeros(results.forces.shape)
-            evaluate(self._weights, pairs, by_pair, walls, *results[:-1], forces, thread, n_threads)
+            evaluate(self._weights, pairs, by_pair, walls, *results[:-2], forces, thread, n_threads)
             return forces
 
         total, *others = run(share, len(pairs.tiles), _TILES_PER_THREAD, threads=threads)

@@ -11,13 +11,13 @@ _SPARSE = 0.6  # Of the smallest count of neighbours in the data
 
 
 def unknown_atoms(coverage: Coverage, uncertainty: Uncertainty, atoms: AtomResults, species: np.ndarray) -> np.ndarray:
-    """The atoms that are too novel, have too few neighbours, or are so squeezed that the repulsion acts, in order.
+    """The atoms that are too novel, have too few neighbours, or are squeezed or sunk, in order.
 
     Features stay bounded as neighbours leave, so novelty alone can miss a small cluster. `Coverage.local_gaps` speaks
     for an atom that has no neighbour at all.
     """
     beyond = (atoms.novelty > uncertainty.limit[species]) | (atoms.counts < (_SPARSE * coverage.fewest)[species])
-    return np.flatnonzero((beyond & (atoms.nearest < np.inf)) | atoms.squeezed)
+    return np.flatnonzero((beyond & (atoms.nearest < np.inf)) | atoms.squeezed | atoms.sunk)
 
 
 def describe(

@@ -76,6 +76,10 @@ class Model(nn.Module):
     def device(self) -> torch.device:
         return self.descriptor.mean.device
 
+    def intercepts(self) -> np.ndarray:
+        """[elements] eV"""
+        return np.array([getattr(self.network, f"intercept_{symbol}").item() for symbol in self.network.elements])
+
     def set_precision(self, dtype: torch.dtype) -> Self:
         """Convert all but the energies that are float64 in either case."""
         for part in (self.descriptor, self.encoder, self.network.linears):

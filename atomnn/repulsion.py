@@ -7,9 +7,12 @@ the ZBL repulsion pays for the rest of the way:
 
 First all of an atom's neighbours move by one factor, if they are too many. Then each pair that is still too short moves
 by itself. Both shifts are exactly zero within the data, so training never meets them.
+
+A network can also have a hole where no distance is short. So its energy levels off, a little below the lowest in
+the data.
 """
 
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 import torch
@@ -24,6 +27,7 @@ from atomnn.scatter import scatter_sum
 _SCREENING = (0.18175, 3.19980), (0.50986, 0.94229), (0.28022, 0.40290), (0.02817, 0.20162)
 _SCREENING_LENGTH = 0.46850
 _FROZEN_SCALE = 0.9  # Compressed this much past the onset of crowding, an environment no longer changes.
+_Values = TypeVar("_Values", Tensor, np.ndarray)
 
 
 class Walls(NamedTuple):
@@ -85,7 +89,12 @@ class Walls(NamedTuple):
 def _level_off(x: Tensor, onset: Tensor | float, frozen: Tensor | float) -> Tensor:
     """x above `onset` and a constant below `frozen`, with two continuous derivatives."""
     u = ((onset - x) / (onset - frozen)).clamp(0, 1)
-    return torch.where(x >= onset, x, onset - (onset - frozen) * (u - u**3 + u**4 / 2))
+    return torch.where(x >= onset, x, onset - (onset - frozen) * fall(u))
+
+
+def fall(u: _Values) -> _Values:
+    """From 0 to ½ as u goes from 0 to 1, with the slope (1 − u)² (1 + 2u)."""
+    return u - u**3 + u**4 / 2
 
 
 def zbl(distances: Tensor, first: Tensor, second: Tensor, cutoff: float) -> Tensor:

@@ -35,6 +35,8 @@ class Uncertainty:
     limit:         [elements] the novelty beyond which an atom is unknown
     size, power:   [elements] the expected error is size · `trend`(novelty, forces / force_scale, power)
     force_scale:   [elements] the RMS force component of the training set, in eV/Å
+    floor:         [elements] eV from the intercept, below which an atom's energy starts to level off
+    cushion:       [elements] eV further down, by which it has stopped
     """
 
     centre: np.ndarray
@@ -44,6 +46,8 @@ class Uncertainty:
     size: np.ndarray
     power: np.ndarray
     force_scale: np.ndarray
+    floor: np.ndarray
+    cushion: np.ndarray
 
     @classmethod
     def unknown(cls, model: Model) -> Self:
@@ -52,7 +56,9 @@ class Uncertainty:
         n_features *= bool(model.descriptor.cutoff)
         rows = np.zeros((2, n_elements, n_features), np.float32)
         axes = np.zeros((n_elements, n_features, n_axes(n_features)), np.float32)
-        return cls(rows[0], rows[1], axes, *(np.full(n_elements, value) for value in (np.inf, np.nan, 0.0, 1.0)))
+        return cls(
+            rows[0], rows[1], axes, *(np.full(n_elements, value) for value in (np.inf, np.nan, 0.0, 1.0, -np.inf, 1.0))
+        )
 
     def whitened(self, features: Tensor, atoms: Environments) -> Tensor:
         """[atoms, features] rows whose length is the novelty, from features that are grouped by element."""

@@ -97,3 +97,20 @@ def test_it_leaves_the_training_frames_as_they_were_fitted(images):
     potential = train(images, validation=0, dtype="float64")
     fitted = potential.record["errors"]["train"]["force_rmse"]
     assert atomnn.evaluate(potential, images).force_rmse == pytest.approx(fitted, rel=1e-9)
+
+
+@pytest.mark.parametrize("depth", [0.3, 3])
+def test_a_hole_in_a_network_has_a_floor_with_the_right_forces(model, images, depth):
+    """Gold's network is made steeper, so that some of its energies fall far below those of training."""
+    holed, atoms = model.to(), alloy(7)
+    gold = np.concatenate(model.predict(images).atom_energies)[np.concatenate([a.symbols == "Au" for a in images])]
+    own = model.predict(atoms).atom_energies[0][atoms.symbols == "Au"]
+    margin = max(0.2, np.ptp(gold) / 4)
+    with torch.no_grad():
+        holed.network.linears["Au"][-1].bias -= (own.min() - gold.min() + margin + depth) / holed.network.slope_Au
+    atoms.calc = atomnn.Calculator(holed)
+    with pytest.warns(atomnn.ExtrapolationWarning, match="Au"):
+        lowest = atoms.get_potential_energies()[atoms.symbols == "Au"].min()
+    assert gold.min() - 2 * margin - 1e-5 < lowest < gold.min() - margin
+    np.testing.assert_allclose(atoms.get_forces(), calculate_numerical_forces(atoms, 1e-5), atol=1e-6)
+    np.testing.assert_allclose(atoms.get_stress(), calculate_numerical_stress(atoms, 1e-6), atol=1e-7)

@@ -17,7 +17,8 @@ from atomnn.uncertainty import Uncertainty, trend
 _MOST_FEATURES = 1024  # Of more, an even sample is used.
 _MOST_TRAINING_ATOMS = 30_000  # Whose force errors are computed
 _LEAST_VARIANCE = 1e-3  # Of standardised features, for data in which nothing moves
-_MARGIN = 3.0  # From the largest novelty in the data to the guard's limit
+_MARGIN = 3.5  # From the largest novelty in the data to the guard's limit
+_DEPTH, _LEAST_DEPTH = 0.25, 0.2  # From the lowest energy of an atom to the floor: a share of their range, and eV
 _POWERS = 0.0, 0.1, 0.2, 0.3, 0.4, 0.5
 _INTERVAL, _SIGMAS = 0.9, 1.645  # A normal error is within so many standard deviations so often.
 
@@ -53,9 +54,16 @@ def fit_uncertainty(
     model.eval()
     training, validation = np.intersect1d(fitted, dataset.training), np.intersect1d(fitted, dataset.validation)
     spread = _spread(model, dataset.chunks(training, max_atoms))
-    largest = np.ones(len(spread.limit))
+    largest, (lowest, highest) = np.ones(len(spread.limit)), np.outer([np.inf, -np.inf], np.ones(len(spread.limit)))
     for atoms in dataset.chunks(fitted, max_atoms):
         np.maximum.at(largest, atoms.species.cpu().numpy(), _novelty(model, spread, atoms).cpu().numpy())
+        species = atoms.species[atoms.order].cpu().numpy()
+        energies = model(model.descriptor.contract(atoms).values, atoms).cpu().numpy()
+        np.minimum.at(lowest, species, energies)
+        np.maximum.at(highest, species, energies)
+    depth = np.maximum(_LEAST_DEPTH, _DEPTH * (highest - lowest))
+    lone = model.lone_energies.masked_fill(~model.has_lone_energy, np.inf).cpu().numpy()
+    floor = np.where(np.isfinite(lowest), np.minimum(lowest, lone) - depth - model.intercepts(), -np.inf)
 
     training = np.random.default_rng(0).permutation(training[dataset.counts[training, 1] > 0])
     training = next(dataset.pack(training, _MOST_TRAINING_ATOMS), training)
@@ -66,7 +74,7 @@ def fit_uncertainty(
         force_scale = max(float(np.sqrt(np.mean(forces**2))), 1e-3)
         size, power = fit_errors(seen, unseen, len(rows), force_scale)
     law = {"size": size, "power": power * rows, "force_scale": force_scale * rows}
-    return replace(spread, limit=_MARGIN * largest, **law), len(unseen.errors)
+    return replace(spread, limit=_MARGIN * largest, floor=floor, cushion=2 * depth, **law), len(unseen.errors)
 
 
 def fit_errors(seen: Sample, unseen: Sample, n_elements: int, force_scale: float) -> tuple[np.ndarray, float]:
