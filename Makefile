@@ -17,7 +17,7 @@ test: .venv/.extra-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # LAMMPS with MPI, and atomnn in the Python that it embeds. Once it is there, `make test` runs the LAMMPS tests too.
 lammps:

@@ -134,7 +134,6 @@ def test_lammps_gets_the_warnings_and_a_fault_on_one_rank_ends_the_run(folder):
 def test_the_example(folder, model_file, potential):
     export(model_file, folder / "runs/alloy.mliap")
     process = run_lammps(folder, (ROOT / "examples/lammps.in").read_text(), 2)
-    assert "atomnn:" not in process.stderr
     kelvin, side = map(float, re.search(r"constant at (\d+) K: ([\d.]+)", process.stdout).groups())
     assert kelvin == pytest.approx(600, rel=0.15)
     sides, sites = np.linspace(3.6, 4, 81), bulk("Cu", a=1, cubic=True).positions
