@@ -131,6 +131,7 @@ def test_lammps_gets_the_warnings_and_a_fault_on_one_rank_ends_the_run(folder):
     assert process.returncode == 1
 
 
+@unguarded
 def test_the_example(folder, model_file, potential):
     export(model_file, folder / "runs/alloy.mliap")
     process = run_lammps(folder, (ROOT / "examples/lammps.in").read_text(), 2)

@@ -79,7 +79,7 @@ def test_a_kind_of_frame_that_is_dropped_whole_is_named(clean):
     for atoms in gold:
         atoms.calc.results["forces"] += random.normal(0, 10, (8, 3))
     with pytest.warns(AtomnnWarning, match=r"dropped (9|10) of the 10 frames of Au8"):
-        train(clean + gold, keep=0.85, epochs=10, batch_size=3, validation=0)
+        train(clean + gold, keep=0.85, epochs=20, batch_size=3, validation=0)
 
 
 def test_balance_draws_each_group_equally(spoilt):
