@@ -41,6 +41,7 @@ class Dataset:
     sizes, volumes, weights: [frames]
     counts:       [frames, 3] numbers in its energy, forces and stress
     compositions: [frames, elements]
+    with_energy:  the training frames that have an energy and a weight
     met:          as in `Coverage`, over the first `n_training` frames
     """
 
@@ -54,6 +55,7 @@ class Dataset:
         self.volumes = np.array([frame.volume for frame in frames])
         self.weights = np.array([frame.weight for frame in frames])
         self.counts = label_counts(frames)
+        self.with_energy = self.training[(self.weights * self.counts[:, 0])[self.training] > 0]
         self.compositions = np.array([np.bincount(model.species([frame]), minlength=n_elements) for frame in frames])
         self.met, self._alone = np.zeros((n_elements, n_elements), bool), np.zeros(n_elements, bool)
         self._extremes: list[Extremes] = []
@@ -86,8 +88,7 @@ class Dataset:
             np.minimum.at(shortest, tuple(frame.pairs), frame.shortest)
             np.minimum.at(fewest, frame.elements, frame.fewest)
             crowding = max(crowding, frame.crowding)
-        with_energy = self.training[(self.weights * self.counts[:, 0])[self.training] > 0]
-        unfixed = unfixed_compositions(self.compositions[with_energy])
+        unfixed = unfixed_compositions(self.compositions[self.with_energy])
         return Coverage(unfixed, self.met, self._alone, np.minimum(shortest, shortest.T), np.array(crowding), fewest)
 
     def batch(self, frames: np.ndarray) -> Batch:

@@ -56,9 +56,10 @@ def fit_uncertainty(
     spread = _spread(model, dataset.chunks(training, max_atoms))
     largest, (lowest, highest) = np.ones(len(spread.limit)), np.outer([np.inf, -np.inf], np.ones(len(spread.limit)))
     for atoms in dataset.chunks(fitted, max_atoms):
-        np.maximum.at(largest, atoms.species.cpu().numpy(), _novelty(model, spread, atoms).cpu().numpy())
+        features = model.descriptor.contract(atoms).values
+        np.maximum.at(largest, atoms.species.cpu().numpy(), spread.whitened(features, atoms).norm(dim=1).cpu().numpy())
         species = atoms.species[atoms.order].cpu().numpy()
-        energies = model(model.descriptor.contract(atoms).values, atoms).cpu().numpy()
+        energies = model(features, atoms).cpu().numpy()
         np.minimum.at(lowest, species, energies)
         np.maximum.at(highest, species, energies)
     depth = np.maximum(_LEAST_DEPTH, _DEPTH * (highest - lowest))

@@ -92,7 +92,7 @@ class Origin:
                 getattr(model.network, name).copy_(getattr(old.network, name))
         self._is_new = ~np.isin(range(len(model.network.elements)), self._places[rows])
 
-        frames = dataset.training[(dataset.weights * dataset.counts[:, 0])[dataset.training] > 0]
+        frames = dataset.with_energy
         if len(frames):
             model.eval()
             batches = map(dataset.batch, dataset.pack(frames, max_atoms))

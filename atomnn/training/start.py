@@ -44,7 +44,7 @@ def calibrate(model: Model, dataset: Dataset, options: Options) -> float:
     if model.encoder is None or model.descriptor.cutoff is not None:
         model.descriptor.calibrate(lambda: dataset.chunks(frames, default_max_atoms(model.device)))
 
-    with_energy = frames[dataset.counts[frames, 0] > 0]
+    with_energy = dataset.with_energy
     compositions, lone = dataset.compositions[with_energy], model.lone_energies.cpu().numpy()
     binding = np.array([dataset.frames[k].energy for k in with_energy], float) - compositions @ lone
     intercepts, residuals = fit_intercepts(compositions, binding)
