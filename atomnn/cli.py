@@ -77,11 +77,15 @@ def train(files: Files, config: Config = None, **flags: Any) -> None:
     if output is None:
         raise InputError("train needs an output folder: -o DIR")
     try:
+        from atomnn.training.ranks import is_first, under_torchrun
+
+        options.setdefault("distributed", under_torchrun())
         potential = atomnn.train(files, **options)
     except KeyboardInterrupt:
         _fail("interrupted; the same command with --resume goes on from the last checkpoint", 130)
-    _print_errors(potential.record["errors"])
-    print(f"The model is in {output / 'model.safetensors'}, and its report in {output / 'report.html'}")
+    if is_first():
+        _print_errors(potential.record["errors"])
+        print(f"The model is in {output / 'model.safetensors'}, and its report in {output / 'report.html'}")
 
 
 @_with_flags("device", "threads")

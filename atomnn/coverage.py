@@ -87,33 +87,53 @@ def _firsts(rows: np.ndarray) -> np.ndarray | slice:
     return np.unique(rows, axis=0, return_index=True)[1] if len(rows) > 1 else slice(None)
 
 
-def meetings(frame: FrameArrays, n_elements: int) -> np.ndarray:
-    """[elements, elements] which pairs of elements are neighbours in a frame."""
-    met = np.zeros((n_elements, n_elements), bool)
-    met[np.repeat(frame.species, frame.shell_counts), frame.shell_species] = True
-    return met
-
-
 class Extremes(NamedTuple):
-    """One frame's part in `Coverage`: [2, pairs] pairs of elements and [present] elements, with their values."""
+    """What frames add to `Coverage`. Those of several frames are the concatenation of theirs.
+
+    pairs:    [pairs, 3] a frame, and two elements that are neighbours in it
+    shortest: [pairs] their shortest distance
+    elements: [present, 3] a frame, an element in it, and whether one of its atoms has no neighbour
+    counts:   [present, 2] the smallest and the largest smooth count of those atoms' neighbours
+    """
 
     pairs: np.ndarray
     shortest: np.ndarray
     elements: np.ndarray
-    fewest: np.ndarray
-    crowding: float
+    counts: np.ndarray
 
     @classmethod
-    def of(cls, frame: FrameArrays, cutoff: float) -> Self:
-        if not len(frame.vectors):
-            elements = np.unique(frame.species)
-            return cls(np.empty((2, 0), np.int64), np.empty(0), elements, np.zeros(len(elements)), 0.0)
-        squares = np.einsum("px,px->p", frame.vectors, frame.vectors)
-        starts = frame.pair_counts.cumsum() - frame.pair_counts
+    def of(cls, index: int, frame: FrameArrays, cutoff: float) -> Self:
         atoms = np.arange(len(frame.species)).repeat(frame.shell_counts)
-        counts = np.bincount(atoms, np.add.reduceat((1 - squares / cutoff**2) ** 2, starts), len(frame.species))
-        pairs, nearest = _minima(frame.species[atoms] * 256 + frame.shell_species, np.minimum.reduceat(squares, starts))
-        return cls(np.array(np.divmod(pairs, 256)), np.sqrt(nearest), *_minima(frame.species, counts), counts.max())
+        counts: np.ndarray = np.zeros(len(frame.species))
+        nearest = np.empty(0, frame.vectors.dtype)
+        if len(atoms):
+            squares = np.einsum("px,px->p", frame.vectors, frame.vectors)
+            starts = frame.pair_counts.cumsum() - frame.pair_counts
+            counts = np.bincount(atoms, np.add.reduceat((1 - squares / cutoff**2) ** 2, starts), len(frame.species))
+            nearest = np.sqrt(np.minimum.reduceat(squares, starts))
+        pairs, shortest = _minima(frame.species[atoms] * 256 + frame.shell_species, nearest)
+        elements, fewest = _minima(frame.species, counts)
+        alone = np.isin(elements, frame.species[frame.shell_counts == 0])
+        return cls(
+            np.column_stack([np.full_like(pairs, index), *np.divmod(pairs, 256)]),
+            shortest,
+            np.column_stack([np.full_like(elements, index), elements, alone]),
+            np.column_stack([fewest, -_minima(frame.species, -counts)[1]]),
+        )
+
+    def coverage(self, unfixed: np.ndarray, trained: np.ndarray, fitted: np.ndarray) -> Coverage:
+        """`met` and `alone` are of the `trained` frames, and the distances and counts of the `fitted` ones."""
+        met, alone = np.zeros(unfixed.shape, bool), np.zeros(len(unfixed), bool)
+        frames, first, second = self.pairs.T
+        met[tuple(self.pairs[np.isin(frames, trained), 1:].T)] = True
+        shortest, rows = np.full(met.shape, np.inf), np.isin(frames, fitted)
+        np.minimum.at(shortest, (first[rows], second[rows]), self.shortest[rows])
+        frames, elements, lone = self.elements.T
+        alone[elements[np.isin(frames, trained) & (lone > 0)]] = True
+        fewest, rows = np.full(len(met), np.inf), np.isin(frames, fitted)
+        np.minimum.at(fewest, elements[rows], self.counts[rows, 0])
+        crowding = np.array(self.counts[rows, 1].max(initial=0.0))
+        return Coverage(unfixed, met, alone, np.minimum(shortest, shortest.T), crowding, fewest)
 
 
 def _minima(keys: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -105,6 +105,7 @@ class Options(Reading):
         None, integer(1, 1024), "CPU threads. Training takes as many as a batch can occupy.", int, "N"
     )
 
+    distributed: bool | None = _option(None, boolean, "Under torchrun, train one model on all of its ranks.")
     descriptor: str = _option("density", text, "How environments become features.")
     descriptor_settings: dict[str, Any] | None = _option(None, table_of(anything), "The descriptor's own settings.")
     hidden: Sequence[int] | None = _option(None, list_of(integer(1, 8192)), "Widths of the hidden layers.")
@@ -127,7 +128,7 @@ class Options(Reading):
     def settings(self) -> dict[str, Any]:
         """The options that decide the result, as against where and how it is computed."""
         of_the_run = {"output", "init", "resume", "overwrite", "device", "threads", "memory", "progress"}
-        of_the_run |= {option.name for option in fields(Reading)}
+        of_the_run |= {"distributed", *(option.name for option in fields(Reading))}
         settings = {option.name: getattr(self, option.name) for option in fields(self) if option.name not in of_the_run}
         return settings | {"validation": self.validation if isinstance(self.validation, float) else "given"}
 

@@ -18,15 +18,22 @@ FORMAT_VERSION = 1
 
 def write(path: PathLike, kind: str, header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
     """Store a "model" or a "checkpoint", atomically."""
-    # Copies, because safetensors refuses tensors that share memory, as tied weights do.
-    tensors = {
-        name: t.detach().to("cpu", copy=True, memory_format=torch.contiguous_format) for name, t in tensors.items()
-    }
+    tensors = _on_host(tensors)
     header = json.loads(json.dumps({"kind": kind, "format_version": FORMAT_VERSION, **header}))
     # One entry only: safetensors writes several in a random order, and equal models should be equal files.
     metadata = {"atomnn": json.dumps({**header, "sha256": _checksum(header, tensors)})}
     with replacing(path) as temporary:
         temporary.write_bytes(safetensors.torch.save(tensors, metadata))
+
+
+def packed(tensors: dict[str, Tensor]) -> bytes:
+    """Tensors as bytes, for `safetensors.torch.load`."""
+    return safetensors.torch.save(_on_host(tensors))
+
+
+def _on_host(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    # Copies, because safetensors refuses tensors that share memory, as tied weights do.
+    return {name: t.detach().to("cpu", copy=True, memory_format=torch.contiguous_format) for name, t in tensors.items()}
 
 
 def read(path: PathLike, kind: str) -> tuple[dict[str, Any], dict[str, Tensor]]:

@@ -31,9 +31,9 @@ class Ranges:
     def rows(self, frames: np.ndarray, on_device: Tensor) -> tuple[Tensor, Tensor]:
         """The rows of these frames in order, and which of the frames each row is from."""
         # The size comes from the host, so nothing waits for the device.
-        size, lengths = int(self._host[frames].sum()), self._lengths[on_device]
+        size, lengths = int(self._host[frames].sum()), self._lengths.index_select(0, on_device)
         owner = torch.repeat_interleave(lengths, output_size=size)
-        shifts = (self._ends[on_device] - lengths.cumsum(0)).index_select(0, owner)
+        shifts = (self._ends.index_select(0, on_device) - lengths.cumsum(0)).index_select(0, owner)
         return torch.arange(size, device=owner.device) + shifts, owner
 
 

@@ -11,6 +11,7 @@ from atomnn.checks import Check, within_limit
 from atomnn.environments import Environments
 from atomnn.errors import InputError, listed
 from atomnn.kernels.shapes import Contraction
+from atomnn.team import ALONE, Team
 
 Batches = Callable[[], Iterable[Environments]]
 
@@ -83,15 +84,15 @@ class Descriptor(nn.Module, ABC):
         return (features - self.mean.index_select(0, species)) * self.scale.index_select(0, species)
 
     @torch.no_grad()
-    def calibrate(self, batches: Batches) -> None:
-        """Take the statistics of the training set."""
+    def calibrate(self, batches: Batches, team: Team = ALONE) -> None:
+        """Take the statistics of the training set, of which `batches` gives this rank's share."""
         sums = self.mean.new_zeros(2, *self.mean.shape, dtype=torch.float64)
         counts = sums.new_zeros(len(self.elements), 1)
         for atoms in batches():
             features, species = self.contract(atoms).values.double(), atoms.species[atoms.order]
             sums.index_add_(1, species, torch.stack([features, features**2]))
             counts += counts.new_tensor(atoms.element_counts)[:, None]
-        mean, square = sums / counts.clamp(min=1)
+        mean, square = team.total(sums) / team.total(counts).clamp(min=1)
         variance = (square - mean**2).clamp(min=0) + self.variance_floor
         self.mean.copy_(mean)
         # Without a floor, a feature that is constant to rounding is hidden from the network.

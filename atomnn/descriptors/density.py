@@ -17,6 +17,7 @@ from atomnn.environments import Environments
 from atomnn.kernels import backend
 from atomnn.kernels.reference import harmonics
 from atomnn.kernels.shapes import Basis, Channels, Contraction, Mixing
+from atomnn.team import ALONE, Team
 
 # Added to each eigenvalue before whitening: a share of the largest, and a constant for data in which nothing moves.
 _RELATIVE_FLOOR, _ABSOLUTE_FLOOR = 0.03, 3e-3
@@ -108,8 +109,8 @@ class Density(Descriptor):
         return backend(atoms).contract(self.rows(atoms), atoms, self.mixing(atoms), shape, quadrature)
 
     @torch.no_grad()
-    def calibrate(self, batches: Batches) -> None:
-        mean, covariance = self._moments(batches)
+    def calibrate(self, batches: Batches, team: Team = ALONE) -> None:
+        mean, covariance = self._moments(batches, team)
         prior = _radial_prior(self.basis.n_radial).to(mean.device)
         variances, axes = torch.linalg.eigh(prior.mT @ covariance @ prior)
         variances = variances.clamp(min=0)
@@ -121,7 +122,7 @@ class Density(Descriptor):
         self.centre.copy_((mean[:, :, None] @ whitening[:, :, 0])[:, :, 0])
         # Each channel starts with a variance of about one.
         self.weights.mul_((variances / floored).sum((1, 3)).clamp(min=1).rsqrt()[:, None, :, None, None])
-        super().calibrate(batches)
+        super().calibrate(batches, team)
 
     @torch.no_grad()
     def inherit(self, old: Self, rows: Tensor, places: Tensor) -> None:
@@ -133,7 +134,7 @@ class Density(Descriptor):
             own = getattr(self, name)
             own[places[centres], places[neighbors]] = getattr(old, name)[rows[centres], rows[neighbors]].to(own)
 
-    def _moments(self, batches: Batches) -> tuple[Tensor, Tensor]:
+    def _moments(self, batches: Batches, team: Team) -> tuple[Tensor, Tensor]:
         """The mean of A at l = 0 [Z, s, k] and its covariance [Z, s, l, k, k]. An absent shell counts as zeros."""
         n_elements = len(self.elements)
         sums = torch.zeros_like(self.centre, dtype=torch.float64)
@@ -146,8 +147,8 @@ class Density(Descriptor):
             sums.flatten(0, 1).index_add_(0, pair, density[:, 0])
             products.flatten(0, 1).index_add_(0, pair, torch.stack([a.mT @ a / a.shape[1] for a in blocks], 1))
             counts += counts.new_tensor(atoms.element_counts)
-        counts = counts.clamp(min=1)[:, None, None]
-        mean, covariance = sums / counts, products / counts[..., None, None]
+        counts = team.total(counts).clamp(min=1)[:, None, None]
+        mean, covariance = team.total(sums) / counts, team.total(products) / counts[..., None, None]
         covariance[:, :, 0] -= mean[..., :, None] * mean[..., None, :]
         return mean, covariance
 

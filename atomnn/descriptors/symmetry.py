@@ -17,6 +17,7 @@ from atomnn.environments import Environments
 from atomnn.errors import InputError
 from atomnn.kernels import backend, cpu, cpu_symmetry, reference_symmetry
 from atomnn.kernels.symmetry_shapes import Angular, Functions, Radial
+from atomnn.team import ALONE, Team
 
 # Angular columns grow with the square of the number of elements, and every element's first layer with them.
 _MAX_FEATURES = 20_000
@@ -115,8 +116,8 @@ class SymmetryFunctions(Descriptor):
         return _kernels(atoms).expand_jvp(atoms, self.functions, tangent)
 
     @torch.no_grad()
-    def calibrate(self, batches: Batches) -> None:
-        super().calibrate(batches)
+    def calibrate(self, batches: Batches, team: Team = ALONE) -> None:
+        super().calibrate(batches, team)
         # No function is negative, so these were zero throughout training and would act through random weights.
         self.scale.masked_fill_(self.mean == 0, 0)
 

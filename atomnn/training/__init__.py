@@ -1,7 +1,7 @@
 """Training a potential."""
 
 import time
-from contextlib import closing
+from contextlib import ExitStack, closing
 from typing import Any
 
 import torch
@@ -13,17 +13,20 @@ from atomnn.evaluation import Comparison
 from atomnn.files import PathLike
 from atomnn.inspection import check
 from atomnn.kernels.launch import compilation_timer
+from atomnn.model import Model
 from atomnn.options import Options, read_config
 from atomnn.potential import Potential
 from atomnn.reading import Data, Energies
-from atomnn.runtime import resolve_device, using_threads
+from atomnn.runtime import using_threads
 from atomnn.stores import StreamedStore
+from atomnn.team import Team
 from atomnn.training.data import TrainingData, gather
 from atomnn.training.defaults import default_threads, with_defaults
-from atomnn.training.folder import Folder
+from atomnn.training.folder import Folder, differences
 from atomnn.training.loop import Trainer
 from atomnn.training.origin import Origin
 from atomnn.training.progress import Progress
+from atomnn.training.ranks import joined
 from atomnn.training.run import Run
 from atomnn.training.start import calibrate, new_model
 
@@ -47,62 +50,84 @@ def train(
     settings = Options.checked(given)
     if settings.epochs == 0 and settings.init is None:
         raise InputError("epochs must be at least 1, unless init gives a model to start from")
-    with recording_warnings() as said:
-        origin = None if settings.init is None else Origin(settings, encoder)
-        return _train(images, energies, encoder, origin.options(settings, given) if origin else settings, origin, said)
-
-
-def _train(
-    data_given: Data,
-    energies: Energies | None,
-    encoder: nn.Module | None,
-    settings: Options,
-    origin: Origin | None,
-    said: list[str],
-) -> Potential:
-    start = time.perf_counter()
-    device = resolve_device(settings.device)
     if settings.resume and settings.output is None:
         raise InputError("resume needs output, the folder with the checkpoint")
-    folder = Folder(settings.output, settings) if settings.output is not None else None
-    progress = Progress(settings.progress)
-
-    data = gather(data_given, energies, settings)
-    data = origin.widen(data) if origin else data
-    settings = with_defaults(settings, data, device)
-    model = new_model(settings, data, encoder).to(device)
-    if folder:
-        shapes = None if encoder is None else {name: list(t.shape) for name, t in encoder.state_dict().items()}
-        folder.check_same_run(
-            settings.settings() | data.fingerprint() | {"encoder": shapes, "init": origin and origin.name}
-        )
-
+    start = time.perf_counter()
     compiling: list[float] = []
-    threads = settings.threads or default_threads(settings, data, model)
-    with using_threads(threads), compilation_timer(compiling.append):
-        frames = data.training + data.validation
-        dataset = Dataset(frames, len(data.training), model, settings.memory * 2**30, settings.output)
-        with closing(dataset.store):
-            if isinstance(dataset.store, StreamedStore):
-                progress.say(f"The features exceed memory = {settings.memory:g} GiB, so they stream from disk")
-            scale = calibrate(model, dataset, settings)
-            if origin:
-                origin.hand_down(model, dataset, settings.max_atoms or 1)
-            check({"the training set": data.training, "the validation set": data.validation})
-            for text in [*data.facts, _summary(data)]:
-                progress.say(text)
-            progress.say(_plan(settings, data, model.descriptor.cutoff))
-            run = Run(Trainer(model, dataset, settings, scale), folder, progress, origin)
-            set_up = time.perf_counter() - start - sum(compiling)
-            run.train()
-            potential = run.finish()
-        if folder:
+    with recording_warnings() as said, compilation_timer(compiling.append), ExitStack() as threads:
+        with joined(settings) as (team, device):
+            origin = None if settings.init is None else Origin(settings, encoder)
+            settings = origin.options(settings, given) if origin else settings
+            folder = Folder(settings.output, settings) if settings.output is not None and not team.rank else None
+            progress = Progress(settings.progress and not team.rank)
+
+            data = gather(images, energies, settings)
+            data = origin.widen(data) if origin else data
+            settings = with_defaults(settings, data, device)
+            model = new_model(settings, data, encoder).to(device)
+            if folder or team.size > 1:
+                _check_same_run(_identity(settings, data, encoder, origin), folder, team)
+            threads.enter_context(using_threads(settings.threads or default_threads(settings, data, model)))
+
+            dataset = _dataset(data, model, settings, folder, team)
+            with closing(dataset.store):
+                run = _set_up(data, dataset, model, settings, origin, folder, progress)
+                set_up = time.perf_counter() - start - sum(compiling)
+                run.train()
+                potential = run.finish()
+        if folder:  # The other ranks need not wait for it.
             _report(folder, potential, data, run, said)
     progress.say(
         f"Compilation took {sum(compiling):.1f} s, set-up {set_up:.1f} s "
         f"and the epochs {sum(row['seconds'] for row in run.history):.1f} s"
     )
     return potential
+
+
+def _identity(options: Options, data: TrainingData, encoder: nn.Module | None, origin: Origin | None) -> dict[str, Any]:
+    """All that decides the result."""
+    shapes = None if encoder is None else {name: list(t.shape) for name, t in encoder.state_dict().items()}
+    return options.settings() | data.fingerprint() | {"encoder": shapes, "init": origin and origin.name}
+
+
+def _check_same_run(identity: dict[str, Any], folder: Folder | None, team: Team) -> None:
+    if folder:
+        folder.check_same_run(identity)
+    first, _ = team.from_first((identity, {}))
+    if team.rank and (changes := differences(first, identity)):
+        text = "; ".join(f"{name}: {theirs} against {own}" for name, theirs, own in changes)
+        raise InputError(f"all ranks must have the same data and options, but ranks 0 and {team.rank} differ. {text}")
+
+
+def _dataset(data: TrainingData, model: Model, options: Options, folder: Folder | None, team: Team) -> Dataset:
+    if len(data.training) < team.size:
+        raise InputError(f"{team.size} ranks need a training frame each, got {len(data.training)}")
+    frames, budget = data.training + data.validation, options.memory * 2**30
+    return Dataset(frames, len(data.training), model, budget, folder.path if folder else None, team)
+
+
+def _set_up(
+    data: TrainingData,
+    dataset: Dataset,
+    model: Model,
+    options: Options,
+    origin: Origin | None,
+    folder: Folder | None,
+    progress: Progress,
+) -> Run:
+    """Calibrate the model, check the data, and say what is to come."""
+    if isinstance(dataset.store, StreamedStore):
+        progress.say(f"The features exceed memory = {options.memory:g} GiB, so they stream from disk")
+    scale = calibrate(model, dataset, options)
+    if origin:
+        origin.hand_down(model, dataset, options.max_atoms or 1)
+    if not dataset.team.rank:
+        check({"the training set": data.training, "the validation set": data.validation})
+    for text in [*data.facts, _summary(data), _plan(options, data, model.descriptor.cutoff)]:
+        progress.say(text)
+    if dataset.team.size > 1:
+        progress.say(_sharing(options, data, dataset.team.size))
+    return Run(Trainer(model, dataset, options, scale), folder, progress, origin)
 
 
 def _report(folder: Folder, potential: Potential, data: TrainingData, run: Run, said: list[str]) -> None:
@@ -138,3 +163,10 @@ def _plan(settings: Options, data: TrainingData, cutoff: float | None) -> str:
         return f"{plan}."
     caveat = " No frame has forces, so nothing will tell how good the model's forces are."
     return f"{plan}, with a cutoff of {cutoff:g} Å." + caveat * all(frame.forces is None for frame in data.training)
+
+
+def _sharing(options: Options, data: TrainingData, n_ranks: int) -> str:
+    assert options.batch_size
+    frames = min(options.batch_size * options.accumulate, len(data.training))
+    advice = " That leaves some of them idle; raise batch_size." * (frames < 2 * n_ranks)
+    return f"{n_ranks} ranks share the {counted(frames, 'frame')} of each step.{advice}"

@@ -12,6 +12,7 @@ from atomnn.dataset import Dataset
 from atomnn.derivatives import Evaluation
 from atomnn.environments import Environments
 from atomnn.model import Model
+from atomnn.team import Team
 from atomnn.uncertainty import Uncertainty, trend
 
 _MOST_FEATURES = 1024  # Of more, an even sample is used.
@@ -34,13 +35,12 @@ class Sample(NamedTuple):
     @classmethod
     def of(cls, model: Model, dataset: Dataset, spread: Uncertainty, frames: np.ndarray, max_atoms: int) -> Self:
         parts = [(np.empty(0, np.int64), np.empty(0), np.empty((0, 3)), np.empty((0, 3)))]
-        for group in dataset.pack(frames[dataset.counts[frames, 1] > 0], max_atoms):
-            batch = dataset.batch(group)
+        for batch in dataset.batches(frames[dataset.counts[frames, 1] > 0], max_atoms):
             forces = Evaluation(model, batch.atoms, max_atoms).response.forces
             novelty = torch.cat([_novelty(model, spread, atoms) for atoms in batch.atoms.chunks(max_atoms)])
             tensors = batch.atoms.species, novelty, forces, forces - batch.labels.forces
             parts.append(cls(*(tensor.cpu().numpy() for tensor in tensors)))
-        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+        return cls(*dataset.team.gather(*map(np.concatenate, zip(*parts, strict=True))))
 
 
 @torch.no_grad()
@@ -53,7 +53,7 @@ def fit_uncertainty(
     """
     model.eval()
     training, validation = np.intersect1d(fitted, dataset.training), np.intersect1d(fitted, dataset.validation)
-    spread = _spread(model, dataset.chunks(training, max_atoms))
+    spread = _spread(model, dataset.chunks(training, max_atoms), dataset.team)
     largest, (lowest, highest) = np.ones(len(spread.limit)), np.outer([np.inf, -np.inf], np.ones(len(spread.limit)))
     for atoms in dataset.chunks(fitted, max_atoms):
         features = model.descriptor.contract(atoms).values
@@ -62,6 +62,8 @@ def fit_uncertainty(
         energies = model(features, atoms).cpu().numpy()
         np.minimum.at(lowest, species, energies)
         np.maximum.at(highest, species, energies)
+    maxima = dataset.team.gather(largest[None], -lowest[None], highest[None])
+    largest, lowest, highest = np.max(maxima, 1) * [[1], [-1], [1]]
     depth = np.maximum(_LEAST_DEPTH, _DEPTH * (highest - lowest))
     lone = model.lone_energies.masked_fill(~model.has_lone_energy, np.inf).cpu().numpy()
     floor = np.where(np.isfinite(lowest), np.minimum(lowest, lone) - depth - model.intercepts(), -np.inf)
@@ -108,7 +110,7 @@ def _novelty(model: Model, spread: Uncertainty, atoms: Environments) -> Tensor:
     return spread.whitened(model.descriptor.contract(atoms).values, atoms).norm(dim=1)
 
 
-def _spread(model: Model, chunks: Iterator[Environments]) -> Uncertainty:
+def _spread(model: Model, chunks: Iterator[Environments], team: Team) -> Uncertainty:
     """The centre, scale and axes of each element's features."""
     descriptor = model.descriptor
     used = slice(None, None, -(-descriptor.n_features // _MOST_FEATURES))
@@ -121,7 +123,8 @@ def _spread(model: Model, chunks: Iterator[Environments]) -> Uncertainty:
         for element in np.flatnonzero(atoms.element_counts):
             rows = torch.nn.functional.pad((groups[element] - shift[element]) * units[element], (0, 1), value=1)
             moments[element] += rows.T @ rows
-    moments = (moments / moments[:, -1:, -1:].clamp(min=1)).cpu()
+    moments = team.total(moments.cpu())
+    moments /= moments[:, -1:, -1:].clamp(min=1)
     mean, shift, units = moments[:, -1, :-1], shift.cpu(), units.cpu()
     variances, directions = torch.linalg.eigh(moments[:, :-1, :-1] - mean[:, :, None] * mean[:, None])
 

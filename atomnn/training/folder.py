@@ -14,6 +14,7 @@ from atomnn.errors import InputError, warn
 from atomnn.files import make_folder, naming, replacing
 from atomnn.options import Options
 from atomnn.potential import Potential
+from atomnn.team import Parcel
 from atomnn.training.loop import Row, Trainer
 
 _CHECKPOINT = "checkpoint.safetensors"
@@ -41,26 +42,25 @@ class Folder:
 
     def check_same_run(self, identity: dict[str, Any]) -> None:
         """Refuse to resume with other data or settings. Later checkpoints carry `identity`."""
-        self._identity = json.loads(json.dumps(identity))
+        self._identity = identity
         if self._saved is None:
             return
-        before = self._saved[0]["identity"]
-        changes = [f"{k}: was {before.get(k)}, is now {v}" for k, v in self._identity.items() if before.get(k) != v]
-        if changes:
-            raise InputError(f"cannot resume from {self.checkpoint}, because the run differs. {'; '.join(changes)}")
+        # The size of the chunks changes only the rounding, and its default follows the device.
+        if changes := differences(self._saved[0]["identity"] | {"max_atoms": identity["max_atoms"]}, identity):
+            text = "; ".join(f"{name}: was {before}, is now {now}" for name, before, now in changes)
+            raise InputError(f"cannot resume from {self.checkpoint}, because the run differs. {text}")
 
-    def restore(self, trainer: Trainer) -> list[Row]:
-        """Put the checkpoint into a trainer. Returns its history, which is empty if there is no checkpoint."""
-        if self._saved is None:
-            return []
-        (header, tensors), self._saved = self._saved, None
-        if header["hardware"] != _hardware(trainer):
-            warn(
-                f"the run began on {header['hardware']} and goes on with {_hardware(trainer)}, so its last bits may "
-                "differ from those of an unbroken run"
-            )
-        trainer.restore(header["trainer"], tensors)
-        return header["history"]
+    def take_checkpoint(self, trainer: Trainer) -> Parcel:
+        """The header and the tensors to resume from, both empty if there is no checkpoint."""
+        (header, tensors), self._saved = self._saved or ({}, {}), None
+        if header:
+            before = f"{header['hardware']}, in chunks of {header['identity']['max_atoms']} atoms"
+            if before != (now := f"{_hardware(trainer)}, in chunks of {self._identity['max_atoms']} atoms"):
+                warn(
+                    f"the run began on {before}, and goes on with {now}, so its last bits may differ from those of "
+                    "an unbroken run"
+                )
+        return header, tensors
 
     def begin(self, history: list[Row]) -> None:
         """Start the history file, and clear away what a killed or replaced run left."""
@@ -77,6 +77,11 @@ class Folder:
         numbers, tensors = trainer.state()
         header = {"identity": self._identity, "hardware": _hardware(trainer), "trainer": numbers, "history": history}
         storage.write(self.checkpoint, "checkpoint", header, tensors)
+
+
+def differences(before: dict[str, Any], now: dict[str, Any]) -> list[tuple[str, Any, Any]]:
+    """The name and both values of each entry that has changed since `before` was read from JSON."""
+    return [(k, before.get(k), v) for k, v in json.loads(json.dumps(now)).items() if before.get(k) != v]
 
 
 def history_of(model: Path, potential: Potential) -> list[Row]:
@@ -107,4 +112,5 @@ def _as_csv(rows: Iterable[Iterable[Any]]) -> bytes:
 
 
 def _hardware(trainer: Trainer) -> str:
-    return f"{trainer.model.device.type} with {torch.get_num_threads()} threads"
+    size = trainer.dataset.team.size
+    return f"{size} ranks of " * (size > 1) + f"{trainer.model.device.type} with {torch.get_num_threads()} threads"

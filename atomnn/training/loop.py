@@ -3,14 +3,14 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from atomnn import storage
-from atomnn.dataset import Dataset
+from atomnn.dataset import Choice, Dataset
 from atomnn.derivatives import Evaluation
 from atomnn.errors import TrainingError
 from atomnn.frames import TERMS
@@ -20,13 +20,20 @@ from atomnn.runtime import seeded
 from atomnn.training.loss import Loss, Tally
 from atomnn.training.optimizer import Optimizer
 from atomnn.training.pressure import StressOffset
-from atomnn.training.sampling import Sampler
+from atomnn.training.sampling import Sampler, cut
 
 Row = dict[str, Any]
 
 _WARM_UP, _DECAY = 0.02, 0.7  # Shares of the steps over which the learning rate rises, and falls to zero
 _FIRST_ENERGY_SHARE = 0.1  # The energy's weight rises from this share, since forces teach the most at first
 _NUMBERS = ("epoch", "step", "best_epoch", "lowest_loss", "best_errors", "best_offset")
+
+
+class Step(NamedTuple):
+    """The frames of one step on all ranks, and this rank's batches of them."""
+
+    frames: np.ndarray
+    batches: list[Choice]
 
 
 class Trainer:
@@ -49,30 +56,38 @@ class Trainer:
         # How often each frame was dropped in the second half of the run.
         self.times_dropped = np.zeros(len(dataset.frames), np.int64)
 
-    def add_gradient(self, batches: Sequence[np.ndarray], shares: Sequence[float] = (1, 1, 1)) -> None:
-        """Add the gradient of the loss of these batches taken as one. `shares` multiply the terms' weights."""
-        factors = self.loss.factors(self.dataset.counts[np.concatenate(batches)].sum(0)) * shares
-        for frames in batches:
-            batch = self.dataset.batch(frames)
-            with_forces = self.dataset.has_gradients(frames)
-            evaluation = Evaluation(self.model, batch.atoms, self._max_atoms, with_forces, trainable=True)
-            self.tally.sums[batch.frames], derivatives = self.loss.compare(evaluation.response, batch, factors)
+    def plan(self, steps: Sequence[np.ndarray]) -> list[Step]:
+        """Cut this rank's share of each step into batches, and send them all to the device."""
+        assert self.options.batch_size
+        groups = [cut(self.dataset.share(frames), self.options.batch_size) for frames in steps]
+        choices = iter(self.dataset.choose([frames for batches in groups for frames in batches]))
+        return [Step(frames, [next(choices) for _ in batches]) for frames, batches in zip(steps, groups, strict=True)]
+
+    def compute_gradient(self, step: Step, shares: Sequence[float] = (1, 1, 1)) -> None:
+        """Set the gradient to that of a step's frames taken as one. `shares` multiply the weights of the terms."""
+        self.optimizer.zero_grad()
+        factors = self.loss.factors(self.dataset.counts[step.frames].sum(0)) * shares
+        for batch in map(self.dataset.batch, step.batches):
+            evaluation = Evaluation(self.model, batch.atoms, self._max_atoms, batch.with_forces, trainable=True)
+            self.tally.sums[batch.places], derivatives = self.loss.compare(evaluation.response, batch, factors)
             evaluation.backward(derivatives)
+        # An element that is on no rank gets no gradient, as in one process, so that Adam passes over it.
+        self.dataset.team.pool_gradients(self.optimizer.concerned(self.dataset.compositions[step.frames].any(0)))
 
     def measure(self, frames: np.ndarray) -> None:
-        """Bring these frames' errors in the tally up to date. There is no backward pass."""
+        """Bring these frames' errors up to date, and collect the tally. There is no backward pass."""
         self.model.eval()
-        for group in self.dataset.pack(frames, self._max_atoms):
-            batch = self.dataset.batch(group)
-            evaluation = Evaluation(self.model, batch.atoms, self._max_atoms, self.dataset.has_gradients(group))
-            self.tally.sums[batch.frames], _ = self.loss.compare(evaluation.response, batch, np.zeros(3))
+        for batch in self.dataset.batches(frames, self._max_atoms):
+            evaluation = Evaluation(self.model, batch.atoms, self._max_atoms, batch.with_forces)
+            self.tally.sums[batch.places], _ = self.loss.compare(evaluation.response, batch, np.zeros(3))
+        self.tally.collect()
 
-    def take_step(self, batches: Sequence[np.ndarray]) -> None:
+    def take_step(self, step: Step) -> None:
         """One step of Adam, and with it of the schedule."""
         assert self.options.learning_rate
         done = (self.step + 0.5) / self.sampler.n_steps
         self._rate = self.options.learning_rate * min(done / _WARM_UP, 1, (1 - done) / _DECAY)
-        self.add_gradient(batches, (_FIRST_ENERGY_SHARE ** (1 - done), 1, self.epoch > self.offset.probe_epochs))
+        self.compute_gradient(step, (_FIRST_ENERGY_SHARE ** (1 - done), 1, self.epoch > self.offset.probe_epochs))
         self.step += 1
         self.optimizer.step(self._rate, self.step)
 
@@ -83,22 +98,24 @@ class Trainer:
 
     def run_epoch(self, on_step: Callable[[], None] = lambda: None) -> Row:
         """Train for one epoch, validate the averaged weights, and remember the best."""
+        team = self.dataset.team
+        team.align(self.model)  # Unlike processors round differently, and would drift apart.
         self.offset.update(self.epoch, self.tally)
         self.dataset.offset_stress(self.offset.value)
         self.epoch += 1
         kept, dropped = self.sampler.partition(self.dataset.training, self.tally, self.epoch)
-        steps = self.sampler.steps(kept, self.epoch)
+        steps = self.plan(self.sampler.steps(kept, self.epoch))
         self.model.train()
-        with seeded(self.model.device, self.options.seed, self.epoch), torch.enable_grad():
-            for index, batches in enumerate(steps):
+        with seeded(self.model.device, self.options.seed, self.epoch, team.rank), torch.enable_grad():
+            for index, step in enumerate(steps):
                 # Halfway, so that the dropped frames' losses are on average as old as those of the kept ones.
                 if index == len(steps) // 2 and len(dropped):
                     self.measure(dropped)
                     self.model.train()
-                self.take_step(batches)
+                self.take_step(step)
                 on_step()
         with self.optimizer.averaged():
-            row = self._row(np.concatenate([frames for batches in steps for frames in batches]), dropped)
+            row = self._row(np.concatenate([step.frames for step in steps]), dropped)
             loss = row["validation_loss"] or 0.0
             self.lowest_loss = min(self.lowest_loss, loss)
             # A few frames rank epochs poorly, and the later has learnt more, so it wins within a standard error.
@@ -136,9 +153,9 @@ class Trainer:
         """Numbers and tensors from which `restore` goes on exactly."""
         numbers = {name: getattr(self, name) for name in _NUMBERS} | {"offset": self.offset.value}
         tensors = storage.prefixed("model", self.model.state_dict()) | storage.prefixed("best", self.best)
-        arrays = {"times_dropped": self.times_dropped, "excess": self.offset.excess}
+        arrays = {"times_dropped": self.times_dropped, "excess": self.offset.excess, "tally": self.tally.collected}
         tensors |= {name: torch.from_numpy(array) for name, array in arrays.items()}
-        return numbers, tensors | self.optimizer.tensors() | {"tally": self.tally.sums}
+        return numbers, tensors | self.optimizer.tensors()
 
     def restore(self, numbers: dict[str, Any], tensors: dict[str, Tensor]) -> None:
         """The reverse of `state`."""
@@ -147,5 +164,5 @@ class Trainer:
         self.best = storage.section("best", tensors)
         self.optimizer.restore(tensors)
         self.offset.value, self.offset.excess = numbers["offset"], tensors["excess"].numpy()
-        self.tally.sums.copy_(tensors["tally"])
+        self.tally.restore(tensors["tally"])
         self.times_dropped = tensors["times_dropped"].numpy()

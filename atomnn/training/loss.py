@@ -64,15 +64,27 @@ class Tally:
     """The latest errors of every frame, as [frames, 4, 3].
 
     Each term has a row (Σ penalty, Σ error², Σ |error|), and the last row holds the errors of the virial's diagonal.
-    It stays on the device, and holds no graph. The host reads it once an epoch.
+    `sums` is of this rank's frames. It stays on the device, and holds no graph. `collected` is of all frames, on the
+    host, as of the last `collect`, and the other methods read it.
     """
 
     def __init__(self, dataset: Dataset, loss: Loss) -> None:
         self._dataset, self._loss = dataset, loss
-        self.sums = torch.zeros(len(dataset.frames), 4, 3, dtype=torch.float64, device=dataset.device)
+        self.sums = torch.zeros(len(dataset.own), 4, 3, dtype=torch.float64, device=dataset.device)
+        self.collected = np.zeros((len(dataset.frames), 4, 3))
+
+    def collect(self) -> None:
+        """Wait for the device, and for the other ranks."""
+        frames, sums = self._dataset.team.gather(self._dataset.own, self.sums.cpu().numpy())
+        self.collected[frames] = sums
+
+    def restore(self, collected: Tensor) -> None:
+        """Go on from what an earlier run had collected, on any number of ranks."""
+        self.collected[:] = collected.numpy()
+        self.sums.copy_(collected[self._dataset.own])
 
     def _host(self, frames: np.ndarray) -> np.ndarray:
-        return self.sums.cpu().numpy()[frames, :3]
+        return self.collected[frames, :3]
 
     def loss(self, frames: np.ndarray) -> float:
         """The loss of these frames as one batch."""
@@ -89,7 +101,7 @@ class Tally:
 
     def hydrostatic_errors(self, frames: np.ndarray) -> np.ndarray:
         """[frames] the mean error of the stress's diagonal, with its sign, in eV/Å³."""
-        return self.sums.cpu().numpy()[frames, 3].mean(1) * self._dataset.sizes[frames] / self._dataset.volumes[frames]
+        return self.collected[frames, 3].mean(1) * self._dataset.sizes[frames] / self._dataset.volumes[frames]
 
     def errors(self, frames: np.ndarray) -> Errors:
         """The errors of these frames, without any weights."""

@@ -24,6 +24,8 @@ class Optimizer:
         """The weights of the [elements] that are `absent` from the data do not decay, which would erase them."""
         assert options.weight_decay is not None
         self.parameters: list[Tensor] = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        owners = {p: k for k, symbol in enumerate(model.network.elements) for p in _parameters_of(model, symbol)}
+        self._owners = [owners.get(parameter) for parameter in self.parameters]
         self._decay, self._largest_norm = options.weight_decay, _CLIP * scale**2
         self._averages = [parameter.detach().clone() for parameter in self.parameters]
         self._stacks: list[_Layers | _Mixing] = []
@@ -49,9 +51,13 @@ class Optimizer:
         groups = [group for group in groups if group["params"]]
         self._adam = torch.optim.AdamW(groups, lr=0.0, weight_decay=0.0, eps=1e-8 * scale**2, fused=True)
 
+    def concerned(self, present: np.ndarray) -> list[Tensor]:
+        """The parameters that have a gradient when these [elements] are in a step."""
+        return [p for p, owner in zip(self.parameters, self._owners, strict=True) if owner is None or present[owner]]
+
     @torch.no_grad()
     def step(self, rate: float, count: int) -> None:
-        """Clip the gradient, take step number `count` (from 1) at this learning rate, and clear the gradient."""
+        """Clip the gradient, take step number `count` (from 1) at this learning rate."""
         torch.nn.utils.clip_grad_norm_(self.parameters, self._largest_norm, foreach=True)
         for group in self._adam.param_groups:
             group["lr"] = rate * group["share"]
@@ -64,7 +70,6 @@ class Optimizer:
             parts = stack.split(moments.direction(stack.gradient(), count))
             torch._foreach_add_(stack.parameters, parts, alpha=-rate)
         torch._foreach_lerp_(self._averages, self.parameters, min(1, 1 / (_AVERAGED * count)))
-        self.zero_grad()
 
     @contextmanager
     def averaged(self) -> Iterator[None]:
@@ -103,6 +108,11 @@ class Optimizer:
         for index, rotated in enumerate(self._moments):
             for name, tensor in rotated.tensors().items():
                 tensor.copy_(tensors[f"soap.{index}.{name}"])
+
+
+def _parameters_of(model: Model, symbol: str) -> list[Tensor]:
+    network = model.network
+    return [*network.linears[symbol].parameters(), *(getattr(network, f"{n}_{symbol}") for n in ("slope", "intercept"))]
 
 
 def _anchors(model: Model, matrices: list[Tensor], absent: np.ndarray) -> list[Tensor]:

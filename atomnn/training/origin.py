@@ -92,14 +92,14 @@ class Origin:
                 getattr(model.network, name).copy_(getattr(old.network, name))
         self._is_new = ~np.isin(range(len(model.network.elements)), self._places[rows])
 
-        frames = dataset.with_energy
-        if len(frames):
+        if len(frames := dataset.with_energy):
             model.eval()
-            batches = map(dataset.batch, dataset.pack(frames, max_atoms))
-            errors = [
-                b.labels.energies - Evaluation(model, b.atoms, max_atoms, False).response.energies for b in batches
-            ]
-            self._move_zero(model, dataset.compositions[frames], torch.cat(errors).cpu().numpy())
+            errors = [np.empty(0)]
+            for batch in dataset.batches(frames, max_atoms):
+                predicted = Evaluation(model, batch.atoms, max_atoms, with_forces=False).response.energies
+                errors.append((batch.labels.energies - predicted).cpu().numpy())
+            found, gathered = dataset.team.gather(dataset.share(frames), np.concatenate(errors))
+            self._move_zero(model, dataset.compositions[frames], gathered[found.argsort()])
 
     def _move_zero(self, model: Model, compositions: np.ndarray, errors: np.ndarray) -> None:
         shifts, elements = find_shifts(compositions, errors, self._is_new), model.network.elements

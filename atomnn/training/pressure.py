@@ -28,7 +28,7 @@ class StressOffset:
 
     def __init__(self, dataset: Dataset, options: Options, n_steps: int) -> None:
         assert options.epochs is not None
-        used = dataset.training[dataset.weights[dataset.training] > 0]
+        used = dataset.weighted
         self._frames = used[dataset.counts[used, 2] > 0]
         wanted = options.stress_offset and options.stress_weight and options.energy_weight
         possible = wanted and len(self._frames) >= _FEWEST_VOLUMES and _n_volumes(dataset, used) >= _FEWEST_VOLUMES

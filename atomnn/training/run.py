@@ -35,13 +35,15 @@ class Run:
         self._trainer, self._folder, self._progress, self._origin = trainer, folder, progress, origin
         self._n_epochs = trainer.options.epochs or 0
         dataset = trainer.dataset
-        with_forces = dataset.training[dataset.counts[dataset.training, 1:].any(1)]
-        candidates = with_forces if len(with_forces) else dataset.training
+        own = dataset.share(dataset.training)
+        smallest = own[np.lexsort([dataset.sizes[own], ~dataset.counts[own, 1:].any(1)])[:1]]
         with keeping_random_state(dataset.device):
             trainer.model.eval()
-            trainer.add_gradient([candidates[[dataset.sizes[candidates].argmin()]]])
-        trainer.optimizer.zero_grad()
-        self.history = (folder.restore(trainer) if folder else []) or [trainer.first_row() | {"seconds": 0.0}]
+            trainer.compute_gradient(trainer.plan(dataset.team.gather(smallest))[0])
+        header, tensors = dataset.team.from_first(folder.take_checkpoint(trainer) if folder else ({}, {}))
+        if header:
+            trainer.restore(header["trainer"], tensors)
+        self.history: list[Row] = header.get("history") or [trainer.first_row() | {"seconds": 0.0}]
 
     def train(self) -> None:
         """Run the epochs that remain."""
@@ -90,6 +92,7 @@ class Run:
         trainer, dataset = self._trainer, self._trainer.dataset
         if trainer.epoch:
             trainer.model.load_state_dict(trainer.best)
+        dataset.team.align(trainer.model)
         dataset.offset_stress(trainer.best_offset)
         trainer.measure(np.arange(len(dataset.frames)))
         dropped = self._dropped()

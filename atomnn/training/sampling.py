@@ -1,4 +1,4 @@
-"""Which frames an epoch trains on, in which steps and batches."""
+"""Which frames an epoch trains on, and in which steps."""
 
 import math
 
@@ -25,8 +25,7 @@ class Sampler:
 
     def __init__(self, dataset: Dataset, options: Options, scale: float) -> None:
         assert options.batch_size and options.epochs is not None
-        self._options, self._batch_size = options, options.batch_size
-        self._step_size = options.batch_size * options.accumulate
+        self._options, self._step_size = options, options.batch_size * options.accumulate
         # Until the model has learnt something, a high loss says nothing about a label, so every frame trains.
         self._warm_up = options.epochs // 10
         n_frames = len(dataset.training)
@@ -56,8 +55,8 @@ class Sampler:
         """[frames] what `partition` ranks by, before any allowance."""
         return tally.frame_losses(frames) / self._baseline[frames]
 
-    def steps(self, frames: np.ndarray, epoch: int) -> list[list[np.ndarray]]:
-        """Shuffle frames into optimiser steps, each a list of batches. The last of either may be short."""
+    def steps(self, frames: np.ndarray, epoch: int) -> list[np.ndarray]:
+        """Shuffle frames into optimiser steps. The last may be short."""
         random = np.random.default_rng([self._options.seed, epoch])
         order = random.permutation(frames)
         if self._options.balance:
@@ -66,8 +65,9 @@ class Sampler:
             ends = np.cumsum(1 / np.bincount(self._groups[order])[self._groups[order]])
             draws = (np.arange(len(order)) + random.random()) * ends[-1] / len(order)
             order = random.permutation(order[np.searchsorted(ends, draws).clip(max=len(order) - 1)])
-        return [_cut(step, self._batch_size) for step in _cut(order, self._step_size)]
+        return cut(order, self._step_size)
 
 
-def _cut(frames: np.ndarray, size: int) -> list[np.ndarray]:
+def cut(frames: np.ndarray, size: int) -> list[np.ndarray]:
+    """Runs of `size` frames, and the rest."""
     return [frames[start : start + size] for start in range(0, len(frames), size)]

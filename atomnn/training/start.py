@@ -34,15 +34,15 @@ def new_model(options: Options, data: TrainingData, encoder: nn.Module | None) -
 @torch.no_grad()
 def calibrate(model: Model, dataset: Dataset, options: Options) -> float:
     """Fit the descriptor's statistics, the intercepts and the slopes. Returns the scale of an atom's energy."""
-    frames = dataset.training[dataset.weights[dataset.training] > 0]
+    frames = dataset.weighted
     term_weights = np.array([options.energy_weight, options.force_weight, options.stress_weight])
     if not (dataset.counts[frames] @ term_weights).any():
         raise InputError("there is nothing to train on: every label has a weight of zero")
-    if model.descriptor.cutoff is not None and not dataset.met.any():
+    if model.descriptor.cutoff is not None and not dataset.coverage(frames).met.any():
         raise InputError(f"no atom has a neighbour within {model.descriptor.cutoff} Å; are the positions in Å?")
     # A module of the user's own gets the user's own features as they are.
     if model.encoder is None or model.descriptor.cutoff is not None:
-        model.descriptor.calibrate(lambda: dataset.chunks(frames, default_max_atoms(model.device)))
+        model.descriptor.calibrate(lambda: dataset.chunks(frames, default_max_atoms(model.device)), dataset.team)
 
     with_energy = dataset.with_energy
     compositions, lone = dataset.compositions[with_energy], model.lone_energies.cpu().numpy()
@@ -60,4 +60,5 @@ def calibrate(model: Model, dataset: Dataset, options: Options) -> float:
         # Near zero, or the first steps would go into unlearning the forces of random weights.
         for parameter in list(model.network.linears[symbol].children())[-1].parameters():
             parameter.mul_(_FIRST_OUTPUT)
+    dataset.team.align(model)  # The user may have made another encoder on each rank.
     return scale

@@ -57,7 +57,7 @@ def test_features_match_the_formulas_written_out(precise, back_end):
 
 def test_calibration_standardises_the_features_of_each_element():
     trainer = make_trainer(alloys(20))
-    descriptor, atoms = trainer.model.descriptor, trainer.dataset.batch(np.arange(20)).atoms
+    descriptor, atoms = trainer.model.descriptor, next(trainer.dataset.chunks(np.arange(20), 1000))
     features = descriptor.standardise(descriptor.contract(atoms).values, atoms.species[atoms.order])
     for group in features.split(atoms.element_counts):
         assert group.mean(0).abs().max() < 1e-9

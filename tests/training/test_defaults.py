@@ -64,10 +64,10 @@ def test_with_many_elements_a_batch_takes_only_the_weights_of_its_own_pairs(monk
 
     def blocks_and_gradient():
         trainer = make_trainer(images, preset="fast")
-        trainer.add_gradient([frames := np.array([7, 2])])
+        trainer.compute_gradient(*trainer.plan([frames := np.array([7, 2])]))
         assert trainer.model.network.elements == tuple(chemical_symbols[1:14])
         descriptor = trainer.model.descriptor
-        return len(descriptor.mixing(trainer.dataset.batch(frames).atoms).weights), descriptor.weights.grad
+        return len(descriptor.mixing(next(trainer.dataset.chunks(frames, 1000))).weights), descriptor.weights.grad
 
     few, gradient = blocks_and_gradient()
     monkeypatch.setattr(density, "_FEW_ELEMENTS", 100)

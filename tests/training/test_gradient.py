@@ -13,6 +13,7 @@ from torch import nn
 
 import atomnn
 from atomnn.potential import Potential
+from atomnn.training.loop import Step
 from atomnn.uncertainty import Uncertainty
 
 
@@ -27,8 +28,8 @@ def mixed():
 
 
 def gradient(trainer, batches):
-    trainer.optimizer.zero_grad()
-    trainer.add_gradient([np.array(frames) for frames in batches])
+    groups = [np.array(frames) for frames in batches]
+    trainer.compute_gradient(Step(np.concatenate(groups), trainer.dataset.choose(groups)))
     return torch.cat([parameter.grad.flatten() for parameter in trainer.model.parameters()])
 
 

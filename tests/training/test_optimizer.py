@@ -59,7 +59,7 @@ def test_every_parameter_moves_and_the_average_trails_them(optimizer):
     start = copy.deepcopy(trainer.model.state_dict())
     expected = trainer.model.descriptor.weights.detach().clone()
     for step in range(1, 41):
-        trainer.take_step([np.arange(4)])
+        trainer.take_step(*trainer.plan([np.arange(4)]))
         expected += min(1, 20 / step) * (trainer.model.descriptor.weights.detach() - expected)
     assert not [name for name, parameter in trainer.model.named_parameters() if parameter.equal(start[name])]
     with trainer.optimizer.averaged():

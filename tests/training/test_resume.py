@@ -96,8 +96,8 @@ def test_other_data_or_settings_are_refused_by_name(images, tmp_path):
 def test_a_loss_that_turns_nan_leaves_the_last_good_model(images, tmp_path, monkeypatch, validation):
     take_step = Trainer.take_step
 
-    def poisoned(trainer, batches):
-        take_step(trainer, batches)
+    def poisoned(trainer, step):
+        take_step(trainer, step)
         if trainer.epoch == 3:
             trainer.model.descriptor.weights.data *= float("nan")
 

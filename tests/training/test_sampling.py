@@ -52,16 +52,16 @@ def test_each_defence_undoes_most_of_the_harm(clean, spoilt, options):
 
 def test_dropped_frames_never_enter_the_backward_pass(spoilt, monkeypatch):
     trainer, seen = make_trainer(spoilt, keep=0.6, batch_size=3, epochs=3), []
-    add_gradient = Trainer.add_gradient
-    monkeypatch.setattr(Trainer, "add_gradient", lambda *args: seen.extend(args[1]) or add_gradient(*args))
+    compute = Trainer.compute_gradient
+    monkeypatch.setattr(Trainer, "compute_gradient", lambda *args: seen.extend(args[1].batches) or compute(*args))
     trainer.first_row()
     for _ in range(3):
         seen.clear()
         kept, dropped = trainer.sampler.partition(trainer.dataset.training, trainer.tally, trainer.epoch + 1)
         before = trainer.tally.sums[dropped]
         trainer.run_epoch()
-        assert [len(frames) for frames in seen] == [3] * 12
-        assert sorted(np.concatenate(seen)) == kept.tolist()
+        assert [len(batch.frames) for batch in seen] == [3] * 12
+        assert sorted(np.concatenate([batch.frames for batch in seen])) == kept.tolist()
         assert (trainer.tally.sums[dropped] != before).all(), "a dropped frame must be able to come back"
     assert trainer.step == trainer.sampler.n_steps
 
@@ -85,6 +85,6 @@ def test_a_kind_of_frame_that_is_dropped_whole_is_named(clean):
 def test_balance_draws_each_group_equally(spoilt):
     sampler = make_trainer(spoilt, balance=True).sampler
     for epoch in range(1, 4):
-        drawn = np.concatenate([frames for step in sampler.steps(np.arange(60), epoch) for frames in step])
+        drawn = np.concatenate(sampler.steps(np.arange(60), epoch))
         assert len(drawn) == 60
         assert np.bincount(drawn, minlength=60)[SPOILT].tolist() == [5] * 6
