@@ -181,7 +181,7 @@ class TorchEngine:
                 if walls:
                     squeezed = self._too_close(atoms) | (counts > self._walls.crowding)
                     results.squeezed[own] = squeezed.cpu().numpy()
-                    gradients.masked_fill_(squeezed[atoms.shell_atoms][atoms.pair_shells, None], 0)
+                    gradients.masked_fill_(squeezed[atoms.pair_atoms, None], 0)
                 if by_pair:
                     forces[sources] = gradients.double()
                 else:
@@ -192,7 +192,7 @@ class TorchEngine:
     def _too_close(self, atoms: Environments) -> torch.Tensor:
         onsets = atoms.vectors.new_tensor(self._walls.onset)[atoms.species[atoms.shell_atoms], atoms.shell_species]
         short = (atoms.vectors.norm(dim=1) < onsets[atoms.pair_shells]).int()
-        return scatter_sum(short, atoms.shell_atoms[atoms.pair_shells], len(atoms)) > 0
+        return scatter_sum(short, atoms.pair_atoms, len(atoms)) > 0
 
     def _environments(self, pairs: Candidates, own: slice, results: AtomResults) -> tuple[Environments, np.ndarray]:
         """Some atoms, each as an image of its own, and their pairs' places. Fills their `nearest` and `strangers`."""

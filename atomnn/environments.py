@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from atomnn.scatter import scatter_sum
+
 
 class FrameArrays(NamedTuple):
     """One frame's share of `Environments`, on the host. `atom_rows` has no columns unless the user gave features."""
@@ -61,6 +63,7 @@ class Environments:
     element_counts: atoms of each element, on the host
     n_images:       the number of frames
     first:          where these atoms start, if they are a chunk of more
+    n_triplets:     on the host, the sum of `triplet_counts` for the descriptor's angles, where it is stored
     """
 
     species: Tensor
@@ -75,6 +78,7 @@ class Environments:
     element_counts: tuple[int, ...]
     n_images: int
     first: int = 0
+    n_triplets: int | None = None
 
     @classmethod
     def join(cls, frames: Sequence[FrameArrays], n_elements: int, device: torch.device) -> Self:
@@ -117,6 +121,7 @@ class Environments:
             steps=pick(self.steps, pairs),
             atom_rows=None if self.atom_rows is None else pick(self.atom_rows, atoms),
             shell_rows=None if self.shell_rows is None else pick(self.shell_rows, shells),
+            n_triplets=None,
         )
 
     def by_atom(self, first: int) -> Self:
@@ -136,6 +141,16 @@ class Environments:
             chunk = self.take(slice(*atoms[k : k + 2]), slice(*shells[k : k + 2]), slice(*pairs[k : k + 2]))
             counts = torch.bincount(chunk.species, minlength=len(self.element_counts))
             yield replace(chunk, element_counts=tuple(counts.tolist()), first=self.first + atoms[k])
+
+    def within(self, cutoff: float) -> Tensor:
+        """[pairs] whether shorter than this. It has no reduction, so a pair's answer is the same in any batch."""
+        x, y, z = self.vectors.square().unbind(1)
+        return x + y + z < cutoff**2
+
+    def triplet_counts(self, cutoff: float) -> Tensor:
+        """[atoms] the pairs of neighbours within a cutoff."""
+        counts = scatter_sum(self.within(cutoff).long(), self.pair_atoms, len(self))
+        return counts * (counts - 1) // 2
 
     @cached_property
     def order(self) -> Tensor:
@@ -161,6 +176,11 @@ class Environments:
     def pair_shells(self) -> Tensor:
         """[pairs] the shell of each pair."""
         return torch.repeat_interleave(self.pair_counts, output_size=len(self.steps))
+
+    @cached_property
+    def pair_atoms(self) -> Tensor:
+        """[pairs] the central atom of each pair."""
+        return self.shell_atoms.index_select(0, self.pair_shells)
 
 
 def _offsets(counts: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from atomnn.errors import InputError
+from atomnn.errors import InputError, counted
 
 
 def resolve_device(name: str | torch.device) -> torch.device:
@@ -16,8 +16,25 @@ def resolve_device(name: str | torch.device) -> torch.device:
         probe = torch.zeros(1, dtype=torch.float64, device=name)
         probe.cpu()
     except Exception as error:  # The type depends on the device and on how torch was built.
-        raise InputError(f"cannot use the device {str(name)!r}: {str(error).partition(chr(10))[0]}") from error
+        reason = _absence(str(name)) or str(error).partition("\n")[0]
+        raise InputError(f"cannot use the device {str(name)!r}: {reason}") from error
     return probe.device
+
+
+def _absence(name: str) -> str | None:
+    """Why there is no such CUDA device, if that is the fault."""
+    kind, _, index = name.partition(":")
+    if kind.lower() == "gpu" or kind != "cuda" == kind.lower():
+        return "torch's name for a GPU is 'cuda'"
+    if kind != "cuda":
+        return None
+    if not torch.backends.cuda.is_built():
+        return f"torch {torch.__version__} was built without CUDA; install a CUDA build of it, or use 'cpu'"
+    if not (count := torch.cuda.device_count()):
+        return "torch finds no GPU; check the driver and CUDA_VISIBLE_DEVICES, or use 'cpu'"
+    return (
+        f"torch finds {counted(count, 'GPU')}, numbered from 0" if index.isdecimal() and int(index) >= count else None
+    )
 
 
 def resolve_dtype(dtype: Any) -> torch.dtype:

@@ -47,6 +47,7 @@ class ResidentStore:
         self._compositions = np.array([np.bincount(frame.species, minlength=n_elements) for frame in frames])
         atoms = Environments.join(frames, n_elements, model.device)
         frames.clear()
+        triplets = atoms.image.new_zeros(atoms.n_images)
         if atoms.atom_rows is None:
             n_rows = len(atoms.pair_counts) if descriptor.per_shell else len(atoms)
             rows, filled = atoms.vectors.new_empty(n_rows, descriptor.row_width), 0
@@ -54,17 +55,21 @@ class ResidentStore:
                 part = descriptor.expand(chunk)
                 rows[filled : filled + len(part)] = part
                 filled += len(part)
+                if descriptor.triplet_cutoff:
+                    triplets.index_add_(0, chunk.image, chunk.triplet_counts(descriptor.triplet_cutoff))
             atoms = replace(atoms, shell_rows=rows) if descriptor.per_shell else replace(atoms, atom_rows=rows)
-        self._atoms = atoms
+        self._atoms, self._triplets = atoms, triplets.cpu().numpy()
 
     def select(self, frames: np.ndarray, on_device: Tensor) -> Environments:
         """These frames, in this order."""
-        counts = tuple(self._compositions[frames].sum(0).tolist())
         if len(frames) == 1:  # A view, since one structure may be most of the dataset.
             atoms = self._atoms.take(*(ranges.run(frames[0]) for ranges in self._ranges))
-            return replace(atoms, image=torch.zeros_like(atoms.image), element_counts=counts, n_images=1)
-        (rows, image), (shells, _), (pairs, _) = (ranges.rows(frames, on_device) for ranges in self._ranges)
-        return replace(self._atoms.take(rows, shells, pairs), image=image, element_counts=counts, n_images=len(frames))
+            image = torch.zeros_like(atoms.image)
+        else:
+            (rows, image), (shells, _), (pairs, _) = (ranges.rows(frames, on_device) for ranges in self._ranges)
+            atoms = self._atoms.take(rows, shells, pairs)
+        counts, n_triplets = tuple(self._compositions[frames].sum(0).tolist()), int(self._triplets[frames].sum())
+        return replace(atoms, image=image, element_counts=counts, n_images=len(frames), n_triplets=n_triplets)
 
     def close(self) -> None:
         """There is nothing to release."""

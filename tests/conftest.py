@@ -3,8 +3,6 @@ import torch
 from ase.io import write
 from support import alloys, train
 
-from atomnn import kernels
-
 torch.set_num_threads(1)
 
 
@@ -41,4 +39,4 @@ def data_file(images, tmp_path_factory):
 @pytest.fixture(params=["compiled", "reference"])
 def back_end(request, monkeypatch):
     if request.param == "reference":
-        monkeypatch.setattr(kernels, "COMPILED", {})
+        monkeypatch.setenv("ATOMNN_BACKEND", "reference")

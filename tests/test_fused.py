@@ -9,7 +9,6 @@ from ase.build import molecule
 from scipy.special import expit
 from support import alloy, alloys, train
 
-from atomnn import kernels
 from atomnn.engines import FusedEngine, TorchEngine
 from atomnn.fused.staging import exp, repeat, staged
 from atomnn.kernels.lanes import WIDTH
@@ -49,7 +48,7 @@ def test_it_equals_the_torch_reference(options, monkeypatch):
         parameter.data += 0.05 * torch.randn(parameter.shape, generator=generator)
     assert isinstance(potential._predictor()._engine.networks, FusedEngine)
     fused = [step(potential, atoms) for atoms in awkward()]
-    monkeypatch.setattr(kernels, "COMPILED", {})
+    monkeypatch.setenv("ATOMNN_BACKEND", "reference")
     assert isinstance(potential._predictor()._engine.networks, TorchEngine)
     for found, atoms in zip(fused, awkward(), strict=True):
         for name, expected in step(potential, atoms)._asdict().items():

@@ -49,6 +49,11 @@ class Descriptor(nn.Module, ABC):
         return self.settings.get("cutoff")
 
     @property
+    def triplet_cutoff(self) -> float | None:
+        """Within which it sums over pairs of neighbours, if it does. A dataset then counts them ahead."""
+        return None
+
+    @property
     @abstractmethod
     def n_features(self) -> int:
         """Features for each atom."""

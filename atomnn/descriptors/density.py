@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from functools import cache
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -15,8 +14,8 @@ from atomnn.checks import Check, integer, number, within_limit
 from atomnn.descriptors.base import Batches, Descriptor
 from atomnn.environments import Environments
 from atomnn.kernels import backend
-from atomnn.kernels.reference import harmonics
-from atomnn.kernels.shapes import Basis, Channels, Contraction, Mixing
+from atomnn.kernels.reference_density import harmonics
+from atomnn.kernels.shapes import Basis, Channels, Contraction, Mixing, constant
 from atomnn.team import ALONE, Team
 
 # Added to each eigenvalue before whitening: a share of the largest, and a constant for data in which nothing moves.
@@ -164,7 +163,7 @@ def _radial_prior(n_radial: int) -> Tensor:
     return torch.from_numpy(faded / np.sqrt(1 + 0.1 * np.arange(n_radial) ** 2))
 
 
-@cache
+@constant
 def cubic_quadrature(degree: int, dtype: torch.dtype, device: torch.device) -> Tensor:
     """[points, lm] such that Σ_points (matrix @ B)³ is the mean of (Σ B_lm Y_lm)³ over the sphere, exactly."""
     points, weights = lebedev_rule(max(3, 3 * degree | 1))

@@ -23,6 +23,7 @@ from atomnn.team import ALONE, Team
 _MAX_FEATURES = 20_000
 # ANI takes θ = acos(0.95 cos θ_jk), which keeps the slope of θ finite for collinear atoms.
 _ANI_SHRINK = 0.95
+_NEGLIGIBLE = 1e-12  # Back ends differ in where a Gaussian's tail turns to exactly zero.
 
 _CUTOFF, _ETA, _SHIFT = number(1, 20), number(0, 1000), number(0, 20)
 _ZETA = number(1, 256)  # Below 1 the slope is infinite where the base of the power is zero.
@@ -106,6 +107,10 @@ class SymmetryFunctions(Descriptor):
     def n_features(self) -> int:
         return self.functions.n_features
 
+    @property
+    def triplet_cutoff(self) -> float | None:
+        return self.functions.angular[0].cutoff if self.functions.angular else None
+
     def expand(self, atoms: Environments) -> Tensor:
         return _kernels(atoms).expand(atoms, self.functions)
 
@@ -118,8 +123,8 @@ class SymmetryFunctions(Descriptor):
     @torch.no_grad()
     def calibrate(self, batches: Batches, team: Team = ALONE) -> None:
         super().calibrate(batches, team)
-        # No function is negative, so these were zero throughout training and would act through random weights.
-        self.scale.masked_fill_(self.mean == 0, 0)
+        # No function is negative, so these were all but zero throughout training and would act through random weights.
+        self.scale.masked_fill_(self.mean < _NEGLIGIBLE, 0)
 
 
 class Behler(SymmetryFunctions):

@@ -21,7 +21,7 @@ def plan_of(model: Model) -> Plan | None:
     descriptor, hidden = model.descriptor, tuple(model.architecture.hidden)
     if not isinstance(descriptor, Density) or model.encoder is not None:
         return None
-    if model.device.type != "cpu" or "cpu" not in kernels.COMPILED:
+    if kernels.backend_on(model.device) is not kernels.cpu:
         return None
     shape = descriptor.channels
     if shape.n_power > _MOST_POWER_CHANNELS or shape.cubic_degree > _MOST_CUBIC_DEGREE:

@@ -1,14 +1,30 @@
-"""Back ends. `reference` and `cpu` have the same functions, and the device of the data decides which one runs."""
+"""Back ends. `reference`, `cpu` and `cuda` have the same functions, and the device decides which one runs."""
 
+import importlib
+import os
 from types import ModuleType
 
-from atomnn.environments import Environments
-from atomnn.kernels import cpu, reference
+import torch
 
-# Device types with compiled kernels. The rest use the torch reference.
-COMPILED = {"cpu": cpu}
+from atomnn.checks import choice
+from atomnn.environments import Environments
+from atomnn.errors import InputError
+from atomnn.kernels import cpu, reference
 
 
 def backend(atoms: Environments) -> ModuleType:
     """The back end for these atoms."""
-    return COMPILED.get(atoms.vectors.device.type, reference)
+    return backend_on(atoms.vectors.device)
+
+
+def backend_on(device: torch.device) -> ModuleType:
+    """The compiled kernels on a CPU and the reference elsewhere, unless ATOMNN_BACKEND asks for another."""
+    if asked := os.environ.get("ATOMNN_BACKEND"):
+        if choice("reference", "triton")("ATOMNN_BACKEND", asked) == "reference":
+            return reference
+        if device.type == "cuda" or os.environ.get("TRITON_INTERPRET") == "1":
+            try:
+                return importlib.import_module("atomnn.kernels.cuda")
+            except ImportError as error:
+                raise InputError(f"ATOMNN_BACKEND is triton, but Triton cannot be imported: {error}") from error
+    return cpu if device.type == "cpu" else reference

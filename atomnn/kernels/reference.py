@@ -2,63 +2,35 @@
 
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from atomnn.environments import Environments
-from atomnn.kernels.shapes import Basis, Channels, Mixing, legendre_recurrence
+from atomnn.kernels.reference_density import expand, expand_jvp, expand_vjp
+from atomnn.kernels.shapes import Channels, Mixing, constant
 from atomnn.scatter import scatter_sum
 
-
-def harmonics(directions: Tensor, degree: int) -> Tensor:
-    """[..., lm] real spherical harmonics of unit vectors."""
-    x, y, z = directions.unbind(-1)
-    table = legendre_recurrence(degree).tolist()
-    real, imaginary = torch.ones_like(x), torch.zeros_like(x)
-    values = {}
-    for m in range(degree + 1):
-        previous, current = torch.zeros_like(z), torch.full_like(z, table[m][m][0])
-        for l in range(m, degree + 1):
-            if l > m:
-                a, b = table[l][m]
-                previous, current = current, a * z * current - b * previous
-            values[l * l + l - m] = current * imaginary
-            values[l * l + l + m] = current * real
-        real, imaginary = real * x - imaginary * y, real * y + imaginary * x
-    return torch.stack([values[index] for index in sorted(values)], -1)
+__all__ = ["add_forces", "contract", "expand", "expand_jvp", "expand_vjp", "pair_tangents"]
 
 
-def radial_functions(distances: Tensor, basis: Basis) -> Tensor:
-    """[..., k] Chebyshev polynomials under an envelope that ends smoothly at the cutoff."""
-    scaled = distances / basis.cutoff
-    t = 2 * scaled - 1
-    polynomials = [torch.ones_like(t), t]
-    while len(polynomials) < basis.n_radial:
-        polynomials.append(2 * t * polynomials[-1] - polynomials[-2])
-    return torch.stack(polynomials[: basis.n_radial], -1) * (1 - scaled[..., None] ** 2).clamp(min=0) ** 2
+@constant
+def _layout(shape: Channels, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
+    """The harmonics as a rectangle of l by m, so that one product serves every l.
 
-
-def density(vectors: Tensor, atoms: Environments, basis: Basis) -> Tensor:
-    """[shells, lm · k] as a differentiable function of the pair vectors."""
-    distances = vectors.norm(dim=1)
-    angular = harmonics(vectors / distances[:, None], basis.degree)
-    terms = angular[:, :, None] * radial_functions(distances, basis)[:, None, :]
-    return scatter_sum(terms.flatten(1), atoms.pair_shells, len(atoms.pair_counts))
-
-
-def expand(atoms: Environments, basis: Basis) -> Tensor:
-    """[shells, lm · k] the density of each shell."""
-    return density(atoms.vectors, atoms, basis)
-
-
-def expand_vjp(atoms: Environments, basis: Basis, cotangent: Tensor) -> Tensor:
-    """[pairs, 3] the gradient of Σ cotangent · density."""
-    return Autodiff(lambda vectors: density(vectors, atoms, basis), atoms.vectors).vjp(cotangent)
-
-
-def expand_jvp(atoms: Environments, basis: Basis, tangent: Tensor) -> Tensor:
-    """[shells, lm · k] the change in the density for a change in the pair vectors."""
-    return Autodiff(lambda vectors: density(vectors, atoms, basis), atoms.vectors).jvp(tangent)
+    Returns the harmonic at each of its places, where one past the last stands for zero; the place of each harmonic of
+    the cubic channels; and the places of c ≤ d in a flat square of power channels.
+    """
+    l, m = np.indices([shape.degree + 1, 2 * shape.degree + 1])
+    sources = np.where(m <= 2 * l, l * l + m, (shape.degree + 1) ** 2).flatten()
+    triangle = np.flatnonzero(np.triu(np.ones((shape.n_power,) * 2)))
+    cubic = np.flatnonzero(sources < (shape.cubic_degree + 1) ** 2)
+    return (
+        torch.from_numpy(sources).to(device),
+        torch.from_numpy(cubic).to(device),
+        torch.from_numpy(triangle).to(device),
+    )
 
 
 def invariants(rows: Tensor, atoms: Environments, mixing: Mixing, shape: Channels, quadrature: Tensor) -> Tensor:
@@ -66,16 +38,17 @@ def invariants(rows: Tensor, atoms: Environments, mixing: Mixing, shape: Channel
 
     quadrature: [points, lm], such that Σ_points (quadrature @ B)³ is the mean of the cube over the sphere
     """
-    moments = rows.unflatten(1, (-1, mixing.weights.shape[2])).split([2 * l + 1 for l in range(shape.degree + 1)], 1)
-    shell_weights = mixing.weights[mixing.blocks].unbind(1)
-    channels = [scatter_sum(a @ w, atoms.shell_atoms, len(atoms)) for a, w in zip(moments, shell_weights, strict=True)]
-    channels[0] = channels[0] + mixing.bias[atoms.species, None]
+    sources, cubic_places, triangle = _layout(shape, rows.device)
+    moments = pad(rows.unflatten(1, (-1, mixing.weights.shape[2])), (0, 0, 0, 1)).index_select(1, sources)
+    mixed = moments.unflatten(1, (shape.degree + 1, -1)) @ mixing.weights.index_select(0, mixing.blocks)
+    bias = pad(mixing.bias.index_select(0, atoms.species)[:, None], (0, 0, 0, len(sources) - 1))
+    channels = scatter_sum(mixed.flatten(1, 2), atoms.shell_atoms, len(atoms)) + bias
 
-    power = [block[:, :, 1 : 1 + shape.n_power] for block in channels]
-    c, d = torch.triu_indices(shape.n_power, shape.n_power, device=rows.device)
-    spectrum = [(block.mT @ block)[:, c, d] for block in power]
-    cubic = torch.cat(channels[: shape.cubic_degree + 1], 1)[:, :, 1 + shape.n_power :]
-    return torch.cat([channels[0][:, 0], *spectrum, ((quadrature @ cubic) ** 3).sum(1)], 1)[atoms.order]
+    _, power, cubic = channels.split([1, shape.n_power, shape.n_cubic], 2)
+    power = power.unflatten(1, (shape.degree + 1, -1))
+    spectrum = (power.mT @ power).flatten(2).index_select(2, triangle).flatten(1)
+    cubes = ((quadrature @ cubic.index_select(1, cubic_places)) ** 3).sum(1)
+    return torch.cat([channels[:, 0], spectrum, cubes], 1).index_select(0, atoms.order)
 
 
 def contract(rows: Tensor, atoms: Environments, mixing: Mixing, shape: Channels, quadrature: Tensor) -> "Autodiff":
@@ -112,7 +85,7 @@ class Autodiff:
 
 def add_forces(atoms: Environments, gradients: Tensor, forces: Tensor, virials: Tensor) -> None:
     """Add the forces [atoms, 3] and ∂E/∂strain [images, 6] that follow from ∂E/∂(pair vector)."""
-    centres = atoms.shell_atoms[atoms.pair_shells]
+    centres = atoms.pair_atoms
     gradients = gradients.to(forces.dtype)
     forces.index_add_(0, atoms.first + centres, gradients)
     forces.index_add_(0, atoms.first + centres + atoms.steps, gradients, alpha=-1)
@@ -123,7 +96,7 @@ def add_forces(atoms: Environments, gradients: Tensor, forces: Tensor, virials: 
 
 def pair_tangents(atoms: Environments, force_weights: Tensor, virial_weights: Tensor) -> Tensor:
     """[pairs, 3] the transpose of `add_forces`."""
-    centres = atoms.shell_atoms[atoms.pair_shells]
+    centres = atoms.pair_atoms
     xx, yy, zz, yz, xz, xy = virial_weights.unbind(1)
     strain = torch.stack([xx, xy / 2, xz / 2, xy / 2, yy, yz / 2, xz / 2, yz / 2, zz], 1).view(-1, 3, 3)
     moved = force_weights[atoms.first + centres] - force_weights[atoms.first + centres + atoms.steps]

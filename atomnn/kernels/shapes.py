@@ -1,10 +1,19 @@
 """What every back end must know about the density descriptor, and what it must offer."""
 
+from collections.abc import Callable
 from functools import cache
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
+import torch
 from torch import Tensor
+
+_Tables = TypeVar("_Tables")
+
+
+def constant(make: Callable[..., _Tables]) -> Callable[..., _Tables]:
+    """Cache tensors, so that they go to a device once. Autograd can use them even if inference mode saw them first."""
+    return cache(torch.inference_mode(False)(make))
 
 
 class Basis(NamedTuple):

@@ -48,7 +48,10 @@ class Angular(NamedTuple):
 
 
 class Functions(NamedTuple):
-    """All the columns of a descriptor. Column 0 is the smooth count of neighbours within the radial cutoff."""
+    """All the columns of a descriptor. Column 0 is the smooth count of neighbours within the radial cutoff.
+
+    The angular families have one cutoff.
+    """
 
     n_features: int
     radial: Radial

@@ -7,7 +7,7 @@ from scipy.special import sph_harm_y
 from support import alloy, alloys, make_trainer
 
 from atomnn.environments import Environments
-from atomnn.kernels.reference import harmonics
+from atomnn.kernels.reference_density import harmonics
 from atomnn.reading.labels import structure
 
 

@@ -16,7 +16,6 @@ from dscribe.descriptors import ACSF
 from torchani.aev import AEVComputer
 
 import atomnn
-from atomnn import kernels
 from atomnn.descriptors import make_descriptor
 from atomnn.descriptors.symmetry import Ani, Behler
 from atomnn.environments import Environments
@@ -132,7 +131,7 @@ def test_kernels_equal_the_reference(variant, structure, monkeypatch):
     with monkeypatch.context() as patch:
         patch.delattr(reference_symmetry, "symmetry_functions")
         results = [(operations(descriptor, double), 1e-12), (operations(descriptor, single), 2e-5)]
-    monkeypatch.setattr(kernels, "COMPILED", {})
+    monkeypatch.setenv("ATOMNN_BACKEND", "reference")
     monkeypatch.delattr(cpu_symmetry, "run")
     expected = operations(descriptor, double)
     for result, tolerance in [*results, (operations(descriptor, single), 2e-5)]:

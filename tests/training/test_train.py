@@ -192,13 +192,6 @@ def test_a_bad_option_is_named(images, options):
         train(images, **options)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-def test_a_model_trained_on_cuda_loads_on_the_cpu(images, tmp_path):
-    train(images, device="cuda", dtype="float64", output=tmp_path)
-    energies = atomnn.load(tmp_path / "model.safetensors").predict(images).energies
-    np.testing.assert_allclose(energies, train(images, dtype="float64").predict(images).energies, atol=1e-6)
-
-
 @pytest.mark.parametrize(("options", "expected"), [({}, 1), ({"hidden": [1024]}, 3), ({"threads": 2}, 2)])
 def test_threads_follow_the_work_in_a_batch(images, monkeypatch, options, expected):
     seen = set()

@@ -1,0 +1,82 @@
+"""What a back end computes through the second derivative, and the same by autograd on the definition."""
+
+import numpy as np
+import torch
+from ase import Atoms
+from support import alloy
+
+from atomnn.descriptors.density import cubic_quadrature
+from atomnn.environments import Environments
+from atomnn.kernels import reference
+from atomnn.kernels.reference_density import harmonics
+from atomnn.kernels.shapes import Basis, Channels, Mixing
+from atomnn.neighbors import find_neighbors
+from atomnn.reading.labels import structure
+from atomnn.runtime import numpy_dtype
+from atomnn.scatter import scatter_sum
+
+SHAPES = [
+    (Basis(5.0, 8, 4), Channels(4, 8, 16, 3)),
+    (Basis(4.0, 3, 6), Channels(6, 3, 5, 4)),
+    (Basis(4.5, 1, 0), Channels(0, 1, 0, 0)),
+    (Basis(4.3, 19, 8), Channels(8, 2, 2, 2)),
+]
+
+
+def environments(cutoff, dtype, repeat=(3, 2, 2), device="cpu"):
+    """A crystal, a lone atom, and atoms on the z axis, where spherical angles are singular."""
+    images = [alloy(0, repeat), Atoms("Cu"), Atoms("CuAuCu", [[0, 0, -2], [0, 0, 0], [0, 0, 2.2]])]
+    frames = [
+        find_neighbors(structure(a, "test", 0), np.searchsorted([29, 47, 79], a.numbers), cutoff, numpy_dtype(dtype))
+        for a in images
+    ]
+    return Environments.join(frames, 4, torch.device(device))
+
+
+def inputs(atoms, basis, shape):
+    generator = torch.Generator().manual_seed(0)
+
+    def random(*size):
+        return torch.randn(size, generator=generator, dtype=atoms.vectors.dtype).to(atoms.vectors.device)
+
+    weights, bias = 0.3 * random(16, basis.degree + 1, basis.n_radial, shape.n_channels), random(4, shape.n_channels)
+    quadrature = cubic_quadrature(shape.cubic_degree, weights.dtype, weights.device)
+    directions = random(len(atoms), shape.n_features), random(len(atoms), shape.n_features), random(len(atoms.steps), 3)
+    mixing = Mixing(
+        weights.requires_grad_(), bias.requires_grad_(), 4 * atoms.species[atoms.shell_atoms] + atoms.shell_species
+    )
+    return (mixing, shape, quadrature), directions
+
+
+def by_back_end(back_end, atoms, basis, shape):
+    parameters, (weight, cotangent, tangent) = inputs(atoms, basis, shape)
+    contraction = back_end.contract(back_end.expand(atoms, basis), atoms, *parameters)
+    gradient = back_end.expand_vjp(atoms, basis, contraction.vjp(cotangent))
+    change = contraction.jvp(back_end.expand_jvp(atoms, basis, tangent))
+    contraction.backward(weight, cotangent)
+    return contraction.values, gradient, change, parameters[0].weights.grad, parameters[0].bias.grad
+
+
+def density(vectors, atoms, basis):
+    """[shells, lm · k] as `Basis` defines it, term by term, for autograd to differentiate."""
+    scaled = vectors.norm(dim=1, keepdim=True) / basis.cutoff
+    polynomials = [torch.ones_like(scaled), 2 * scaled - 1]
+    while len(polynomials) < basis.n_radial:
+        polynomials.append(2 * polynomials[1] * polynomials[-1] - polynomials[-2])
+    radial = torch.cat(polynomials[: basis.n_radial], 1) * (1 - scaled**2) ** 2
+    terms = harmonics(vectors / (scaled * basis.cutoff), basis.degree)[:, :, None] * radial[:, None]
+    return scatter_sum(terms.flatten(1), atoms.pair_shells, len(atoms.pair_counts))
+
+
+def by_autograd(atoms, basis, shape):
+    parameters, (weight, cotangent, tangent) = inputs(atoms, basis, shape)
+    vectors = atoms.vectors.clone().requires_grad_()
+    features = reference.invariants(density(vectors, atoms, basis), atoms, *parameters)
+    (gradient,) = torch.autograd.grad(features, vectors, cotangent.requires_grad_(), create_graph=True)
+    total = (weight * features).sum() + (tangent * gradient).sum()
+    return features, gradient, *torch.autograd.grad(total, [cotangent, *parameters[0][:2]])
+
+
+def assert_close(actual, expected, tolerance):
+    for a, b in zip(actual, expected, strict=True):
+        assert (a - b).abs().max() <= tolerance * b.abs().max()
