@@ -12,6 +12,7 @@ import atomnn
 from atomnn.dataset import Dataset
 from atomnn.options import Options
 from atomnn.runtime import resolve_device
+from atomnn.team import ALONE
 from atomnn.training.data import gather
 from atomnn.training.defaults import with_defaults
 from atomnn.training.loop import Trainer
@@ -53,13 +54,13 @@ def train(images, *args, **options):
     return atomnn.train(images, *args, **{"epochs": 2, "progress": False, "threads": 1} | options)
 
 
-def make_trainer(images, energies=None, encoder=None, **options):
+def make_trainer(images, energies=None, encoder=None, team=ALONE, **options):
     """A float64 trainer before its first step, with every frame in the training set."""
     options = Options.checked({"validation": 0, "dtype": "float64", "epochs": 2} | options)
     data, device = gather(images, energies, options), resolve_device(options.device)
     options = with_defaults(options, data, device)
     model = new_model(options, data, encoder).to(device)
-    dataset = Dataset(data.training, len(data.training), model, options.memory * 2**30)
+    dataset = Dataset(data.training, len(data.training), model, options.memory * 2**30, team=team)
     return Trainer(model, dataset, options, calibrate(model, dataset, options))
 
 
