@@ -37,6 +37,18 @@ def peak_gib():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2 ** (30 if sys.platform == "darwin" else 20)
 
 
+def six_networks():
+    """Six networks of 384-192-192-96-48-1, and random features of 200 images of 50 atoms."""
+    import torch
+
+    import atomnn
+
+    torch.manual_seed(0)
+    random, elements = np.random.default_rng(0), ["C", "H", "N", "O", "P", "S"]
+    images = {key: [(str(random.choice(elements)), torch.randn(384)) for _ in range(50)] for key in range(200)}
+    return atomnn.EnergyNetwork(elements, n_features=384, hidden=(192, 192, 96, 48), activation="relu"), images
+
+
 def silicon(repeat, seed=0):
     """8 · repeat³ atoms of rattled diamond, with 28 neighbours each within 5 Å."""
     atoms = bulk("Si", a=5.46, cubic=True).repeat(repeat)

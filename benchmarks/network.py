@@ -1,18 +1,12 @@
 """The grouped forward pass against a Python loop over atoms: six networks of 384-192-192-96-48-1, one thread."""
 
-import numpy as np
 import torch
-from common import median_seconds
+from common import median_seconds, six_networks
 
 import atomnn
 
-ELEMENTS = ["C", "H", "N", "O", "P", "S"]
-
 torch.set_num_threads(1)
-torch.manual_seed(0)
-random = np.random.default_rng(0)
-images = {key: [(str(random.choice(ELEMENTS)), torch.randn(384)) for _ in range(50)] for key in range(200)}
-network = atomnn.EnergyNetwork(ELEMENTS, n_features=384, hidden=(192, 192, 96, 48), activation="relu")
+network, images = six_networks()
 batch = atomnn.FeatureBatch.from_images(images)
 
 

@@ -20,6 +20,7 @@ from atomnn.reading import Data, Energies
 from atomnn.runtime import using_threads
 from atomnn.stores import StreamedStore
 from atomnn.team import Team
+from atomnn.training.briefing import briefing
 from atomnn.training.data import TrainingData, gather
 from atomnn.training.defaults import default_threads, with_defaults
 from atomnn.training.folder import Folder, differences
@@ -76,7 +77,7 @@ def train(
                 run.train()
                 potential = run.finish()
         if folder:  # The other ranks need not wait for it.
-            _report(folder, potential, data, run, said)
+            _report(folder, potential, run, said)
     progress.say(
         f"Compilation took {sum(compiling):.1f} s, set-up {set_up:.1f} s "
         f"and the epochs {sum(row['seconds'] for row in run.history):.1f} s"
@@ -123,50 +124,13 @@ def _set_up(
         origin.hand_down(model, dataset, options.max_atoms or 1)
     if not dataset.team.rank:
         check({"the training set": data.training, "the validation set": data.validation})
-    for text in [*data.facts, _summary(data), _plan(options, data, model.descriptor.cutoff)]:
+    for text in briefing(options, data, model.descriptor.cutoff, dataset.team.size):
         progress.say(text)
-    if dataset.team.size > 1:
-        progress.say(_sharing(options, data, dataset.team.size))
     return Run(Trainer(model, dataset, options, scale), folder, progress, origin)
 
 
-def _report(folder: Folder, potential: Potential, data: TrainingData, run: Run, said: list[str]) -> None:
+def _report(folder: Folder, potential: Potential, run: Run, said: list[str]) -> None:
     from atomnn.report import write_report  # matplotlib takes a second to import.
 
-    predictor = potential._predictor(potential.record["settings"]["max_atoms"])
-    parts = {"train": data.training, "validation": data.validation}
-    threads = torch.get_num_threads()
-    sets = {name: Comparison.of(part, predictor.predict(part, threads)[0]) for name, part in parts.items() if part}
+    sets = run.compare(potential)
     write_report(folder.report, str(folder.model), potential, sets, run.history, said)
-
-
-def _summary(data: TrainingData) -> str:
-    counts = {
-        "energies": sum(frame.energy is not None for frame in data.training),
-        "forces": sum(frame.forces is not None for frame in data.training),
-        "stresses": sum(frame.stress is not None for frame in data.training),
-        "a weight": sum(frame.weight != 1 for frame in data.training),
-    }
-    labels = ", ".join(f"{count} with {name}" for name, count in counts.items() if count)
-    lone = f" Isolated atoms: {', '.join(data.isolated_energies)}." if data.isolated_energies else ""
-    return (
-        f"Training on {counted(len(data.training), 'frame')} ({labels}), {sum(map(len, data.training))} atoms of "
-        f"{', '.join(data.elements)}. Validating on {len(data.validation) or 'none'}.{lone}"
-    )
-
-
-def _plan(settings: Options, data: TrainingData, cutoff: float | None) -> str:
-    assert settings.epochs is not None and settings.batch_size
-    batch_size = min(settings.batch_size, len(data.training))
-    plan = f"{counted(settings.epochs, 'epoch')} in batches of {counted(batch_size, 'frame')}"
-    if cutoff is None:
-        return f"{plan}."
-    caveat = " No frame has forces, so nothing will tell how good the model's forces are."
-    return f"{plan}, with a cutoff of {cutoff:g} Å." + caveat * all(frame.forces is None for frame in data.training)
-
-
-def _sharing(options: Options, data: TrainingData, n_ranks: int) -> str:
-    assert options.batch_size
-    frames = min(options.batch_size * options.accumulate, len(data.training))
-    advice = " That leaves some of them idle; raise batch_size." * (frames < 2 * n_ranks)
-    return f"{n_ranks} ranks share the {counted(frames, 'frame')} of each step.{advice}"

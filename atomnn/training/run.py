@@ -6,6 +6,7 @@ from dataclasses import asdict
 from typing import Any
 
 import numpy as np
+import torch
 from ase.symbols import Symbols
 from ase.units import GPa
 
@@ -98,7 +99,7 @@ class Run:
         dropped = self._dropped()
         potential = self._potential(trainer.epoch, trainer.errors(), dropped, finished=True)
         if not trainer.epoch:  # The repulsion acts on frames that were not trained on, and the tally leaves it out.
-            potential.record["errors"] = self._predicted_errors(potential)
+            potential.record["errors"] = {name: asdict(c.errors()) for name, c in self.compare(potential).items()}
         if self._folder:
             potential.save(self._folder.model)
             if dropped:
@@ -125,11 +126,12 @@ class Run:
                 warn(message)
         return potential
 
-    def _predicted_errors(self, potential: Potential) -> dict[str, Any]:
-        dataset, predictor = self._trainer.dataset, potential._predictor()
+    def compare(self, potential: Potential) -> dict[str, Comparison]:
+        """The labels of each set against `predict`."""
+        dataset, predictor = self._trainer.dataset, potential._predictor(self._trainer.options.max_atoms)
         parts = {"train": dataset.training, "validation": dataset.validation}
         sets = {name: [dataset.frames[k] for k in part] for name, part in parts.items() if len(part)}
-        return {name: asdict(Comparison.of(s, predictor.predict(s, 1)[0]).errors()) for name, s in sets.items()}
+        return {name: Comparison.of(s, predictor.predict(s, torch.get_num_threads())[0]) for name, s in sets.items()}
 
     def _potential(self, epochs_done: int, errors: dict[str, Any], dropped: list[Row], finished: bool) -> Potential:
         """Only a finished model gets its uncertainty, which takes about as long as an epoch."""

@@ -1,0 +1,43 @@
+"""What a run says of itself before its first epoch."""
+
+from atomnn.errors import counted
+from atomnn.options import Options
+from atomnn.training.data import TrainingData
+
+
+def briefing(options: Options, data: TrainingData, cutoff: float | None, n_ranks: int) -> list[str]:
+    """Lines on the data, on the plan, and on the ranks if there are several."""
+    shared = [_sharing(options, data, n_ranks)] if n_ranks > 1 else []
+    return [*data.facts, _summary(data), _plan(options, data, cutoff), *shared]
+
+
+def _summary(data: TrainingData) -> str:
+    counts = {
+        "energies": sum(frame.energy is not None for frame in data.training),
+        "forces": sum(frame.forces is not None for frame in data.training),
+        "stresses": sum(frame.stress is not None for frame in data.training),
+        "a weight": sum(frame.weight != 1 for frame in data.training),
+    }
+    labels = ", ".join(f"{count} with {name}" for name, count in counts.items() if count)
+    lone = f" Isolated atoms: {', '.join(data.isolated_energies)}." if data.isolated_energies else ""
+    return (
+        f"Training on {counted(len(data.training), 'frame')} ({labels}), {sum(map(len, data.training))} atoms of "
+        f"{', '.join(data.elements)}. Validating on {len(data.validation) or 'none'}.{lone}"
+    )
+
+
+def _plan(settings: Options, data: TrainingData, cutoff: float | None) -> str:
+    assert settings.epochs is not None and settings.batch_size
+    batch_size = min(settings.batch_size, len(data.training))
+    plan = f"{counted(settings.epochs, 'epoch')} in batches of {counted(batch_size, 'frame')}"
+    if cutoff is None:
+        return f"{plan}."
+    caveat = " No frame has forces, so nothing will tell how good the model's forces are."
+    return f"{plan}, with a cutoff of {cutoff:g} Å." + caveat * all(frame.forces is None for frame in data.training)
+
+
+def _sharing(options: Options, data: TrainingData, n_ranks: int) -> str:
+    assert options.batch_size
+    frames = min(options.batch_size * options.accumulate, len(data.training))
+    advice = " That leaves some of them idle; raise batch_size." * (frames < 2 * n_ranks)
+    return f"{n_ranks} ranks share the {counted(frames, 'frame')} of each step.{advice}"
