@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from atomnn.errors import InputError, counted
+from atomnn.errors import InputError, counted, warn
 
 
 def resolve_device(name: str | torch.device) -> torch.device:
@@ -18,7 +18,17 @@ def resolve_device(name: str | torch.device) -> torch.device:
     except Exception as error:  # The type depends on the device and on how torch was built.
         reason = _absence(str(name)) or str(error).partition("\n")[0]
         raise InputError(f"cannot use the device {str(name)!r}: {reason}") from error
+    doubt_precision(probe.device)
     return probe.device
+
+
+def doubt_precision(device: torch.device) -> None:
+    """Warn if the program has told torch to round the products of a GPU."""
+    if device.type == "cuda" and torch.backends.cuda.matmul.fp32_precision == "tf32":
+        warn(
+            "TF32 is turned on, so float32 energies and forces will have only about three digits; "
+            "call torch.set_float32_matmul_precision('highest'), or use float64"
+        )
 
 
 def _absence(name: str) -> str | None:

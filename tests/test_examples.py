@@ -72,3 +72,7 @@ def test_the_molecules_train_and_give_atomisation_energies():
     lone = ase.io.read(ROOT / "data/molecules_train.traj", ":6")
     assert potential.predict(lone).energies.tolist() == [atom.get_potential_energy() for atom in lone]
     assert sum(path.stat().st_size for path in (ROOT / "data").iterdir()) < 3e6
+
+
+def test_the_docs_show_the_slurm_script_as_it_is():
+    assert (ROOT / "examples/train.slurm").read_text() in (ROOT / "docs/devices.md").read_text(encoding="utf-8")

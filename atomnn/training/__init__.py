@@ -8,8 +8,7 @@ import torch
 from torch import nn
 
 from atomnn.dataset import Dataset
-from atomnn.errors import InputError, counted, recording_warnings
-from atomnn.evaluation import Comparison
+from atomnn.errors import InputError, recording_warnings
 from atomnn.files import PathLike
 from atomnn.inspection import check
 from atomnn.kernels.launch import compilation_timer

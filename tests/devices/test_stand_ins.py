@@ -11,6 +11,7 @@ from back_ends import SHAPES, environments
 from support import ROOT
 
 import atomnn
+from atomnn.runtime import doubt_precision
 
 
 def passes_whole(name, *flags, **environment):
@@ -70,3 +71,14 @@ def test_an_absent_device_is_explained(model_file, images, monkeypatch, name, bu
     for use, subject in ((atomnn.load, model_file), (atomnn.Calculator, model_file), (atomnn.train, images)):
         with pytest.raises(atomnn.InputError, match=f"cannot use the device '{name}': .*{message}"):
             use(subject, device=name)
+
+
+def test_tf32_is_warned_of_on_a_gpu_alone():
+    doubt_precision(torch.device("cuda"))
+    torch.set_float32_matmul_precision("high")
+    try:
+        doubt_precision(torch.device("cpu"))
+        with pytest.warns(atomnn.errors.AtomnnWarning, match="TF32"):
+            doubt_precision(torch.device("cuda"))
+    finally:
+        torch.set_float32_matmul_precision("highest")
