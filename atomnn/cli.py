@@ -278,3 +278,5 @@ def main() -> None:
         _fail(f"error: {error}", 1)
     except OSError as error:
         _fail(f"error: cannot write {error.filename or 'the output'}: {error.strerror}; earlier files are intact", 1)
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)  # torchrun may send it while the interpreter shuts down.

@@ -30,7 +30,7 @@ def warn(message: str, category: type[AtomnnWarning] = AtomnnWarning) -> None:
     if (record := _RECORD.get()) is not None:
         record.append(message)
     level, frame = 1, sys._getframe()
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in ("atomnn", "torch"):
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in ("atomnn", "torch", "contextlib"):
         level, frame = level + 1, frame.f_back
     warnings.warn(message, category, stacklevel=level)
 

@@ -1,8 +1,9 @@
 """Writing a file so that a reader, or a crash, sees the old one or the new one and nothing between."""
 
 import os
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from atomnn.errors import InputError
@@ -16,6 +17,27 @@ def make_folder(folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
     except (FileExistsError, NotADirectoryError, PermissionError) as error:
         raise InputError(f"cannot use {folder} as a folder: {error.strerror}") from error
+
+
+@contextmanager
+def claiming(folder: Path) -> Iterator[None]:
+    """Create a folder, and refuse a second claim on it until the block or the process ends."""
+    make_folder(folder)
+    if sys.platform == "win32":
+        yield
+        return
+    import fcntl
+
+    handle = os.open(folder, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # Some network file systems have no locks.
+            try:
+                fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise InputError(f"another run is writing to {folder}; give each its own output folder") from None
+        yield
+    finally:
+        os.close(handle)
 
 
 @contextmanager

@@ -16,7 +16,7 @@ def resolve_device(name: str | torch.device) -> torch.device:
         probe = torch.zeros(1, dtype=torch.float64, device=name)
         probe.cpu()
     except Exception as error:  # The type depends on the device and on how torch was built.
-        reason = _absence(str(name)) or str(error).partition("\n")[0]
+        reason = _absence(str(name)) or str(error).partition("\n")[0].partition(". ")[0]
         raise InputError(f"cannot use the device {str(name)!r}: {reason}") from error
     doubt_precision(probe.device)
     return probe.device
@@ -32,11 +32,17 @@ def doubt_precision(device: torch.device) -> None:
 
 
 def _absence(name: str) -> str | None:
-    """Why there is no such CUDA device, if that is the fault."""
+    """Why there is no such device, where torch's own message would not tell."""
     kind, _, index = name.partition(":")
-    if kind.lower() == "gpu" or kind != "cuda" == kind.lower():
-        return "torch's name for a GPU is 'cuda'"
+    if kind.removeprefix("torch.") in ("float32", "float64"):
+        return "that is a precision; give it as dtype="
+    if kind == "mps":
+        return "it has no float64, which energies need; use 'cpu'"
     if kind != "cuda":
+        try:
+            torch.device(name)
+        except RuntimeError:
+            return "expected a name such as 'cpu', 'cuda' or 'cuda:1'"
         return None
     if not torch.backends.cuda.is_built():
         return f"torch {torch.__version__} was built without CUDA; install a CUDA build of it, or use 'cpu'"

@@ -1,10 +1,14 @@
 """The processes that share a dataset and train one model."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor, nn
+
+from atomnn.runtime import resolve_device
 
 Parcel = tuple[dict[str, Any], dict[str, Tensor]]
 
@@ -16,6 +20,10 @@ class Team:
     """
 
     rank, size = 0, 1
+
+    def using(self, device: Any) -> AbstractContextManager[torch.device]:
+        """This rank's device, from the option of that name."""
+        return nullcontext(resolve_device(device))
 
     def deal(self, sizes: np.ndarray) -> np.ndarray:
         """Which items are this rank's. All get about as many, and as large."""

@@ -9,7 +9,7 @@ from torch import nn
 
 from atomnn.dataset import Dataset
 from atomnn.errors import InputError, recording_warnings
-from atomnn.files import PathLike
+from atomnn.files import PathLike, claiming
 from atomnn.inspection import check
 from atomnn.kernels.launch import compilation_timer
 from atomnn.model import Model
@@ -47,18 +47,18 @@ def train(
     """
     given = {name: value for name, value in options.items() if value is not None}
     given = (read_config(config) if config is not None else {}) | given
-    settings = Options.checked(given)
-    if settings.epochs == 0 and settings.init is None:
-        raise InputError("epochs must be at least 1, unless init gives a model to start from")
-    if settings.resume and settings.output is None:
-        raise InputError("resume needs output, the folder with the checkpoint")
     start = time.perf_counter()
     compiling: list[float] = []
-    with recording_warnings() as said, compilation_timer(compiling.append), ExitStack() as threads:
-        with joined(settings) as (team, device):
+    with recording_warnings() as said, compilation_timer(compiling.append), ExitStack() as held:
+        with joined(given.get("distributed")) as team:
+            settings = _checked(given)
+            device = held.enter_context(team.using(settings.device))
             origin = None if settings.init is None else Origin(settings, encoder)
             settings = origin.options(settings, given) if origin else settings
-            folder = Folder(settings.output, settings) if settings.output is not None and not team.rank else None
+            folder = None
+            if settings.output is not None and not team.rank:
+                held.enter_context(claiming(settings.output))
+                folder = Folder(settings.output, settings)
             progress = Progress(settings.progress and not team.rank)
 
             data = gather(images, energies, settings)
@@ -67,7 +67,7 @@ def train(
             model = new_model(settings, data, encoder).to(device)
             if folder or team.size > 1:
                 _check_same_run(_identity(settings, data, encoder, origin), folder, team)
-            threads.enter_context(using_threads(settings.threads or default_threads(settings, data, model)))
+            held.enter_context(using_threads(settings.threads or default_threads(settings, data, model)))
 
             dataset = _dataset(data, model, settings, folder, team)
             with closing(dataset.store):
@@ -82,6 +82,17 @@ def train(
         f"and the epochs {sum(row['seconds'] for row in run.history):.1f} s"
     )
     return potential
+
+
+def _checked(given: dict[str, Any]) -> Options:
+    options = Options.checked(given)
+    if options.epochs == 0 and options.init is None:
+        raise InputError("epochs must be at least 1, unless init gives a model to start from")
+    if options.resume and options.output is None:
+        raise InputError("resume needs output, the folder with the checkpoint")
+    if options.resume and options.overwrite:
+        raise InputError("--resume and --overwrite exclude each other")
+    return options
 
 
 def _identity(options: Options, data: TrainingData, encoder: nn.Module | None, origin: Origin | None) -> dict[str, Any]:

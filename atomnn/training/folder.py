@@ -11,7 +11,7 @@ import torch
 
 from atomnn import storage
 from atomnn.errors import InputError, warn
-from atomnn.files import make_folder, naming, replacing
+from atomnn.files import naming, replacing
 from atomnn.options import Options
 from atomnn.potential import Potential
 from atomnn.team import Parcel
@@ -26,8 +26,6 @@ class Folder:
     def __init__(self, path: Path, options: Options) -> None:
         self.path, self.model, self.checkpoint = path, path / "model.safetensors", path / _CHECKPOINT
         self.dropped, self._history, self.report = path / "dropped.csv", path / "history.csv", path / "report.html"
-        if options.resume and options.overwrite:
-            raise InputError("--resume and --overwrite exclude each other")
         # A run that was killed before its first checkpoint resumes by starting again.
         self._saved = (
             storage.read(self.checkpoint, "checkpoint") if options.resume and self.checkpoint.exists() else None
@@ -38,7 +36,6 @@ class Folder:
                     resume = ", or --resume to go on from its checkpoint" if self.checkpoint.exists() else ""
                     missing = ", and has no checkpoint to resume from" if options.resume else ""
                     raise InputError(f"{existing} exists{missing}; give --overwrite to replace it{resume}")
-        make_folder(path)
 
     def check_same_run(self, identity: dict[str, Any]) -> None:
         """Refuse to resume with other data or settings. Later checkpoints carry `identity`."""
@@ -56,10 +53,10 @@ class Folder:
         if header:
             before = f"{header['hardware']}, in chunks of {header['identity']['max_atoms']} atoms"
             if before != (now := f"{_hardware(trainer)}, in chunks of {self._identity['max_atoms']} atoms"):
-                warn(
-                    f"the run began on {before}, and goes on with {now}, so its last bits may differ from those of "
-                    "an unbroken run"
+                text = f"the checkpoint is from {before}, and the run goes on with {now}".replace(
+                    " 1 threads", " 1 thread"
                 )
+                warn(f"{text}. That rounds differently, so the model will not be exactly that of an unbroken run")
         return header, tensors
 
     def begin(self, history: list[Row]) -> None:

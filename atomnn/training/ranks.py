@@ -3,6 +3,8 @@
 import atexit
 import json
 import os
+import sys
+import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -16,11 +18,11 @@ from torch import Tensor, nn
 
 from atomnn import storage
 from atomnn.errors import AtomnnWarning, InputError, TrainingError, warn
-from atomnn.options import Options
 from atomnn.runtime import resolve_device
 from atomnn.team import ALONE, Parcel, Team
 
 _SHARED = {kind.__name__: kind for kind in (InputError, TrainingError)}
+_PATIENCE = 30.0  # Seconds
 
 
 class Ranks(Team):
@@ -29,11 +31,19 @@ class Ranks(Team):
     Each exchange on the host starts by asking whether a rank has failed, so that all stop with its message.
     """
 
-    def __init__(self, device: torch.device) -> None:
+    def __init__(self) -> None:
         self.rank, self.size, self._ended = dist.get_rank(), dist.get_world_size(), False
-        with self._connected():
-            backends = "gloo", dist.get_default_backend_for_device(device)
-            self._host, self._device = (dist.new_group(backend=backend) for backend in backends)
+        with _telling_of_a_wait(), self._connected():
+            self._host = self._device = dist.new_group(backend="gloo")
+
+    @contextmanager
+    def using(self, device: Any) -> Iterator[torch.device]:
+        own = rank_device(device)
+        self.meet()
+        with torch.accelerator.device_index(own.index):
+            with self._connected():
+                self._device = dist.new_group(backend=dist.get_default_backend_for_device(own))
+            yield own
 
     def gather(self, *arrays: np.ndarray) -> Sequence[np.ndarray]:
         own = storage.packed({str(k): torch.tensor(array) for k, array in enumerate(arrays)})
@@ -80,8 +90,8 @@ class Ranks(Team):
 
     def leave(self) -> None:
         """Close the connections, so that no rank waits for this one."""
-        dist.destroy_process_group(self._host)
-        dist.destroy_process_group(self._device)
+        for group in dict.fromkeys([self._host, self._device]):
+            dist.destroy_process_group(group)
         del self._host, self._device
 
     def _exchange(self, payload: bytes, failed: bool = False) -> list[bytes]:
@@ -121,27 +131,27 @@ def is_first() -> bool:
 
 
 @contextmanager
-def joined(options: Options) -> Iterator[tuple[Team, torch.device]]:
-    """The team that trains, and this rank's device. Only rank 0 warns."""
-    if options.distributed is None and under_torchrun():
+def joined(distributed: bool | None) -> Iterator[Team]:
+    """The team that trains. Only rank 0 warns."""
+    if distributed is None and under_torchrun():
         warn("each of torchrun's ranks trains a model of its own; distributed=True makes them train one")
-    if not options.distributed or (dist.get_world_size() if _has_group() else _number("WORLD_SIZE")) < 2:
-        yield ALONE, resolve_device(options.device)
+    if not distributed or (dist.get_world_size() if _has_group() else _number("WORLD_SIZE")) < 2:
+        yield ALONE
         return
-    device = rank_device(options.device)
     if not _has_group():
         try:
-            dist.init_process_group("gloo")
-        except ValueError as error:
-            raise InputError(f"cannot join the other ranks; start them with torchrun. {error}") from error
+            with _telling_of_a_wait():
+                dist.init_process_group("gloo")
+        except (ValueError, RuntimeError) as error:
+            raise InputError(f"cannot join the other ranks, which torchrun should start: {error}") from error
         # It stays for later runs, because a second group of the same name would find the first one's addresses.
         atexit.register(lambda: dist.destroy_process_group() if dist.is_initialized() else None)
-    with torch.accelerator.device_index(device.index), warnings.catch_warnings():
-        team = Ranks(device)
+    with warnings.catch_warnings():
+        team = Ranks()
         if team.rank:
             warnings.simplefilter("ignore", AtomnnWarning)
         try:
-            yield team, device
+            yield team
             team.meet()
         except (InputError, TrainingError) as error:
             team.tell(error)
@@ -153,11 +163,23 @@ def joined(options: Options) -> Iterator[tuple[Team, torch.device]]:
 def rank_device(name: Any) -> torch.device:
     """`cuda` means the GPU with this rank's number on its node."""
     kind, _, index = str(name).partition(":")
-    if kind == "cpu":
-        return resolve_device(kind)
+    if kind not in ("cuda", "xpu"):
+        return resolve_device(name)
     if index and isinstance(name, str) and _number("LOCAL_WORLD_SIZE") > 1:
         raise InputError(f"the ranks of a node cannot share {name}; give the device as {kind}, and each takes its own")
     return resolve_device(name if index else f"{kind}:{_number('LOCAL_RANK')}")
+
+
+@contextmanager
+def _telling_of_a_wait() -> Iterator[None]:
+    """Torch waits half an hour for a rank that never comes, and says nothing."""
+    text = "Still waiting for the other ranks. With distributed=True, every rank must call train."
+    timer = threading.Timer(_PATIENCE, print, [text], {"file": sys.stderr, "flush": True})
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 def _has_group() -> bool:

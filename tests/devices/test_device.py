@@ -160,7 +160,7 @@ def test_a_run_resumes_on_another_device(first, second, tmp_path, monkeypatch):
     assert interrupt(
         monkeypatch, Trainer, "run_epoch", 1, lambda: train(images, output=tmp_path, device=first, **SMALL)
     )
-    with pytest.warns(atomnn.errors.AtomnnWarning, match=f"began on {first}.*goes on with {second}"):
+    with pytest.warns(atomnn.errors.AtomnnWarning, match=f"is from {first}.*goes on with {second}"):
         resumed = train(images, output=tmp_path, resume=True, device=second, **SMALL)
     assert_alike(resumed, train(images, **SMALL))
 

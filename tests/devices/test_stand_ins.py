@@ -60,8 +60,9 @@ def test_the_triton_kernels_compile_for_an_h100(dtype, basis, tmp_path, monkeypa
         ("cuda:99", False, 0, "built without CUDA"),
         ("cuda:99", True, 0, "finds no GPU"),
         ("cuda:99", True, 2, "finds 2 GPUs, numbered from 0"),
-        ("GPU", True, 1, "name for a GPU is 'cuda'"),
-        ("CUDA:0", True, 1, "name for a GPU is 'cuda'"),
+        *((name, True, 1, "such as 'cpu', 'cuda' or 'cuda:1'$") for name in ("gpu", "CUDA:0", "cdua", "0")),
+        ("mps", False, 0, "no float64"),
+        (torch.float64, False, 0, "give it as dtype="),
         ("meta", True, 1, "no data"),
     ],
 )

@@ -13,7 +13,6 @@ from support import ROOT, alloy, alloys, emt, feature_images, make_trainer, trai
 from torch import nn
 
 import atomnn
-from atomnn.options import Options
 from atomnn.team import ALONE
 from atomnn.training.ranks import joined
 
@@ -68,6 +67,8 @@ def faults(folder):
         "a frame": lambda: train(overlapping, **shared),
         "the folder": lambda: train(images, output=folder / "taken", **shared),
         "the options": lambda: train(images, seed=RANK, **shared),
+        "an option": lambda: train(images, epochs=1 - 2 * RANK, **shared),
+        "a device": lambda: train(images, device=["cpu", "gpu"][RANK], **shared),
         "the data": lambda: train(alloys(4, RANK), **shared),
         "too few": lambda: train(images[:1], **shared),
         "NaN": lambda: train(images, learning_rate=1e30, optimizer="adam", **shared),
@@ -86,7 +87,7 @@ def main(folder, device):
             (folder / f"{name}.txt").write_text(f"{type(error).__name__}: {error}")
 
     reductions, all_reduce = [], torch.distributed.all_reduce
-    with joined(Options(distributed=True, device=device)) as (team, own):
+    with joined(True) as team, team.using(device) as own:
         torch.distributed.all_reduce = lambda t, **k: (
             reductions.append(k["group"] is team._device) or all_reduce(t, **k)
         )

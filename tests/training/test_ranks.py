@@ -6,6 +6,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import threading
 import time
 
 import numpy as np
@@ -92,6 +93,8 @@ def test_only_rank_zero_writes(folders):
         ("a frame", "InputError: .*frame 1.*atoms 0 and 1"),
         ("the folder", "InputError: .*0/taken/model.safetensors exists"),
         ("the options", "InputError: .*ranks 0 and 1 differ. seed: 0 against 1"),
+        ("an option", "InputError: epochs must be"),
+        ("a device", "InputError: cannot use the device 'gpu':"),
         ("the data", "InputError: .*ranks 0 and 1 differ"),
         ("too few", "InputError: 2 ranks need a training frame each"),
         ("NaN", "TrainingError: the loss turned NaN"),
@@ -130,11 +133,26 @@ def test_a_rank_that_dies_ends_the_job_and_the_run_resumes(data_file, tmp_path):
     run = torchrun(*arguments, "--resume")
     assert run.stderr.count("Resuming after epoch") == run.stdout.count("The model is in") == 1
     assert "warning" not in run.stderr
-    with pytest.warns(AtomnnWarning, match="began on 2 ranks"):
+    with pytest.warns(AtomnnWarning, match="is from 2 ranks of cpu with 1 thread,"):
         alone = atomnn.train(data_file, config=config, output=copy, resume=True, progress=False)
     expected = atomnn.train(data_file, config=config, progress=False).predict(data_file).forces
     for potential in (alone, atomnn.load(output / "model.safetensors")):
         np.testing.assert_allclose(potential.predict(data_file).forces, expected, rtol=0, atol=1e-7)
+
+
+def test_a_rank_that_is_left_waiting_says_so(images, monkeypatch, capsys):
+    def give_up(_):
+        for thread in threading.enumerate():
+            if isinstance(thread, threading.Timer):
+                thread.join()
+        raise torch.distributed.DistStoreError("timed out")
+
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setattr(ranks, "_PATIENCE", 0.05)
+    monkeypatch.setattr(torch.distributed, "init_process_group", give_up)
+    with pytest.raises(atomnn.InputError, match="cannot join the other ranks"):
+        train(images, distributed=True)
+    assert "every rank must call train" in capsys.readouterr().err
 
 
 def test_each_rank_of_a_node_takes_its_own_gpu(monkeypatch):
@@ -149,5 +167,6 @@ def test_each_rank_of_a_node_takes_its_own_gpu(monkeypatch):
 def test_a_script_under_torchrun_trains_alone_unless_it_asks(images, monkeypatch):
     monkeypatch.setenv("TORCHELASTIC_RUN_ID", "test")
     monkeypatch.setenv("WORLD_SIZE", "2")
-    with pytest.warns(AtomnnWarning, match="distributed=True"):
+    with pytest.warns(AtomnnWarning, match="distributed=True") as caught:
         assert same_weights(train(images), train(images, distributed=False))
+    assert [warning.filename for warning in caught] == [train.__code__.co_filename]

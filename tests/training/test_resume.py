@@ -119,3 +119,19 @@ def test_a_full_disk_leaves_the_last_good_model(images, data_file, tmp_path):
     assert f"cannot write {tmp_path / 'checkpoint.safetensors'}" in process.stderr.splitlines()[-1]
     assert (tmp_path / "model.safetensors").read_bytes() == before
     assert not list(tmp_path.glob(".*"))
+
+
+def test_a_second_run_cannot_write_to_a_folder_in_use(images, tmp_path, monkeypatch):
+    run_epoch, refusals = Trainer.run_epoch, []
+
+    def with_a_rival(*args):
+        with pytest.raises(atomnn.InputError, match="another run is writing to") as caught:
+            train(images, output=tmp_path, overwrite=True, seed=1)
+        refusals.append(caught)
+        return run_epoch(*args)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Trainer, "run_epoch", with_a_rival)
+        first = train(images, output=tmp_path)
+    assert len(refusals) == 2
+    assert same_weights(first, train(images, output=tmp_path, resume=True))
