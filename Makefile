@@ -6,17 +6,19 @@ CONDA ?= micromamba
 ATOMNN_LAMMPS ?= $(CURDIR)/.lammps
 export ATOMNN_LAMMPS
 
-.PHONY: demo test lammps data benchmarks test-scatter test-install
+.PHONY: demo lint test lammps data benchmarks test-scatter test-install
 
 demo: .venv/.base
 	$(BIN)/atomnn train data/alloy_train.traj -o runs/demo --epochs 20 --overwrite
 	@echo "Errors on the test set:"
 	@$(BIN)/atomnn evaluate runs/demo/model.safetensors data/alloy_test.traj
 
-test: .venv/.extra-dev
+lint: .venv/.extra-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+test: lint
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # LAMMPS with MPI, and atomnn in the Python that it embeds. Once it is there, `make test` runs the LAMMPS tests too.

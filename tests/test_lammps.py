@@ -36,6 +36,7 @@ def run_lammps(folder, script, ranks):
     (folder / "in.test").write_text(script)
     environment = {"PATH": f"{PREFIX / 'bin'}{os.pathsep}{os.defpath}", "HOME": str(folder), "PYTHONPATH": str(folder)}
     environment |= {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,sm"}  # Shared memory, and no search for networks
+    environment |= {"OMPI_MCA_mpi_yield_when_idle": "1"}  # A rank that waits leaves its core to the other tests.
     command = ["mpirun", "--timeout", "120", "--oversubscribe", "-np", str(ranks), "lmp", "-in", "in.test"]
     user = "nobody" if os.geteuid() == 0 else None
     return subprocess.run(

@@ -24,13 +24,18 @@ def save_every_epoch(monkeypatch):
     monkeypatch.setattr(run, "_SAVING_INTERVAL", 0)
 
 
+@pytest.fixture(autouse=True)
+def empty_report(monkeypatch):
+    """Drawing the figures would take most of each short run."""
+    monkeypatch.setattr("atomnn.report.write_report", lambda path, *_: path.touch())
+
+
 def without_times(folder):
     return [line.rpartition(",")[0] for line in (folder / "history.csv").read_text().splitlines()]
 
 
 @pytest.mark.parametrize(("owner", "name"), [(Trainer, "take_step"), (os, "fsync")])
 def test_a_run_stopped_at_any_step_or_write_resumes_exactly(images, tmp_path, monkeypatch, owner, name):
-    monkeypatch.setattr("atomnn.report.write_report", lambda path, *_: path.touch())  # Most of such a short run
     train(images, output=(whole := tmp_path / "whole"), **OPTIONS)
     for calls in range(100):
         out = tmp_path / str(calls)

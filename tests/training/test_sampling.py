@@ -39,15 +39,15 @@ def test_keep_finds_the_spoilt_frames_and_spares_the_hot_ones(spoilt, tmp_path, 
     assert f"{path}, frame 27" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("options", [{"keep": 0.85}, {"huber": 0.02}, {"group_weights": {"=1+1": 0}}])
-def test_each_defence_undoes_most_of_the_harm(clean, spoilt, options):
+def test_each_defence_undoes_most_of_the_harm(clean, spoilt):
     def error(images, **given):
         potential = train(images, epochs=30, batch_size=3, validation=0, **given)
         return atomnn.evaluate(potential, alloys(10, start=100, metals=["Cu"], rattle=0.08)).force_rmse
 
     best, worst = error(clean), error(spoilt)
     assert worst > 1.5 * best
-    assert error(spoilt, **options) < (best + worst) / 2
+    for options in ({"keep": 0.85}, {"huber": 0.02}, {"group_weights": {"=1+1": 0}}):
+        assert error(spoilt, **options) < (best + worst) / 2, options
 
 
 def test_dropped_frames_never_enter_the_backward_pass(spoilt, monkeypatch):
