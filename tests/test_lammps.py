@@ -22,13 +22,18 @@ TYPES = ["Au", "Cu", "Ag", "Cu"]  # Not the model's order, and one element twice
 
 
 @pytest.fixture(scope="module")
-def folder():
-    """Open MPI does not run as root, so root runs it as nobody, who must be able to reach all that it needs."""
+def folder(potential):
+    """Open MPI does not run as root, so root runs it as nobody, who must be able to reach all that it needs.
+
+    The copy brings the kernels that training `potential` compiled. LAMMPS's Python compiles the fused kernel itself.
+    """
     if not (PREFIX / "bin/lmp").exists():
         (pytest.fail if os.environ.get("ATOMNN_NEED_LAMMPS") else pytest.skip)("LAMMPS is absent; run `make lammps`")
     with tempfile.TemporaryDirectory() as name:
-        Path(name).chmod(0o777)
-        shutil.copytree(ROOT / "atomnn", Path(name) / "atomnn", ignore=shutil.ignore_patterns("__pycache__"))
+        left_out = shutil.ignore_patterns("*.pyc*", "*.tmp.*", "kernel.evaluate_*")
+        shutil.copytree(ROOT / "atomnn", Path(name) / "atomnn", ignore=left_out)
+        for path in (Path(name), *Path(name).rglob("__pycache__")):
+            path.chmod(0o777)  # Numba reads a cache only where it can write.
         yield Path(name)
 
 

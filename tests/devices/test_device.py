@@ -183,7 +183,7 @@ def test_the_commands_take_the_device(tmp_path, monkeypatch):
     model, out, devices, expand = tmp_path / "model.safetensors", tmp_path / "out.traj", set(), reference.expand
     monkeypatch.setattr(reference, "expand", lambda a, basis: devices.add(a.vectors.device.type) or expand(a, basis))
     for command in (
-        ["train", data, "-o", tmp_path, "--epochs", 1, "--preset", "fast"],
+        ["train", data, "-o", tmp_path, "--epochs", 1],
         ["evaluate", model, data],
         ["select", model, data, "-n", 1, "-o", out],
         ["predict", model, data, "-o", out],

@@ -38,22 +38,26 @@ def torchrun(*arguments):
     return run
 
 
+@pytest.fixture(scope="module")
+def one_process():
+    return on_ranks.gradients()[0]
+
+
 @pytest.fixture(scope="module", params=["cpu", pytest.param("cuda", marks=two_gpus)])
-def folders(request, tmp_path_factory):
-    """What each rank made."""
+def folders(request, tmp_path_factory, one_process, potential):
+    """What each rank made. The last two fixtures compile the kernels of both precisions, so that the ranks need not."""
     folder = tmp_path_factory.mktemp("ranks")
     torchrun(on_ranks.__file__, folder, request.param)
     return folder / "0", folder / "1"
 
 
-def test_two_ranks_give_the_gradient_and_the_whitening_of_one_process(folders):
-    expected, _ = on_ranks.gradients()
-    assert "0.network.slope_Ag" in expected
-    assert "1.network.slope_Ag" not in expected
+def test_two_ranks_give_the_gradient_and_the_whitening_of_one_process(folders, one_process):
+    assert "0.network.slope_Ag" in one_process
+    assert "1.network.slope_Ag" not in one_process
     for folder in folders:
         found = load_file(folder / "gradients")
-        assert found.keys() == expected.keys()
-        for name, tensor in expected.items():
+        assert found.keys() == one_process.keys()
+        for name, tensor in one_process.items():
             assert (found[name] - tensor).abs().max() <= 1e-11 * tensor.abs().max(), name
 
 
@@ -109,7 +113,7 @@ def test_a_fault_on_one_rank_stops_both_with_its_message(folders, name, message)
 def test_a_rank_that_dies_ends_the_job_and_the_run_resumes(data_file, tmp_path):
     """The ranks start without torchrun, which would itself kill the survivor."""
     config, output, copy = tmp_path / "options.toml", tmp_path / "run", tmp_path / "copy"
-    config.write_text('dtype = "float64"\npreset = "fast"\nbatch_size = 6\nepochs = 30\nthreads = 1\n')
+    config.write_text('dtype = "float64"\npreset = "fast"\nhidden = [8]\nbatch_size = 6\nepochs = 15\nthreads = 1\n')
     arguments = ["-m", "atomnn", "train", data_file, "-o", output, "--config", config]
     shared = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "TORCHELASTIC_RUN_ID": "test"}
     first, second = (
