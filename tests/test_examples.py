@@ -59,7 +59,10 @@ def test_active_learning(capsys):
 
 
 def test_the_code_in_the_readme(tmp_path):
-    (tmp_path / "data").symlink_to(ROOT / "data")
+    """On a third of the frames, since `train.py` runs the same training on them all."""
+    (tmp_path / "data").mkdir()
+    for name in ("data/alloy_train.traj", "data/alloy_test.traj"):
+        ase.io.write(tmp_path / name, ase.io.read(ROOT / name, "::3"))
     (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"), re.DOTALL)
     exec(code, names := {})
     assert names["atoms"].get_forces() == pytest.approx(EMT().get_forces(names["atoms"]), abs=0.15)

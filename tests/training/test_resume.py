@@ -60,10 +60,10 @@ def test_an_encoder_with_dropout_resumes_exactly(tmp_path, monkeypatch, optimize
 
 
 def test_real_signals_one_after_another(data_file, tmp_path):
-    train(data_file, output=tmp_path / "whole", epochs=80)
+    train(data_file, output=tmp_path / "whole", epochs=45)
     out = tmp_path / "out"
-    command = [sys.executable, "-m", "atomnn", "train", data_file, "-o", out, "--epochs=80", "--threads=1", "--resume"]
-    for lines, number, status in ((10, signal.SIGINT, 130), (25, signal.SIGTERM, 130), (40, signal.SIGKILL, -9)):
+    command = [sys.executable, "-m", "atomnn", "train", data_file, "-o", out, "--epochs=45", "--threads=1", "--resume"]
+    for lines, number, status in ((8, signal.SIGINT, 130), (16, signal.SIGTERM, 130), (24, signal.SIGKILL, -9)):
         # A shell's background job inherits an ignored SIGINT.
         listen = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731
         process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=listen)
