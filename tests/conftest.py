@@ -1,9 +1,12 @@
+import gc
+
 import pytest
 import torch
 from ase.io import write
 from support import alloys, train
 
 torch.set_num_threads(1)
+gc.set_threshold(50_000)  # Compiling kernels makes many objects, and each full collection visits all of torch's.
 
 
 @pytest.fixture(scope="session")
