@@ -17,6 +17,7 @@ lint: .venv/.extra-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 test: lint
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
@@ -39,7 +40,7 @@ test-scatter:
 	.venv-scatter/bin/python $(INSTALL) --editable . pytest setuptools wheel
 	.venv-scatter/bin/python $(INSTALL) --no-build-isolation --editable ".[scatter]"
 	.venv-scatter/bin/python -c "import torch_scatter"
-	.venv-scatter/bin/pytest tests/test_scatter.py tests/test_network.py tests/test_physics.py
+	.venv-scatter/bin/pytest tests/base/test_scatter.py tests/model/test_network.py tests/test_physics.py
 
 test-install:
 	PYTHON=$(PYTHON) bash tests/install.sh

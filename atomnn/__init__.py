@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 from atomnn.errors import ExtrapolationWarning, InputError, TrainingError
 
 if TYPE_CHECKING:
-    from atomnn.batch import FeatureBatch
     from atomnn.calculator import Calculator
     from atomnn.evaluation import evaluate
-    from atomnn.network import EnergyNetwork
+    from atomnn.model.batch import FeatureBatch
+    from atomnn.model.network import EnergyNetwork
     from atomnn.potential import Potential, load
     from atomnn.reading import read
     from atomnn.selection import select
@@ -33,8 +33,8 @@ __all__ = [
 # Imported on first use, so that `atomnn --help` does not wait for torch.
 _MODULES = {
     "Calculator": "calculator",
-    "EnergyNetwork": "network",
-    "FeatureBatch": "batch",
+    "EnergyNetwork": "model.network",
+    "FeatureBatch": "model.batch",
     "Potential": "potential",
     "evaluate": "evaluation",
     "load": "potential",

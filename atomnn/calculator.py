@@ -12,11 +12,11 @@ import torch
 from ase import Atoms
 from ase.calculators import calculator
 
-from atomnn.checks import choice, integer
+from atomnn.base.files import PathLike, make_folder, naming
+from atomnn.base.validators import choice, integer
+from atomnn.engine.prediction import Outcome
 from atomnn.errors import ExtrapolationWarning, InputError
-from atomnn.files import PathLike, make_folder, naming
 from atomnn.potential import Potential, load
-from atomnn.prediction import Outcome
 from atomnn.reading.labels import structure
 
 

@@ -13,7 +13,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 import atomnn
-from atomnn.checks import choice
+from atomnn.base.validators import choice
 from atomnn.errors import InputError, TrainingError, counted, recording_warnings
 from atomnn.options import Options, Reading, read_config
 
@@ -97,9 +97,9 @@ def evaluate(
     **flags: Any,
 ) -> None:
     """Print a model's errors on labelled frames."""
+    from atomnn.base.runtime import using_threads
     from atomnn.evaluation import Comparison
     from atomnn.reading import Reader
-    from atomnn.runtime import using_threads
 
     options = Options.checked(flags)
     if report and report.suffix.lower() not in (".html", ".htm"):
@@ -164,9 +164,9 @@ def predict(
     import numpy as np
     from ase.calculators.singlepoint import SinglePointCalculator
 
+    from atomnn.base.runtime import using_threads
     from atomnn.reading import Reader
     from atomnn.reading.formats import output_format, write_file
-    from atomnn.runtime import using_threads
 
     options = Options.checked(flags)
     is_trajectory = output_format(output) == "traj"
@@ -197,8 +197,8 @@ def select(
     **flags: Any,
 ) -> None:
     """Write the frames that are most worth labelling: new to the model, and unlike each other."""
+    from atomnn.base.runtime import using_threads
     from atomnn.reading.formats import output_format, write_file
-    from atomnn.runtime import using_threads
 
     options = Options.checked(flags)
     output_format(output)

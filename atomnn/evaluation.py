@@ -6,12 +6,12 @@ from typing import Any, Self
 
 import numpy as np
 
+from atomnn.base.files import PathLike
+from atomnn.engine.prediction import Prediction
 from atomnn.errors import counted
-from atomnn.files import PathLike
-from atomnn.frames import TERMS, Frame, label_counts
+from atomnn.geometry.frames import TERMS, Frame, label_counts
 from atomnn.options import Reading
 from atomnn.potential import Potential, load
-from atomnn.prediction import Prediction
 from atomnn.reading import Data, Energies, Reader
 
 

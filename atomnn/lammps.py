@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 import atomnn
+from atomnn.base.files import replacing
 from atomnn.errors import InputError
-from atomnn.files import replacing
 
 
 def export(model: Path, output: Path) -> str:
@@ -54,7 +54,7 @@ class _Exported:
 def pair_style(model: bytes) -> Any:
     """Exported files call this function by its name, which therefore cannot change."""
     _give_torch_its_own_blas()
-    from atomnn.mliap import PairStyle
+    from atomnn.export.mliap import PairStyle
 
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "exported.safetensors"

@@ -9,9 +9,9 @@ from numbers import Real
 from pathlib import Path
 from typing import Any, Self
 
-from atomnn.checks import Check, anything, boolean, choice, integer, list_of, number, table_of, text
+from atomnn.base.units import unit
+from atomnn.base.validators import Check, anything, boolean, choice, integer, list_of, number, table_of, text
 from atomnn.errors import InputError
-from atomnn.units import unit
 
 
 def _option(default: Any, check: Check, help: str, flag: type | None = None, metavar: str | None = None) -> Any:

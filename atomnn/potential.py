@@ -10,17 +10,17 @@ import torch
 from torch import nn
 
 from atomnn import storage
-from atomnn.checks import integer
-from atomnn.coverage import Coverage
+from atomnn.base.files import PathLike
+from atomnn.base.runtime import keeping_random_state, resolve_device, resolve_dtype
+from atomnn.base.validators import integer
+from atomnn.engine.prediction import Prediction, Predictor
 from atomnn.errors import ExtrapolationWarning, InputError, warn
-from atomnn.files import PathLike
-from atomnn.frames import Frame
-from atomnn.model import Architecture, Model
-from atomnn.network import EnergyNetwork
-from atomnn.prediction import Prediction, Predictor
+from atomnn.geometry.frames import Frame
+from atomnn.model.energy import Architecture, Model
+from atomnn.model.network import EnergyNetwork
 from atomnn.reading import Data, Reader
-from atomnn.runtime import keeping_random_state, resolve_device, resolve_dtype
-from atomnn.uncertainty import Uncertainty
+from atomnn.safeguards.coverage import Coverage
+from atomnn.safeguards.uncertainty import Uncertainty
 
 UNITS = {"energy": "eV", "length": "Å", "force": "eV/Å", "stress": "eV/Å³"}
 _MOST_WARNINGS = 5

@@ -12,17 +12,17 @@ import torch
 from ase import Atoms
 from torch import Tensor
 
-from atomnn.checks import integer
-from atomnn.environments import Environments, FrameArrays
+from atomnn.base.files import PathLike
+from atomnn.base.runtime import default_max_atoms
+from atomnn.base.validators import integer
+from atomnn.engine.prediction import batches
 from atomnn.errors import InputError, counted, warn
-from atomnn.files import PathLike
-from atomnn.frames import Frame
+from atomnn.geometry.environments import Environments, FrameArrays
+from atomnn.geometry.frames import Frame
 from atomnn.inspection.geometry import overlaps
 from atomnn.options import Reading
 from atomnn.potential import Potential, load
-from atomnn.prediction import batches
 from atomnn.reading import Reader, Structures
-from atomnn.runtime import default_max_atoms
 
 MOST_PICKS = 10_000
 _ATOMS_KEPT = 16  # Of each frame

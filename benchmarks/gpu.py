@@ -15,7 +15,7 @@ import torch
 from common import data, hot_trajectory, median_seconds, replay, silicon, six_networks
 
 import atomnn
-from atomnn.runtime import resolve_device
+from atomnn.base.runtime import resolve_device
 
 
 def finish(device):

@@ -11,7 +11,7 @@ import numpy as np
 from common import data
 
 import atomnn
-from atomnn.derivatives import Evaluation
+from atomnn.model.derivatives import Evaluation
 
 
 def spoil(images, seed=0):

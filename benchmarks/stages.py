@@ -23,17 +23,17 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 import atomnn
-from atomnn.candidates import Follower
-from atomnn.engines import Engine
-from atomnn.fused import kernel
-from atomnn.fused.features import gaunt_coefficients
-from atomnn.fused.folding import plan_of
-from atomnn.fused.staging import repeat, staged
-from atomnn.kernels.lanes import WIDTH
+from atomnn.engine.engines import Engine
+from atomnn.engine.fused import kernel
+from atomnn.engine.fused.features import gaunt_coefficients
+from atomnn.engine.fused.folding import plan_of
+from atomnn.geometry.candidates import Follower
+from atomnn.geometry.neighbors import find_neighbors
+from atomnn.jit.lanes import WIDTH
+from atomnn.jit.staging import repeat, staged
 from atomnn.kernels.shapes import degree_block
-from atomnn.neighbors import find_neighbors
 from atomnn.reading.labels import structure
-from atomnn.uncertainty import n_axes
+from atomnn.safeguards.uncertainty import n_axes
 
 STAGES = ["gather", "pad", "expand", "squeeze", "mix", "invariants", "novelty", "network"]
 STAGES += ["invariants_gradient", "mix_gradient", "expand_gradient", "scatter"]

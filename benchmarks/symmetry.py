@@ -20,10 +20,10 @@ from dscribe.descriptors import ACSF
 from torchani.aev import AEVComputer
 
 from atomnn.descriptors import make_descriptor
-from atomnn.environments import Environments
-from atomnn.frames import Frame
+from atomnn.geometry.environments import Environments
+from atomnn.geometry.frames import Frame
+from atomnn.geometry.neighbors import find_neighbors
 from atomnn.kernels import backend
-from atomnn.neighbors import find_neighbors
 
 ELEMENTS, NUMBERS = ["H", "C", "N", "O"], [1, 6, 7, 8]
 

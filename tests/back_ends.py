@@ -5,15 +5,15 @@ import torch
 from ase import Atoms
 from support import alloy
 
+from atomnn.base.runtime import numpy_dtype
+from atomnn.base.scatter import scatter_sum
 from atomnn.descriptors.density import cubic_quadrature
-from atomnn.environments import Environments
+from atomnn.geometry.environments import Environments
+from atomnn.geometry.neighbors import find_neighbors
 from atomnn.kernels import reference
-from atomnn.kernels.reference_density import harmonics
+from atomnn.kernels.reference.density import harmonics
 from atomnn.kernels.shapes import Basis, Channels, Mixing
-from atomnn.neighbors import find_neighbors
 from atomnn.reading.labels import structure
-from atomnn.runtime import numpy_dtype
-from atomnn.scatter import scatter_sum
 
 SHAPES = [
     (Basis(5.0, 8, 4), Channels(4, 8, 16, 3)),

@@ -9,11 +9,11 @@ from ase.calculators.emt import EMT
 from ase.calculators.singlepoint import SinglePointCalculator
 
 import atomnn
-from atomnn.dataset import Dataset
+from atomnn.base.runtime import resolve_device
+from atomnn.base.team import ALONE
 from atomnn.options import Options
-from atomnn.runtime import resolve_device
-from atomnn.team import ALONE
 from atomnn.training.data import gather
+from atomnn.training.dataset import Dataset
 from atomnn.training.defaults import with_defaults
 from atomnn.training.loop import Trainer
 from atomnn.training.start import calibrate, new_model

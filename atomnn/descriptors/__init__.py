@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from atomnn.checks import choice
+from atomnn.base.validators import choice
 from atomnn.descriptors.base import Descriptor
 from atomnn.descriptors.density import Density
 from atomnn.descriptors.given import Given

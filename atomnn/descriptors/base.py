@@ -7,11 +7,11 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor, nn
 
-from atomnn.checks import Check, within_limit
-from atomnn.environments import Environments
+from atomnn.base.team import ALONE, Team
+from atomnn.base.validators import Check, within_limit
 from atomnn.errors import InputError, listed
+from atomnn.geometry.environments import Environments
 from atomnn.kernels.shapes import Contraction
-from atomnn.team import ALONE, Team
 
 Batches = Callable[[], Iterable[Environments]]
 

@@ -10,13 +10,13 @@ from numpy.polynomial import chebyshev
 from scipy.integrate import lebedev_rule
 from torch import Tensor, nn
 
-from atomnn.checks import Check, integer, number, within_limit
+from atomnn.base.team import ALONE, Team
+from atomnn.base.validators import Check, integer, number, within_limit
 from atomnn.descriptors.base import Batches, Descriptor
-from atomnn.environments import Environments
+from atomnn.geometry.environments import Environments
 from atomnn.kernels import backend
-from atomnn.kernels.reference_density import harmonics
+from atomnn.kernels.reference.density import harmonics
 from atomnn.kernels.shapes import Basis, Channels, Contraction, Mixing, constant
-from atomnn.team import ALONE, Team
 
 # Added to each eigenvalue before whitening: a share of the largest, and a constant for data in which nothing moves.
 _RELATIVE_FLOOR, _ABSOLUTE_FLOOR = 0.03, 3e-3

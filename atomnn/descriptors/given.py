@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar, NoReturn
 
-from atomnn.checks import Check, integer
+from atomnn.base.validators import Check, integer
 from atomnn.descriptors.base import Descriptor
 from atomnn.errors import InputError
 

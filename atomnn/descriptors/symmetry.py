@@ -11,13 +11,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from atomnn.checks import Check, anything, list_of, number
+from atomnn.base.team import ALONE, Team
+from atomnn.base.validators import Check, anything, list_of, number
 from atomnn.descriptors.base import Batches, Descriptor
-from atomnn.environments import Environments
 from atomnn.errors import InputError
-from atomnn.kernels import backend, cpu, cpu_symmetry, reference_symmetry
+from atomnn.geometry.environments import Environments
+from atomnn.kernels import backend, cpu
+from atomnn.kernels.cpu import symmetry as cpu_symmetry
+from atomnn.kernels.reference import symmetry as reference_symmetry
 from atomnn.kernels.symmetry_shapes import Angular, Functions, Radial
-from atomnn.team import ALONE, Team
 
 # Angular columns grow with the square of the number of elements, and every element's first layer with them.
 _MAX_FEATURES = 20_000

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from atomnn.errors import warn
-from atomnn.frames import Frame
+from atomnn.geometry.frames import Frame
 from atomnn.inspection import geometry, labels, probe
 
 

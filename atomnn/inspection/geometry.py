@@ -8,8 +8,8 @@ from ase.data import chemical_symbols, covalent_radii
 from ase.geometry import minkowski_reduce
 
 from atomnn.errors import counted
-from atomnn.frames import Frame
-from atomnn.neighbors import search, search_cell
+from atomnn.geometry.frames import Frame
+from atomnn.geometry.neighbors import search, search_cell
 from atomnn.reading.notes import frame_names
 
 ISOLATION = 6.0  # Å from a lone atom to its periodic images

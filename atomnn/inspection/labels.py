@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from ase.data import chemical_symbols
 
-from atomnn.coverage import fit_intercepts
 from atomnn.errors import listed
-from atomnn.frames import Frame
+from atomnn.geometry.compositions import fit_intercepts
+from atomnn.geometry.frames import Frame
 from atomnn.reading.notes import frame_names
 
 _NET_FORCE, _NET_SHARE = 0.01, 0.1  # eV/Å for each atom, and of the size of an atom's force

@@ -14,10 +14,10 @@ from ase.units import GPa
 from scipy import sparse
 from scipy.linalg import null_space
 
-from atomnn.frames import Frame
+from atomnn.base.units import ENERGIES
+from atomnn.geometry.frames import Frame
 from atomnn.inspection.geometry import pairs_within
 from atomnn.inspection.labels import force_size
-from atomnn.units import ENERGIES
 
 _REACH = 5.0  # Å
 _N_BASIS = 16

@@ -8,7 +8,7 @@ import numpy as np
 from ase.data import chemical_symbols
 
 from atomnn.errors import counted, listed
-from atomnn.frames import Frame
+from atomnn.geometry.frames import Frame
 from atomnn.inspection.geometry import ISOLATION, is_isolated, shortest_distances
 
 _RANGES = {

@@ -6,9 +6,9 @@ from types import ModuleType
 
 import torch
 
-from atomnn.checks import choice
-from atomnn.environments import Environments
+from atomnn.base.validators import choice
 from atomnn.errors import InputError
+from atomnn.geometry.environments import Environments
 from atomnn.kernels import cpu, reference
 
 

@@ -7,11 +7,11 @@ from typing import Any
 from ase import Atoms
 from ase.calculators.singlepoint import SinglePointCalculator
 
-from atomnn.batch import FeatureImages
+from atomnn.base.feature_dicts import FeatureImages
+from atomnn.base.files import PathLike
 from atomnn.errors import InputError, listed
-from atomnn.files import PathLike
-from atomnn.frames import Frame
-from atomnn.neighbors import search_cell
+from atomnn.geometry.frames import Frame
+from atomnn.geometry.neighbors import search_cell
 from atomnn.options import Reading
 from atomnn.reading import keys
 from atomnn.reading.features import Energies, energies_by_key, feature_frames

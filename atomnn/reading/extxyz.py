@@ -9,7 +9,7 @@ from typing import Any
 from ase import Atoms
 from ase.io.extxyz import key_val_str_to_dict, read_xyz
 
-from atomnn.frames import MAX_ATOMS
+from atomnn.geometry.frames import MAX_ATOMS
 from atomnn.reading.source import Source
 from atomnn.reading.values import FORTRAN_EXPONENT, numbers
 

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from ase.data import atomic_numbers
 
-from atomnn.batch import FeatureImages, stack_images
+from atomnn.base.feature_dicts import FeatureImages, stack_images
 from atomnn.errors import InputError
-from atomnn.frames import Frame
+from atomnn.geometry.frames import Frame
 from atomnn.reading.values import numbers
 
 Energies = Mapping[Any, float] | Iterable[float]

@@ -12,8 +12,8 @@ from ase import Atoms
 from ase.io.formats import UnknownFileTypeError, filetype, get_compression, ioformats, open_with_compression
 from ase.io.trajectory import TrajectoryReader
 
+from atomnn.base.files import PathLike, replacing
 from atomnn.errors import InputError
-from atomnn.files import PathLike, replacing
 from atomnn.reading import converted, potentials, programs
 from atomnn.reading.extxyz import read_extxyz
 from atomnn.reading.source import Source

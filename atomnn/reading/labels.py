@@ -10,14 +10,14 @@ from ase.constraints import FixAtoms
 from ase.data import chemical_symbols
 from ase.stress import full_3x3_to_voigt_6_stress
 
-from atomnn.checks import number
+from atomnn.base.units import factor
+from atomnn.base.validators import number
 from atomnn.errors import InputError, listed
-from atomnn.frames import MAX_ATOMS, Frame
+from atomnn.geometry.frames import MAX_ATOMS, Frame
 from atomnn.options import Reading
 from atomnn.reading import keys
 from atomnn.reading.notes import Notes
 from atomnn.reading.values import numbers
-from atomnn.units import factor
 
 MAX_COORDINATE = 1e8  # Å. Beyond it, float64 no longer holds a distance as well as float32 features need.
 _STATES = {"charge": ("charge", "total_charge", "tot_charge"), "spin": ("multiplicity", "spin_multiplicity", "spin")}

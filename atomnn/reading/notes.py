@@ -3,7 +3,7 @@
 from collections import Counter
 
 from atomnn.errors import counted, listed, warn
-from atomnn.frames import Frame
+from atomnn.geometry.frames import Frame
 
 
 class Notes:

@@ -10,8 +10,8 @@ from pathlib import Path
 from ase import Atoms
 from ase.utils import string2index
 
+from atomnn.base.files import PathLike
 from atomnn.errors import InputError, listed
-from atomnn.files import PathLike
 from atomnn.options import Reading
 from atomnn.reading.formats import READERS, format_of, read_file
 from atomnn.reading.notes import Notes

@@ -11,7 +11,7 @@ from ase.io.runner.runneratoms import Units
 from ase.units import Hartree
 
 from atomnn.errors import InputError
-from atomnn.frames import MAX_ATOMS
+from atomnn.geometry.frames import MAX_ATOMS
 from atomnn.reading.source import Source, as_stream
 from atomnn.reading.values import numbers, symbols_of_types
 

@@ -9,10 +9,10 @@ import numpy as np
 from ase.data import chemical_symbols
 from ase.symbols import Symbols
 
+from atomnn.base.files import PathLike, replacing
 from atomnn.errors import counted, listed
 from atomnn.evaluation import Comparison, Errors
-from atomnn.files import PathLike, replacing
-from atomnn.frames import TERMS, frame_errors, label_counts
+from atomnn.geometry.frames import TERMS, frame_errors, label_counts
 from atomnn.potential import Potential
 from atomnn.report import curves, plots
 from atomnn.report.markup import Html, figure, table, tag

@@ -11,7 +11,7 @@ from ase.data import chemical_symbols, covalent_radii
 from ase.symbols import Symbols
 
 from atomnn.errors import InputError
-from atomnn.frames import Frame
+from atomnn.geometry.frames import Frame
 from atomnn.inspection.geometry import is_isolated, shortest_distances
 from atomnn.potential import Potential
 

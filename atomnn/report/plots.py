@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
 from atomnn.evaluation import Comparison
-from atomnn.frames import TERMS
+from atomnn.geometry.frames import TERMS
 from atomnn.inspection.labels import energy_residuals
 from atomnn.report.curves import Curve
 

@@ -7,20 +7,19 @@ from typing import Any
 import torch
 from torch import nn
 
-from atomnn.dataset import Dataset
+from atomnn.base.files import PathLike, claiming
+from atomnn.base.runtime import using_threads
+from atomnn.base.team import Team
 from atomnn.errors import InputError, recording_warnings
-from atomnn.files import PathLike, claiming
 from atomnn.inspection import check
-from atomnn.kernels.launch import compilation_timer
-from atomnn.model import Model
+from atomnn.jit.launch import compilation_timer
+from atomnn.model.energy import Model
 from atomnn.options import Options, read_config
 from atomnn.potential import Potential
 from atomnn.reading import Data, Energies
-from atomnn.runtime import using_threads
-from atomnn.stores import StreamedStore
-from atomnn.team import Team
 from atomnn.training.briefing import briefing
 from atomnn.training.data import TrainingData, gather
+from atomnn.training.dataset import Dataset
 from atomnn.training.defaults import default_threads, with_defaults
 from atomnn.training.folder import Folder, differences
 from atomnn.training.loop import Trainer
@@ -29,6 +28,7 @@ from atomnn.training.progress import Progress
 from atomnn.training.ranks import joined
 from atomnn.training.run import Run
 from atomnn.training.start import calibrate, new_model
+from atomnn.training.stores import StreamedStore
 
 
 @torch.inference_mode(False)

@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from atomnn.dataset import Dataset
-from atomnn.derivatives import Evaluation
-from atomnn.environments import Environments
-from atomnn.model import Model
-from atomnn.team import Team
-from atomnn.uncertainty import Uncertainty, trend
+from atomnn.base.team import Team
+from atomnn.geometry.environments import Environments
+from atomnn.model.derivatives import Evaluation
+from atomnn.model.energy import Model
+from atomnn.safeguards.uncertainty import Uncertainty, trend
+from atomnn.training.dataset import Dataset
 
 _MOST_FEATURES = 1024  # Of more, an even sample is used.
 _MOST_TRAINING_ATOMS = 30_000  # Whose force errors are computed

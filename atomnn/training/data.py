@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from ase.data import atomic_numbers, chemical_symbols
 
-from atomnn.coverage import unfixed_compositions
 from atomnn.errors import InputError, warn
-from atomnn.frames import Frame
+from atomnn.geometry.compositions import unfixed_compositions
+from atomnn.geometry.frames import Frame
 from atomnn.inspection.geometry import ISOLATION, is_isolated
 from atomnn.options import Options
 from atomnn.reading import Data, Energies, Reader

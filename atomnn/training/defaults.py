@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from atomnn.base.runtime import default_max_atoms
 from atomnn.errors import InputError
-from atomnn.frames import Frame
-from atomnn.model import Model
-from atomnn.neighbors import find_neighbors
+from atomnn.geometry.frames import Frame
+from atomnn.geometry.neighbors import find_neighbors
+from atomnn.model.energy import Model
 from atomnn.options import Options
-from atomnn.runtime import default_max_atoms
 from atomnn.training.data import TrainingData
 
 

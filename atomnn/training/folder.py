@@ -10,11 +10,11 @@ from typing import Any
 import torch
 
 from atomnn import storage
+from atomnn.base.files import naming, replacing
+from atomnn.base.team import Parcel
 from atomnn.errors import InputError, warn
-from atomnn.files import naming, replacing
 from atomnn.options import Options
 from atomnn.potential import Potential
-from atomnn.team import Parcel
 from atomnn.training.loop import Row, Trainer
 
 _CHECKPOINT = "checkpoint.safetensors"

@@ -10,13 +10,13 @@ import torch
 from torch import Tensor
 
 from atomnn import storage
-from atomnn.dataset import Choice, Dataset
-from atomnn.derivatives import Evaluation
+from atomnn.base.runtime import seeded
 from atomnn.errors import TrainingError
-from atomnn.frames import TERMS
-from atomnn.model import Model
+from atomnn.geometry.frames import TERMS
+from atomnn.model.derivatives import Evaluation
+from atomnn.model.energy import Model
 from atomnn.options import Options
-from atomnn.runtime import seeded
+from atomnn.training.dataset import Choice, Dataset
 from atomnn.training.loss import Loss, Tally
 from atomnn.training.optimizer import Optimizer
 from atomnn.training.pressure import StressOffset

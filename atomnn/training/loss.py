@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from atomnn.dataset import Batch, Dataset
-from atomnn.derivatives import Response
+from atomnn.base.scatter import scatter_sum
 from atomnn.evaluation import Errors
-from atomnn.frames import frame_errors
+from atomnn.geometry.frames import frame_errors
+from atomnn.model.derivatives import Response
 from atomnn.options import Options
-from atomnn.scatter import scatter_sum
+from atomnn.training.dataset import Batch, Dataset
 
 
 @dataclass(frozen=True)

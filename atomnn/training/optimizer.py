@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from atomnn import storage
-from atomnn.model import Model
+from atomnn.model.energy import Model
 from atomnn.options import Options
 from atomnn.training.rotation import RotatedMoments
 

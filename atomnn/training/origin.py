@@ -10,15 +10,16 @@ import torch
 from ase.data import atomic_numbers
 from torch import nn
 
-from atomnn.coverage import Coverage, fit_intercepts, unfixed_compositions
-from atomnn.dataset import Dataset
-from atomnn.derivatives import Evaluation
 from atomnn.errors import InputError, listed, warn
-from atomnn.model import Model
+from atomnn.geometry.compositions import fit_intercepts, unfixed_compositions
+from atomnn.model.derivatives import Evaluation
+from atomnn.model.energy import Model
 from atomnn.options import Options
 from atomnn.potential import Potential, load
+from atomnn.safeguards.coverage import Coverage
+from atomnn.safeguards.uncertainty import Uncertainty
 from atomnn.training.data import TrainingData
-from atomnn.uncertainty import Uncertainty
+from atomnn.training.dataset import Dataset
 
 # Errors in eV/atom that are put down to the model, and not to another zero: without new elements, and with them.
 _SAME_ZERO, _SAME_ZERO_MIXED = 0.05, 0.5

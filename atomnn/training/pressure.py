@@ -3,8 +3,8 @@
 import numpy as np
 from ase.units import GPa
 
-from atomnn.dataset import Dataset
 from atomnn.options import Options
+from atomnn.training.dataset import Dataset
 from atomnn.training.loss import Tally
 
 _PROBE_STEPS, _PROBE_SHARES = 800, (0.2, 0.6)  # The length of the probe, within these shares of the run

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.progress import BarColumn, TextColumn, TimeRemainingColumn
 from rich.progress import Progress as Bar
 
-from atomnn.frames import TERMS
+from atomnn.geometry.frames import TERMS
 from atomnn.training.loop import Row
 
 

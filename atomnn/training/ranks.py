@@ -17,9 +17,9 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from atomnn import storage
+from atomnn.base.runtime import resolve_device
+from atomnn.base.team import ALONE, Parcel, Team
 from atomnn.errors import AtomnnWarning, InputError, TrainingError, warn
-from atomnn.runtime import resolve_device
-from atomnn.team import ALONE, Parcel, Team
 
 _SHARED = {kind.__name__: kind for kind in (InputError, TrainingError)}
 _PATIENCE = 30.0  # Seconds

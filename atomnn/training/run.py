@@ -10,18 +10,18 @@ import torch
 from ase.symbols import Symbols
 from ase.units import GPa
 
+from atomnn.base.runtime import keeping_random_state
 from atomnn.errors import TrainingError, counted, warn
 from atomnn.evaluation import Comparison
 from atomnn.inspection.labels import unfitted_energies
 from atomnn.potential import Potential
-from atomnn.runtime import keeping_random_state
+from atomnn.safeguards.uncertainty import Uncertainty
 from atomnn.training.calibration import fit_uncertainty
 from atomnn.training.folder import Folder, write_table
 from atomnn.training.loop import Row, Trainer
 from atomnn.training.origin import Origin
 from atomnn.training.progress import Progress
 from atomnn.training.sampling import FEWEST_OF_A_KIND
-from atomnn.uncertainty import Uncertainty
 
 # After saving, train for at least this many times as long as the saving took.
 _SAVING_INTERVAL = 20

@@ -5,8 +5,8 @@ import math
 import numpy as np
 from scipy import ndimage
 
-from atomnn.dataset import Dataset
 from atomnn.options import Options
+from atomnn.training.dataset import Dataset
 from atomnn.training.loss import Tally
 
 FEWEST_OF_A_KIND = 10

@@ -4,13 +4,13 @@ import numpy as np
 import torch
 from torch import nn
 
-from atomnn.coverage import fit_intercepts
-from atomnn.dataset import Dataset
+from atomnn.base.runtime import default_max_atoms, seeded
 from atomnn.errors import InputError
-from atomnn.model import Architecture, Model
+from atomnn.geometry.compositions import fit_intercepts
+from atomnn.model.energy import Architecture, Model
 from atomnn.options import Options
-from atomnn.runtime import default_max_atoms, seeded
 from atomnn.training.data import TrainingData
+from atomnn.training.dataset import Dataset
 
 _FIRST_OUTPUT = 0.1
 

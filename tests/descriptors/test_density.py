@@ -6,8 +6,8 @@ from numpy.polynomial import chebyshev, legendre
 from scipy.special import sph_harm_y
 from support import alloy, alloys, make_trainer
 
-from atomnn.environments import Environments
-from atomnn.kernels.reference_density import harmonics
+from atomnn.geometry.environments import Environments
+from atomnn.kernels.reference.density import harmonics
 from atomnn.reading.labels import structure
 
 

@@ -18,10 +18,11 @@ from torchani.aev import AEVComputer
 import atomnn
 from atomnn.descriptors import make_descriptor
 from atomnn.descriptors.symmetry import Ani, Behler
-from atomnn.environments import Environments
-from atomnn.frames import Frame
-from atomnn.kernels import cpu_symmetry, reference_symmetry
-from atomnn.neighbors import find_neighbors
+from atomnn.geometry.environments import Environments
+from atomnn.geometry.frames import Frame
+from atomnn.geometry.neighbors import find_neighbors
+from atomnn.kernels.cpu import symmetry as cpu_symmetry
+from atomnn.kernels.reference import symmetry as reference_symmetry
 
 ELEMENTS = ["H", "C", "N", "O"]
 EXPLICIT = {

@@ -11,7 +11,7 @@ from back_ends import SHAPES, environments
 from support import ROOT
 
 import atomnn
-from atomnn.runtime import doubt_precision
+from atomnn.base.runtime import doubt_precision
 
 
 def passes_whole(name, *flags, **environment):

@@ -7,8 +7,8 @@ import torch
 from back_ends import SHAPES, assert_close, by_autograd, by_back_end, environments
 
 import atomnn
+from atomnn.base.runtime import using_threads
 from atomnn.kernels import backend_on, cpu, reference
-from atomnn.runtime import using_threads
 
 
 @pytest.mark.parametrize("back_end", [cpu, reference])

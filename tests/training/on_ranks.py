@@ -13,7 +13,7 @@ from support import ROOT, alloy, alloys, emt, feature_images, make_trainer, trai
 from torch import nn
 
 import atomnn
-from atomnn.team import ALONE
+from atomnn.base.team import ALONE
 from atomnn.training.ranks import joined
 
 RANK = int(os.environ.get("RANK", "0"))

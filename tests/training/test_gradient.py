@@ -13,8 +13,8 @@ from torch import nn
 
 import atomnn
 from atomnn.potential import Potential
+from atomnn.safeguards.uncertainty import Uncertainty
 from atomnn.training.loop import Step
-from atomnn.uncertainty import Uncertainty
 
 
 @pytest.fixture(scope="module")

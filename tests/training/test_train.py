@@ -10,9 +10,9 @@ from torch import nn
 
 import atomnn
 from atomnn import InputError
+from atomnn.base.runtime import using_threads
 from atomnn.descriptors.density import Density
 from atomnn.reading import Reader
-from atomnn.runtime import using_threads
 from atomnn.training.data import split
 from atomnn.training.loop import Trainer
 

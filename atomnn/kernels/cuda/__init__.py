@@ -7,7 +7,7 @@ import torch
 import triton
 from torch import Tensor
 
-from atomnn.environments import Environments
+from atomnn.geometry.environments import Environments
 from atomnn.kernels.cuda import density
 from atomnn.kernels.reference import add_forces, contract, pair_tangents
 from atomnn.kernels.shapes import Basis, constant, legendre_recurrence

@@ -1,0 +1,1 @@
+"""Prediction: the model with its safeguards, on any structure, by the fastest way that fits."""

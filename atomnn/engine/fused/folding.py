@@ -1,0 +1,65 @@
+"""From a `Model` to what the fused kernel takes."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from atomnn import kernels
+from atomnn.descriptors.density import Density
+from atomnn.engine.fused.kernel import Weights
+from atomnn.engine.fused.plan import Plan
+from atomnn.model.energy import Model
+from atomnn.safeguards.repulsion import Walls
+from atomnn.safeguards.uncertainty import Uncertainty
+
+# The invariants are written out term by term, and beyond these sizes they would take minutes to compile.
+_MOST_POWER_CHANNELS, _MOST_CUBIC_DEGREE = 12, 6
+
+
+def plan_of(model: Model) -> Plan | None:
+    """The sizes of the model's kernel, or None if the kernel cannot compute this model."""
+    descriptor, hidden = model.descriptor, tuple(model.architecture.hidden)
+    if not isinstance(descriptor, Density) or model.encoder is not None:
+        return None
+    if kernels.backend_on(model.device) is not kernels.cpu:
+        return None
+    shape = descriptor.channels
+    if shape.n_power > _MOST_POWER_CHANNELS or shape.cubic_degree > _MOST_CUBIC_DEGREE:
+        return None
+    # The modules themselves decide, since `Potential.network` lets a user change them.
+    expected = [(nn.Linear, width) if n == 0 else (nn.SiLU, None) for width in (*hidden, 1) for n in range(2)][:-1]
+    for layers in model.network.linears.values():
+        if [(type(layer), getattr(layer, "out_features", None)) for layer in layers.children()] != expected:
+            return None
+    return Plan(descriptor.basis.n_radial, shape, hidden, model.architecture.dtype)
+
+
+@torch.no_grad()
+def fold(model: Model, met: np.ndarray, walls: Walls, uncertainty: Uncertainty) -> Weights:
+    """Copy the numbers of a model that has a plan."""
+    descriptor, n_elements = model.descriptor, len(met)
+    assert isinstance(descriptor, Density)
+    mixing, bias = descriptor.folded()
+    intercepts = torch.stack([getattr(model.network, f"intercept_{symbol}") for symbol in descriptor.elements])
+    lone = torch.stack([model.has_lone_energy, (model.lone_energies - intercepts) * model.has_lone_energy], 1)
+    networks = torch.stack([_network(model, element) for element in range(n_elements)])
+    axes = (uncertainty.axes * uncertainty.scale[..., None]).reshape(n_elements, -1)
+    return Weights(
+        constants=bias.new_tensor([1 / walls.cutoff, walls.cutoff, walls.crowding]).numpy(),
+        mixing=mixing.reshape(n_elements, -1).numpy(),
+        bias=bias.numpy(),
+        networks=torch.cat([lone.to(model.dtype), descriptor.mean, networks], 1).numpy(),
+        offsets=torch.stack([intercepts, model.lone_energies], 1).numpy(),
+        met=met,
+        onsets=bias.new_tensor(walls.onset / walls.cutoff).numpy(),
+        novelty=bias.new_tensor(np.hstack([uncertainty.centre, uncertainty.scale, axes])).numpy(),
+    )
+
+
+def _network(model: Model, element: int) -> Tensor:
+    symbol = model.network.elements[element]
+    parameters = model.network.linears[symbol].parameters()
+    parts = [parameter.T if parameter.ndim == 2 else parameter for parameter in parameters]
+    parts[0] = parts[0] * model.descriptor.scale[element, :, None]
+    parts[-2:] = [part * getattr(model.network, f"slope_{symbol}") for part in parts[-2:]]
+    return torch.cat([part.flatten() for part in parts])

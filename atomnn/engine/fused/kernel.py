@@ -1,0 +1,208 @@
+"""The fused kernel. A tile of atoms of one element goes from its pair vectors to its forces while it is in cache."""
+
+import hashlib
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from atomnn.engine.fused.features import invariants, invariants_gradient, mix, mix_gradient
+from atomnn.engine.fused.network import network
+from atomnn.engine.fused.novelty import novelty, squeeze
+from atomnn.engine.fused.pairs import expand, expand_gradient
+from atomnn.engine.fused.plan import COUNT, ENERGY, N_RESULTS, NOVELTY, SHARE, SLOT_WIDTH, SQUEEZE, VIRIAL, Plan
+from atomnn.geometry.candidates import Candidates
+from atomnn.jit.lanes import WIDTH, as_floats, as_rows, empty
+from atomnn.jit.launch import kernel
+from atomnn.jit.staging import Static
+from atomnn.jit.tiles import inner
+from atomnn.safeguards.uncertainty import MOST_NOVELTY
+
+# Numba checks a signed index for a negative value at every use.
+_unsigned = np.uint64
+
+_RUNS_PER_THREAD = 4
+
+
+class Weights(NamedTuple):
+    """A model's numbers, with the whitening, the features' scale and the slope folded in.
+
+    constants: [3] 1/r_c, r_c and `Walls.crowding`
+    mixing:    [element, neighbouring element · l · k · channel]
+    bias:      [element, channel]
+    networks:  [element, ...] as `network.network` takes them
+    offsets:   [element, 2] float64: the intercept and the isolated energy
+    met:       [element, neighbouring element] as in `Coverage`
+    onsets:    [element, neighbouring element] `Walls.onset` over r_c
+    novelty:   [element, ...] as `novelty.novelty` takes them
+    """
+
+    constants: np.ndarray
+    mixing: np.ndarray
+    bias: np.ndarray
+    networks: np.ndarray
+    offsets: np.ndarray
+    met: np.ndarray
+    onsets: np.ndarray
+    novelty: np.ndarray
+
+
+@inner
+def gather(
+    pairs: Candidates,
+    atoms: np.ndarray,
+    cutoff: float,
+    slots: np.ndarray,
+    sources: np.ndarray,
+    counts: np.ndarray,
+    nearest: np.ndarray,
+) -> None:
+    """Put the vectors within the cutoff into slots[element, slot, axis, lane], and their pairs into `sources`."""
+    positions, shifts, room = as_rows(pairs.positions, (3,)), as_rows(pairs.shifts, (3,)), slots.shape[1]
+    vectors, origins = as_rows(slots, (SLOT_WIDTH, WIDTH)), as_rows(sources, (WIDTH,))
+    for lane in range(_unsigned(WIDTH)):
+        i, cursors, shortest = atoms[lane], counts[lane], np.inf
+        for element in range(len(cursors)):
+            cursors[element] = element * room
+        if i >= 0:
+            x0, y0, z0 = positions[i, 0], positions[i, 1], positions[i, 2]
+            for pair in range(_unsigned(pairs.offsets[i]), _unsigned(pairs.offsets[i + 1])):
+                j, shift = pairs.neighbors[pair], pairs.shift_index[pair]
+                x = positions[j, 0] - x0 + shifts[shift, 0]
+                y = positions[j, 1] - y0 + shifts[shift, 1]
+                z = positions[j, 2] - z0 + shifts[shift, 2]
+                square = x * x + y * y + z * z
+                shortest = square if square < shortest else shortest
+                # A pair beyond the cutoff is written too, and then overwritten: a branch would be mispredicted.
+                kind = _unsigned(pairs.species[j])
+                slot = cursors[kind]
+                vectors[slot, 0, lane], vectors[slot, 1, lane], vectors[slot, 2, lane] = x, y, z
+                origins[slot, lane] = pair
+                cursors[kind] = slot + _unsigned(square < cutoff * cutoff)
+            nearest[i] = np.sqrt(shortest) if shortest < cutoff * cutoff else np.inf
+        for element in range(len(cursors)):
+            cursors[element] -= _unsigned(element * room)
+
+
+@inner
+def pad(slots: np.ndarray, counts: np.ndarray, cutoff: float) -> int:
+    """Fill up a group with pairs beyond the cutoff, which add nothing. Returns its number of slots."""
+    depth = 0
+    for lane in range(WIDTH):
+        depth = max(depth, int(np.int64(counts[lane])))
+    for lane in range(WIDTH):
+        for slot in range(counts[lane], _unsigned(depth)):
+            slots[slot, 0, lane], slots[slot, 1, lane], slots[slot, 2, lane] = 2 * cutoff, 0, 0
+    return depth
+
+
+@inner
+def scatter(
+    pairs: Candidates,
+    atoms: np.ndarray,
+    slots: np.ndarray,
+    sources: np.ndarray,
+    counts: np.ndarray,
+    out: np.ndarray,
+    by_pair: bool,
+) -> None:
+    """Add a group's forces to those of the atoms, or write ∂E/∂r of each pair."""
+    gradients, origins, rows = as_rows(slots, (SLOT_WIDTH, WIDTH)), as_rows(sources, (WIDTH,)), as_rows(out, (3,))
+    for lane in range(_unsigned(WIDTH)):
+        fx = fy = fz = 0.0
+        for slot in range(counts[lane]):
+            x, y, z = gradients[slot, 0, lane], gradients[slot, 1, lane], gradients[slot, 2, lane]
+            pair = origins[slot, lane]
+            if by_pair:
+                rows[pair, 0], rows[pair, 1], rows[pair, 2] = x, y, z
+            else:
+                j = pairs.neighbors[pair]
+                rows[j, 0], rows[j, 1], rows[j, 2] = rows[j, 0] - x, rows[j, 1] - y, rows[j, 2] - z
+                fx, fy, fz = fx + x, fy + y, fz + z
+        if counts[lane] and not by_pair:
+            i = atoms[lane]
+            rows[i, 0], rows[i, 1], rows[i, 2] = rows[i, 0] + fx, rows[i, 1] + fy, rows[i, 2] + fz
+
+
+@cache
+def compiled(plan: Plan) -> Callable[..., Any]:
+    """The kernel for one size of model."""
+    sizes, fixed_work, density_size = Static(plan), plan.fixed_work, plan.n_harmonics * plan.n_radial
+
+    def evaluate(
+        weights: Weights,
+        pairs: Candidates,
+        by_pair: bool,
+        walls: bool,
+        energies: np.ndarray,
+        virials: np.ndarray,
+        nearest: np.ndarray,
+        strangers: np.ndarray,
+        novelties: np.ndarray,
+        smooth_counts: np.ndarray,
+        squeezed: np.ndarray,
+        out: np.ndarray,
+        thread: int,
+        n_threads: int,
+    ) -> None:
+        """Fill this thread's share of the arrays of `AtomResults`. `out` is this thread's own, unless `by_pair`."""
+        constants, n_elements, room = weights.constants, len(weights.met), pairs.longest + 1
+        work = as_floats(empty(fixed_work + n_elements * density_size, 1, constants))
+        slots = as_floats(empty(n_elements * room, SLOT_WIDTH, constants)).reshape(n_elements, room, SLOT_WIDTH, WIDTH)
+        sources, counts = np.empty((n_elements, room, WIDTH), np.uint64), np.empty((WIDTH, n_elements), np.uint64)
+        groups, depths = np.empty(n_elements, np.int64), np.empty(n_elements, np.int64)
+
+        # Runs of tiles keep threads off each other's cache lines, and several runs each share out unlike elements.
+        n_runs = _RUNS_PER_THREAD * n_threads
+        for tile in range(len(pairs.tiles)):
+            if tile * n_runs // len(pairs.tiles) % n_threads != thread:
+                continue
+            atoms = pairs.tiles[tile]
+            element, n_groups = pairs.species[atoms[0]], 0
+            gather(pairs, atoms, np.float64(constants[1]), slots, sources, counts, nearest)
+            for row in range(SQUEEZE, N_RESULTS):
+                for lane in range(WIDTH):
+                    work[row, 0, lane] = 0
+            for other in range(n_elements):
+                depth = pad(slots[other], counts[:, other], np.float64(constants[1]))
+                if depth:
+                    expand(sizes, work, n_groups, slots[other], depth, constants)
+                    squeeze(sizes, work, slots[other], depth, weights.onsets[element, other:])
+                    groups[n_groups], depths[n_groups] = other, depth
+                    n_groups += 1
+            mix(sizes, work, weights.mixing[element], groups, n_groups, weights.bias[element])
+            invariants(sizes, work)
+            novelty(sizes, work, weights.novelty[element])
+            network(sizes, work, weights.networks[element])
+            invariants_gradient(sizes, work)
+            for lane in range(WIDTH):
+                if walls and (work[SQUEEZE, 0, lane] > 0 or work[COUNT, 0, lane] > constants[2]):
+                    squeezed[atoms[lane]] = True
+                    for other in range(n_elements):
+                        counts[lane, other] = 0
+            for group in range(n_groups):
+                other = groups[group]
+                mix_gradient(sizes, work, weights.mixing[element], other)
+                expand_gradient(sizes, work, slots[other], depths[group], constants)
+                scatter(pairs, atoms, slots[other], sources[other], counts[:, other], out, by_pair)
+                if not weights.met[element, other]:
+                    for lane in range(WIDTH):
+                        if counts[lane, other]:
+                            strangers[atoms[lane]] = other
+
+            intercept, isolated = weights.offsets[element, 0], weights.offsets[element, 1]
+            for lane in range(WIDTH):
+                i = atoms[lane]
+                if i >= 0:
+                    share = np.float64(work[SHARE, 0, lane])
+                    energies[i] = (1 - share) * (work[ENERGY, 0, lane] + intercept) + share * isolated
+                    distance = np.float64(work[NOVELTY, 0, lane])
+                    novelties[i] = distance if distance < MOST_NOVELTY else MOST_NOVELTY
+                    smooth_counts[i] = work[COUNT, 0, lane]
+                    for component in range(6):
+                        virials[i, component] = work[VIRIAL + component, 0, lane]
+
+    # A cache file for each plan: processes that add different entries to one file at once can mix them up.
+    evaluate.__qualname__ = f"evaluate_{hashlib.sha256(repr(plan).encode()).hexdigest()[:12]}"
+    return kernel(evaluate)

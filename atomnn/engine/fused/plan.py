@@ -1,0 +1,80 @@
+"""The sizes that a fused kernel is compiled for, and where its arrays lie."""
+
+import math
+from typing import NamedTuple
+
+from atomnn.jit.lanes import WIDTH
+from atomnn.jit.staging import Block
+from atomnn.kernels.shapes import Channels
+from atomnn.safeguards.uncertainty import n_axes
+
+# Slots whose basis functions are held at once. They should fit in the first-level cache beside the density.
+SLOTS = 16
+# A slot is one neighbour of every atom of a tile: r̂, r/r_c and 1/r. It starts as the pair vector, and ends as ∂E/∂r.
+SLOT_WIDTH = 5
+# Rows of a tile's results: the network's energy, the share of the lone atom's energy, the three from `novelty.py`,
+# and ∂E/∂strain in Voigt order.
+ENERGY, SHARE, NOVELTY, COUNT, SQUEEZE, VIRIAL, N_RESULTS = 0, 1, 2, 3, 4, 5, 11
+
+
+class Work(NamedTuple):
+    """A tile's scratch memory. Each array is later overwritten by the energy's gradient with respect to it.
+
+    results:     [N_RESULTS]
+    projections: [axis] of the features, for their novelty
+    harmonics:   [SLOTS, lm]
+    radial:      [SLOTS, k]
+    channels:    [channel, lm]
+    layers:      [width] the features, then the output of each hidden layer
+    slopes:      [width] the derivative of each hidden layer's activation
+    densities:   [group, lm, k]; a group is the neighbours of one element
+    """
+
+    results: Block
+    projections: Block
+    harmonics: Block
+    radial: Block
+    channels: Block
+    layers: list[Block]
+    slopes: list[Block]
+    densities: Block
+
+
+class Plan(NamedTuple):
+    """Models with one plan share a kernel, whatever their elements, cutoff and weights."""
+
+    n_radial: int
+    channels: Channels
+    hidden: tuple[int, ...]
+    dtype: str
+
+    @property
+    def n_harmonics(self) -> int:
+        return (self.channels.degree + 1) ** 2
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        return self.channels.n_features, *self.hidden
+
+    @property
+    def n_sums(self) -> int:
+        """Sums that can stay in registers, beside their factors."""
+        return (24 if WIDTH == 16 else 12) // (2 if self.dtype == "float64" else 1)
+
+    def _fixed_shapes(self) -> list[tuple[int, ...]]:
+        basis = (SLOTS, self.n_harmonics), (SLOTS, self.n_radial)
+        layers = [(width,) for width in self.widths + self.hidden]
+        results = (N_RESULTS,), (n_axes(self.channels.n_features),)
+        return [*results, *basis, (self.channels.n_channels, self.n_harmonics), *layers]
+
+    @property
+    def fixed_work(self) -> int:
+        """Entries of `Work` before the densities."""
+        return sum(map(math.prod, self._fixed_shapes()))
+
+    def work(self, memory: Block) -> Work:
+        results, projections, harmonics, radial, channels, *layers, densities = memory.carve(
+            *self._fixed_shapes(), (-1, self.n_harmonics, self.n_radial)
+        )
+        n_layers = len(self.widths)
+        return Work(results, projections, harmonics, radial, channels, layers[:n_layers], layers[n_layers:], densities)

@@ -1,0 +1,167 @@
+"""From frames to checked predictions, in batches or along a trajectory."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+import torch
+
+from atomnn.base.runtime import default_max_atoms
+from atomnn.engine.engines import AtomResults, Engine
+from atomnn.engine.guard import describe, unknown_atoms
+from atomnn.errors import InputError, counted
+from atomnn.geometry.candidates import Follower, find_candidates
+from atomnn.geometry.environments import Environments
+from atomnn.geometry.frames import Frame, volumes
+from atomnn.geometry.neighbors import MIN_DISTANCE
+from atomnn.model.derivatives import Evaluation
+from atomnn.model.energy import Model
+from atomnn.safeguards.coverage import Coverage
+from atomnn.safeguards.uncertainty import Uncertainty
+
+_ATOMS_PER_BATCH = 8192
+_Item = TypeVar("_Item")
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """One entry for each frame, as float64.
+
+    energies:            [frames] eV
+    forces:              [atoms, 3] eV/Å, or None for precomputed features
+    stresses:            [6] eV/Å³ in Voigt order, or None where the cell has no volume
+    atom_energies:       [atoms] eV
+    force_uncertainties: [atoms] the expected error of a force component in eV/Å, or None as for the forces
+    """
+
+    energies: np.ndarray
+    forces: list[np.ndarray | None]
+    stresses: list[np.ndarray | None]
+    atom_energies: list[np.ndarray]
+    force_uncertainties: list[np.ndarray | None]
+
+
+class Outcome(NamedTuple):
+    """The results for some frames, whose atoms follow one another.
+
+    starts:   [frames] the first atom of each
+    energies: [frames]
+    virials:  [frames, 6]
+    gaps:     what the training data do not cover, with the first frame of which it is true
+    species:  [atoms]
+    unknown:  the atoms that have left what the model knows
+    """
+
+    atoms: AtomResults
+    starts: np.ndarray
+    energies: np.ndarray
+    virials: np.ndarray
+    gaps: dict[str, Frame]
+    species: np.ndarray
+    unknown: np.ndarray
+
+
+class Predictor:
+    """`max_atoms` bounds the atoms that are worked on at once."""
+
+    def __init__(
+        self, model: Model, coverage: Coverage, uncertainty: Uncertainty, max_atoms: int | None = None
+    ) -> None:
+        self._model, self._coverage, self._uncertainty, self._max_atoms = model, coverage, uncertainty, max_atoms
+        self._cutoff = model.descriptor.cutoff
+        self._engine, self._follower = Engine(model, coverage, uncertainty, max_atoms), Follower(self._cutoff or 0)
+
+    def step(self, frame: Frame, threads: int) -> Outcome:
+        """One frame of a trajectory. The neighbour list of the one before is used while it holds."""
+        species = self._model.species([frame])
+        return self._checked([frame], species, self._engine(self._follower(frame, species, threads), threads))
+
+    def uncertainties(self, outcome: Outcome) -> np.ndarray:
+        """[atoms] the expected error of a force component in eV/Å."""
+        return self._uncertainty.errors(outcome.atoms.novelty, outcome.atoms.forces, outcome.species)
+
+    def name_unknown(self, outcome: Outcome) -> str:
+        """A sentence about the first frame that has unknown atoms."""
+        frames = outcome.starts.searchsorted(outcome.unknown, "right") - 1
+        atoms, first = outcome.unknown[frames == frames[0]], outcome.starts[frames[0]]
+        return describe(self._model.architecture.elements, outcome.species, outcome.atoms, atoms, first)
+
+    def predict(self, frames: Iterable[Frame], threads: int) -> tuple[Prediction, dict[str, Frame]]:
+        """Any number of frames, and the `Outcome.gaps` of them all, with one more for those that have unknown atoms."""
+        gaps: dict[str, Frame] = {}
+        energies, forces, stresses, atom_energies, uncertainties = [np.empty(0)], [], [], [], []
+        first_unknown, n_unknown = None, 0
+        for batch in batches(frames, self._max_atoms or _ATOMS_PER_BATCH, len):
+            outcome = self._batch(batch, threads)
+            starts = outcome.starts.tolist()
+            spans = list(map(slice, starts, [*starts[1:], None]))
+            sizes = volumes(np.array([frame.cell for frame in batch])).tolist()
+            energies.append(outcome.energies)
+            atom_energies += [outcome.atoms.energies[own] for own in spans]
+            forces += [outcome.atoms.forces[own] if self._cutoff else None for own in spans]
+            stresses += [outcome.virials[k] / volume if volume else None for k, volume in enumerate(sizes)]
+            for text, frame in outcome.gaps.items():
+                gaps.setdefault(text, frame)
+            expected = self.uncertainties(outcome)
+            uncertainties += [expected[own] if self._cutoff else None for own in spans]
+            if len(found := np.unique(outcome.starts.searchsorted(outcome.unknown, "right") - 1)):
+                first_unknown = first_unknown or (self.name_unknown(outcome), batch[found[0]])
+                n_unknown += len(found)
+        if first_unknown:
+            more = f". Unknown atoms are in {counted(n_unknown - 1, 'more frame')}" * (n_unknown > 1)
+            gaps = {first_unknown[0] + more: first_unknown[1]} | gaps
+        return Prediction(np.concatenate(energies), forces, stresses, atom_energies, uncertainties), gaps
+
+    def _batch(self, frames: Sequence[Frame], threads: int) -> Outcome:
+        model = self._model
+        if self._cutoff and frames[0].features is None:
+            species = model.species(frames)
+            return self._checked(
+                frames, species, self._engine(find_candidates(frames, species, self._cutoff, threads), threads)
+            )
+        with torch.inference_mode(False):
+            atoms = Environments.join([model.prepare(frame) for frame in frames], len(self._coverage.met), model.device)
+            evaluation = Evaluation(model, atoms, self._max_atoms or default_max_atoms(model.device), with_forces=False)
+        species = model.species(frames)
+        results = AtomResults.blank(len(species), len(species))
+        return self._checked(frames, species, results._replace(energies=evaluation.atom_energies.cpu().numpy()))
+
+    def _checked(self, frames: Sequence[Frame], species: np.ndarray, atoms: AtomResults) -> Outcome:
+        sizes = np.array([len(frame.numbers) for frame in frames])
+        starts = sizes.cumsum() - sizes
+        if atoms.nearest.min() < MIN_DISTANCE or not (
+            np.isfinite(atoms.energies).all() and np.isfinite(atoms.forces).all()
+        ):
+            faults = (atoms.nearest < MIN_DISTANCE) | ~np.isfinite(atoms.forces).all(1) | ~np.isfinite(atoms.energies)
+            frame = frames[np.searchsorted(starts, faults.argmax(), "right") - 1]
+            self._model.prepare(frame)  # Names two atoms that are in one place.
+            raise InputError(f"{frame.name}: the prediction is not finite; it is too far from the training data")
+        image, lone = np.repeat(np.arange(len(frames)), sizes), np.isinf(atoms.nearest) & bool(self._cutoff)
+        gaps: dict[str, Frame] = {}
+        for k, text in sorted(self._coverage.gaps(self._model.architecture, species, lone, atoms.strangers, image)):
+            gaps.setdefault(text, frames[k])
+        energies, virials = np.add.reduceat(atoms.energies, starts), np.add.reduceat(atoms.virials, starts)
+        return Outcome(
+            atoms,
+            starts,
+            energies,
+            virials,
+            gaps,
+            species,
+            unknown_atoms(self._coverage, self._uncertainty, atoms, species),
+        )
+
+
+def batches(items: Iterable[_Item], max_atoms: int, size: Callable[[_Item], int]) -> Iterator[list[_Item]]:
+    """Runs of at most `max_atoms` atoms. A larger item stands alone."""
+    batch: list[_Item] = []
+    n_atoms = 0
+    for item in items:
+        if batch and n_atoms + size(item) > max_atoms:
+            yield batch
+            batch, n_atoms = [], 0
+        batch.append(item)
+        n_atoms += size(item)
+    if batch:
+        yield batch

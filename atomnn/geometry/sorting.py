@@ -1,0 +1,132 @@
+"""Compiled loops that put the pairs of a neighbour search in order."""
+
+import numpy as np
+
+from atomnn.jit.launch import kernel
+
+
+@kernel
+def sort_into_shells(
+    pairs: np.ndarray,
+    shifts: np.ndarray,
+    positions: np.ndarray,
+    cell: np.ndarray,
+    kinds: np.ndarray,
+    counts: np.ndarray,
+    vectors: np.ndarray,
+    steps: np.ndarray,
+) -> tuple[float, int]:
+    """Write both directions of a half neighbour list, sorted by atom and then by the neighbour's kind.
+
+    `counts` is [atoms, kinds] zeros, and receives the size of each shell. Returns the shortest squared distance and
+    the pair that has it.
+    """
+    for pair in range(len(pairs)):
+        i, j = pairs[pair, 0], pairs[pair, 1]
+        counts[i, kinds[j]] += 1
+        counts[j, kinds[i]] += 1
+    cursors = np.empty(counts.shape, np.int64)
+    filled = 0
+    for i in range(counts.shape[0]):
+        for kind in range(counts.shape[1]):
+            cursors[i, kind] = filled
+            filled += counts[i, kind]
+    shortest, closest = np.inf, -1
+    for pair in range(len(pairs)):
+        i, j = pairs[pair, 0], pairs[pair, 1]
+        forward = cursors[i, kinds[j]]
+        cursors[i, kinds[j]] += 1
+        backward = cursors[j, kinds[i]]
+        cursors[j, kinds[i]] += 1
+        steps[forward], steps[backward] = j - i, i - j
+        square = 0.0
+        for axis in range(3):
+            shift = shifts[pair, 0] * cell[0, axis] + shifts[pair, 1] * cell[1, axis] + shifts[pair, 2] * cell[2, axis]
+            component = positions[j, axis] - positions[i, axis] + shift
+            vectors[forward, axis], vectors[backward, axis] = component, -component
+            square += component * component
+        if square < shortest:
+            shortest, closest = square, pair
+    return shortest, closest
+
+
+@kernel
+def both_ways(
+    pairs: np.ndarray,
+    images: np.ndarray,
+    sizes: np.ndarray,
+    strides: np.ndarray,
+    offsets: np.ndarray,
+    neighbors: np.ndarray,
+    shift_index: np.ndarray,
+) -> int:
+    """Fill the last three arrays of `Candidates` from the frames' half lists, and return its `longest`.
+
+    `sizes` has the numbers of atoms, pairs and shifts of each frame. `offsets` starts as zeros.
+    """
+    first_atom = first_pair = first_shift = longest = filled = 0
+    for frame in range(len(sizes)):
+        n_atoms, n_pairs, n_shifts = sizes[frame, 0], sizes[frame, 1], sizes[frame, 2]
+        # Each atom's count, then its next free place, and in the end the next atom's offset.
+        cursors, own = offsets[first_atom + 1 :], pairs[first_pair:]
+        for pair in range(n_pairs):
+            cursors[own[pair, 0]] += 1
+            cursors[own[pair, 1]] += 1
+        for atom in range(n_atoms):
+            longest = max(longest, cursors[atom])
+            cursors[atom], filled = filled, filled + cursors[atom]
+        middle, a, b, c = first_shift + n_shifts // 2, strides[frame, 0], strides[frame, 1], strides[frame, 2]
+        for pair in range(first_pair, first_pair + n_pairs):
+            i, j, shift = (
+                pairs[pair, 0],
+                pairs[pair, 1],
+                a * images[pair, 0] + b * images[pair, 1] + c * images[pair, 2],
+            )
+            neighbors[cursors[i]], shift_index[cursors[i]] = first_atom + j, middle + shift
+            cursors[i] += 1
+            neighbors[cursors[j]], shift_index[cursors[j]] = first_atom + i, middle - shift
+            cursors[j] += 1
+        first_atom, first_pair, first_shift = first_atom + n_atoms, first_pair + n_pairs, first_shift + n_shifts
+    return longest
+
+
+@kernel
+def within_cutoff(
+    positions: np.ndarray,
+    species: np.ndarray,
+    shifts: np.ndarray,
+    offsets: np.ndarray,
+    neighbors: np.ndarray,
+    shift_index: np.ndarray,
+    first: int,
+    cutoff: float,
+    counts: np.ndarray,
+    nearest: np.ndarray,
+    vectors: np.ndarray,
+    sources: np.ndarray,
+) -> int:
+    """Sort the `Candidates` within the cutoff into shells, for the atoms from `first` on. Returns their number.
+
+    `counts` is [atoms, elements] zeros, and receives the size of each shell. `sources` says which pair each is.
+    """
+    cursors, filled = np.empty(counts.shape[1], np.int64), 0
+    for atom in range(len(counts)):
+        i, shortest = first + atom, np.inf
+        for writing in (False, True):
+            for pair in range(offsets[i], offsets[i + 1]):
+                j, shift = neighbors[pair], shift_index[pair]
+                x = positions[j, 0] - positions[i, 0] + shifts[shift, 0]
+                y = positions[j, 1] - positions[i, 1] + shifts[shift, 1]
+                z = positions[j, 2] - positions[i, 2] + shifts[shift, 2]
+                square = x * x + y * y + z * z
+                if square < cutoff * cutoff and writing:
+                    place = cursors[species[j]]
+                    vectors[place, 0], vectors[place, 1], vectors[place, 2], sources[place] = x, y, z, pair
+                    cursors[species[j]] += 1
+                elif square < cutoff * cutoff:
+                    counts[atom, species[j]] += 1
+                    shortest = min(shortest, square)
+            for element in range(0 if writing else len(cursors)):
+                cursors[element], filled = filled, filled + counts[atom, element]
+        nearest[i] = np.sqrt(shortest)
+    return filled

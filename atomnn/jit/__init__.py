@@ -1,0 +1,1 @@
+"""Compiling vector code with Numba, caching it and running it on threads."""

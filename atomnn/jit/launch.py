@@ -1,0 +1,87 @@
+"""Compiling kernels, caching them on disk, and running them on several threads.
+
+Kernels release the GIL and run on a plain thread pool. Numba's own `parallel=True` would reset torch's thread count
+and kill any process forked afterwards.
+"""
+
+import hashlib
+import os
+import sys
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import numba
+import torch
+from numba.core import event
+
+# Numba checks only a kernel's own file for changes, so the files that kernels draw on go into the cache's name.
+_SOURCES = sorted(
+    path for name in ("jit", "kernels", "engine/fused") for path in (Path(__file__).parents[1] / name).rglob("*.py")
+)
+_VERSION = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:8]
+
+
+class _Notice(event.Listener):
+    """Explains the pause, once. Numba sends no compile event for a kernel that it loads from its cache."""
+
+    text = "Compiling atomnn's kernels for this processor. It takes some seconds, and later runs use a cache."
+    given = False
+
+    def on_start(self, _: Any) -> None:
+        if not self.given:
+            self.given = True
+            print(self.text, file=sys.stderr, flush=True)
+
+    def on_end(self, _: Any) -> None:
+        pass
+
+
+_notice = _Notice()
+
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a function that Python calls, on first use."""
+    function.__qualname__ += f"_{_VERSION}"
+    options = {"nogil": True, "error_model": "numpy"}
+    try:
+        compiled = numba.njit(cache=True, **options)(function)
+    except RuntimeError:
+        _notice.text = "Compiling atomnn's kernels. To do it only once, set NUMBA_CACHE_DIR to a writable folder."
+        compiled = numba.njit(**options)(function)
+
+    def call(*args: Any) -> Any:
+        with event.install_listener("numba:compile", _notice):
+            return compiled(*args)
+
+    return call
+
+
+@contextmanager
+def compilation_timer(report: Callable[[float], None]) -> Iterator[None]:
+    """Report the seconds that a block spent compiling kernels, if it compiled any."""
+    with event.install_timer("numba:compile", report):
+        yield
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="atomnn")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)  # A child inherits the pool but not its threads.
+
+
+def run(function: Callable[..., Any], n_items: int, grain: int, *args: Any, threads: int | None = None) -> list[Any]:
+    """Share `n_items` among `threads`, or torch's number of them, with at least `grain` items each.
+
+    Each thread calls `function(*args, thread, n_threads)`, which takes every `n_threads`-th item.
+    """
+    n_threads = max(1, min(threads or torch.get_num_threads(), n_items // grain))
+    share = partial(function, *args)
+    others = [_pool().submit(share, thread, n_threads) for thread in range(1, n_threads)]
+    return [share(0, n_threads), *(other.result() for other in others)]

@@ -1,0 +1,248 @@
+"""Turning Python formulas into vector code for one size of model.
+
+A `staged` function runs once, while Numba compiles its caller. Its `for` loops and its constants are Python's, so they
+leave nothing behind but straight code. Arithmetic on a `Value` and indexing of a `Block` write LLVM instructions, and
+`repeat` writes a loop. A float `Value` has `WIDTH` lanes, one for each atom of a tile. The instructions are LLVM's
+own, so they compile for any processor.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.imputils import lower_constant
+from numba.extending import intrinsic, models, register_model, typeof_impl
+
+from atomnn.jit.lanes import WIDTH
+
+_builder: ContextVar[Any] = ContextVar("builder")
+_INDEX = ir.IntType(64)
+_FUSING = ("contract",)  # a · b + c becomes one instruction. Nothing is reordered.
+
+# A `Value`, or a Python number that is known while compiling.
+Number = Any
+
+
+class Value:
+    """A vector of floats or one integer, known only when the kernel runs."""
+
+    __array_ufunc__ = None  # Makes NumPy's numbers defer to the operators below.
+
+    def __init__(self, code: Any) -> None:
+        self.code = code
+
+    def like(self, other: Number) -> Any:
+        """The code of another value, or of a constant in this one's type."""
+        if isinstance(other, Value):
+            return other.code
+        return _INDEX(other) if self.code.type == _INDEX else ir.Constant(self.code.type, [float(other)] * WIDTH)
+
+    def _apply(self, name: str, left: Number, right: Number) -> "Value":
+        operands = self.like(left), self.like(right)
+        if self.code.type == _INDEX:
+            return Value(getattr(_builder.get(), name)(*operands))
+        return Value(getattr(_builder.get(), f"f{name}")(*operands, flags=_FUSING))
+
+    def __add__(self, other: Number) -> Number:
+        return self if other == 0 else self._apply("add", self, other)
+
+    def __mul__(self, other: Number) -> Number:
+        return 0 if other == 0 else self if other == 1 else self._apply("mul", self, other)
+
+    def __sub__(self, other: Number) -> Number:
+        return self if other == 0 else self._apply("sub", self, other)
+
+    def __rsub__(self, other: Number) -> Number:
+        return self._apply("sub", other, self)
+
+    def __rtruediv__(self, other: Number) -> Number:
+        return self._apply("div", other, self)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+
+def _choose(comparison: str, a: Value, b: Number) -> Value:
+    builder, other = _builder.get(), a.like(b)
+    compare = builder.icmp_signed if a.code.type == _INDEX else builder.fcmp_ordered
+    return Value(builder.select(compare(comparison, a.code, other), other, a.code))
+
+
+def maximum(a: Value, b: Number) -> Value:
+    """The larger of the two."""
+    return _choose("<", a, b)
+
+
+def minimum(a: Value, b: Number) -> Value:
+    """The smaller of the two."""
+    return _choose(">", a, b)
+
+
+def _bits(vector: Any) -> int:
+    return 32 if vector.element == ir.FloatType() else 64
+
+
+def sqrt(a: Value) -> Value:
+    """The square root."""
+    builder, vector = _builder.get(), a.code.type
+    name = f"llvm.sqrt.v{WIDTH}f{_bits(vector)}"
+    function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(vector, [vector]), name)
+    return Value(builder.call(function, [a.code]))
+
+
+def exp(a: Value) -> Value:
+    """e^a to rounding, with `a` held within ±80. It is 2ⁿ times a Taylor series in a − n ln 2."""
+    builder, bits = _builder.get(), _bits(a.code.type)
+    mantissa, bias, order = (23, 127, 7) if bits == 32 else (52, 1023, 13)
+    a = minimum(maximum(a, -80), 80)
+    # Adding this rounds to a whole number, and leaves the exponent of 2ⁿ in the lowest bits.
+    rounder = 1.5 * 2**mantissa + bias
+    rounded = a * (1 / math.log(2)) + rounder
+    n, short = rounded - rounder, 355 / 512  # n times so short a part of ln 2 is exact.
+    rest = a - n * short - n * (math.log(2) - short)
+    series: Number = 0
+    for k in range(order, -1, -1):
+        series = series * rest + 1 / math.factorial(k)
+    integers = ir.VectorType(ir.IntType(bits), WIDTH)
+    power = builder.shl(builder.bitcast(rounded.code, integers), ir.Constant(integers, [mantissa] * WIDTH))
+    return series * Value(builder.bitcast(power, a.code.type))
+
+
+def repeat(stop: Number, step: int = 1) -> Iterator[Number]:
+    """`range(0, stop, step)` as a loop in the compiled code. The Python body runs once, or not at all."""
+    if not isinstance(stop, Value) and stop <= step:
+        yield from range(0, stop, step)
+        return
+    end = stop.code if isinstance(stop, Value) else _INDEX(stop)
+    with cgutils.for_range_slice(_builder.get(), _INDEX(0), end, _INDEX(step)) as (index, _):
+        yield Value(index)
+
+
+@dataclass(frozen=True)
+class Block:
+    """An array whose strides are known while compiling. Indexing works as in NumPy, and checks nothing.
+
+    With `lanes`, an entry is `WIDTH` floats. Otherwise it is an int64, or one float that loads into every lane.
+    """
+
+    memory: Any
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    lanes: bool
+    offset: Number = 0
+
+    def view(self, *shape: int) -> Self:
+        """The memory from here on, in another shape. The first length may be −1, if it is never asked for."""
+        return replace(self, shape=shape, strides=tuple(math.prod(shape[k + 1 :]) for k in range(len(shape))))
+
+    def carve(self, *shapes: tuple[int, ...]) -> list[Self]:
+        """Consecutive views."""
+        starts = [sum(math.prod(shape) for shape in shapes[:k]) for k in range(len(shapes))]
+        return [replace(self, offset=self.offset + at).view(*shape) for at, shape in zip(starts, shapes, strict=True)]
+
+    def transposed(self) -> Self:
+        return replace(self, shape=self.shape[::-1], strides=self.strides[::-1])
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[i] for i in range(len(self)))
+
+    def _part(self, index: Any) -> Self:
+        index = index if isinstance(index, tuple) else (index,)
+        offset, shape, strides = self.offset, [], []
+        for axis, (length, stride) in enumerate(zip(self.shape, self.strides, strict=True)):
+            entry = index[axis] if axis < len(index) else slice(None)
+            if isinstance(entry, slice):
+                entry, stop, _ = entry.indices(length)
+                shape.append(stop - entry)
+                strides.append(stride)
+            offset = offset + entry * stride
+        return replace(self, shape=tuple(shape), strides=tuple(strides), offset=offset)
+
+    @property
+    def _vector(self) -> Any:
+        return ir.VectorType(self.memory.type.pointee, WIDTH)
+
+    def _address(self) -> Any:
+        builder, offset = _builder.get(), self.offset * (WIDTH if self.lanes else 1)
+        address = builder.gep(self.memory, [offset.code if isinstance(offset, Value) else _INDEX(offset)])
+        return builder.bitcast(address, self._vector.as_pointer()) if self.lanes else address
+
+    def __getitem__(self, index: Any) -> Any:
+        part, builder = self._part(index), _builder.get()
+        if part.shape:
+            return part
+        loaded = builder.load(part._address(), align=4)
+        if self.lanes or loaded.type == _INDEX:
+            return Value(loaded)
+        first = builder.insert_element(ir.Constant(self._vector, ir.Undefined), loaded, _INDEX(0))
+        return Value(builder.shuffle_vector(first, first, ir.Constant(ir.VectorType(ir.IntType(32), WIDTH), None)))
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        part = self._part(index)
+        if part.shape:
+            for i, entry in zip(range(len(part)), value, strict=True):
+                part[i] = entry
+        else:
+            _builder.get().store(Value(self._vector(None)).like(value), part._address(), align=4)
+
+    def registers(self, *shape: int) -> Self:
+        """Variables of this precision that outlive a turn of a loop. Index them with Python's numbers only."""
+        builder = _builder.get()
+        memory = cgutils.alloca_once(builder, ir.ArrayType(self._vector, math.prod(shape)))
+        return replace(self, memory=builder.bitcast(memory, self.memory.type), lanes=True, offset=0).view(*shape)
+
+
+@dataclass(frozen=True)
+class Static:
+    """Carries a hashable Python object through a kernel to its staged functions."""
+
+    value: Any
+
+
+class _StaticType(types.Dummy):
+    def __init__(self, value: Any) -> None:
+        self.value = value
+        super().__init__(f"Static({value!r})")
+
+
+register_model(_StaticType)(models.OpaqueModel)
+typeof_impl.register(Static)(lambda static, _: _StaticType(static.value))
+lower_constant(_StaticType)(lambda context, *_: context.get_dummy_value())
+
+
+def _argument(context: Any, builder: Any, kind: Any, code: Any) -> Any:
+    if isinstance(kind, _StaticType):
+        return kind.value
+    if isinstance(kind, types.Integer):
+        return Value(context.cast(builder, code, kind, types.int64))
+    assert kind.layout == "C"
+    return Block(context.make_array(kind)(context, builder, code).data, (-1,), (1,), lanes=kind.ndim > 1)
+
+
+def staged(function: Callable[..., None]) -> Any:
+    """Let a kernel call a function with `Static` objects, integers and contiguous arrays.
+
+    An array arrives as a flat `Block`: of plain numbers if it has one axis, and otherwise of lanes, its last axis.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        arguments = zip(signature.args[0], cgutils.unpack_tuple(builder, args[0]), strict=True)
+        token = _builder.set(builder)
+        try:
+            function(*(_argument(context, builder, kind, code) for kind, code in arguments))
+        finally:
+            _builder.reset(token)
+        return context.get_dummy_value()
+
+    def typing(context: Any, *args: Any) -> Any:
+        return types.none(types.StarArgTuple.from_types(args)), generate
+
+    typing.__name__ = function.__name__
+    return intrinsic(typing)

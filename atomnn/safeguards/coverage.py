@@ -1,0 +1,139 @@
+"""What the training data held, so that a prediction that rests on something else can say so."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from atomnn.geometry.environments import FrameArrays
+from atomnn.model.energy import Architecture
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """All arrays follow the order of the model's elements.
+
+    unfixed:  [elements, elements] the projector on compositions whose energy the training energies leave open
+    met:      [elements, elements] whether the two were ever within the cutoff of each other
+    alone:    [elements] whether an atom was ever without a neighbour
+    shortest: [elements, elements] the shortest distance in Å, or infinity; validation frames count too
+    crowding: [] the largest smooth count of neighbours, Σ (1 − r²/r_c²)², likewise
+    fewest:   [elements] the smallest such count, likewise
+    """
+
+    unfixed: np.ndarray
+    met: np.ndarray
+    alone: np.ndarray
+    shortest: np.ndarray
+    crowding: np.ndarray
+    fewest: np.ndarray
+
+    def gaps(
+        self,
+        architecture: Architecture,
+        species: np.ndarray,
+        lone: np.ndarray,
+        strangers: np.ndarray,
+        image: np.ndarray,
+    ) -> Iterator[tuple[int, str]]:
+        """A frame and a sentence for each way in which the training data do not cover it.
+
+        The arrays are over atoms: whether it has no neighbour, `AtomResults.strangers`, and its frame.
+        """
+        elements, n_frames = architecture.elements, image[-1] + 1
+        for atom, text in self.local_gaps(architecture, species, lone, strangers):
+            yield image[atom], text
+        places = image * len(elements) + species
+        if lone.any():
+            places = places[~(lone & np.isin(elements, list(architecture.isolated_energies))[species])]
+        counts = np.bincount(places, minlength=n_frames * len(elements)).reshape(n_frames, -1)
+        unfixed = np.flatnonzero(np.abs(counts @ self.unfixed).max(1) > 1e-4)
+        for frame in unfixed[_firsts(counts[unfixed])]:
+            formula = "".join(f"{symbol}{n}" for symbol, n in zip(elements, counts[frame], strict=True) if n)
+            text = (
+                f"the training energies do not fix the energy of the composition {formula}: it has an arbitrary "
+                "offset, so compare it only with energies of the same composition"
+            )
+            yield frame, text
+
+    def local_gaps(
+        self, architecture: Architecture, species: np.ndarray, lone: np.ndarray, strangers: np.ndarray
+    ) -> Iterator[tuple[int, str]]:
+        """The gaps that an atom's own neighbours show, each with the first atom of which it is true."""
+        elements = architecture.elements
+        atoms = np.flatnonzero(lone)
+        for atom in atoms[_firsts(species[atoms])]:
+            if (symbol := elements[species[atom]]) not in architecture.isolated_energies and not self.alone[
+                species[atom]
+            ]:
+                text = (
+                    f"an atom of {symbol} has no neighbour within the cutoff, and the model was not given the "
+                    f"energy of a lone {symbol}, so the energy means nothing"
+                )
+                yield atom, text
+        atoms = np.flatnonzero(strangers >= 0)
+        for atom in atoms[_firsts(species[atoms] * len(elements) + strangers[atoms])]:
+            a, b = sorted((species[atom], strangers[atom]))
+            yield atom, f"{elements[a]} and {elements[b]} are neighbours, which they never were in training"
+
+
+def _firsts(rows: np.ndarray) -> np.ndarray | slice:
+    """Where each distinct row first stands."""
+    return np.unique(rows, axis=0, return_index=True)[1] if len(rows) > 1 else slice(None)
+
+
+class Extremes(NamedTuple):
+    """What frames add to `Coverage`. Those of several frames are the concatenation of theirs.
+
+    pairs:    [pairs, 3] a frame, and two elements that are neighbours in it
+    shortest: [pairs] their shortest distance
+    elements: [present, 3] a frame, an element in it, and whether one of its atoms has no neighbour
+    counts:   [present, 2] the smallest and the largest smooth count of those atoms' neighbours
+    """
+
+    pairs: np.ndarray
+    shortest: np.ndarray
+    elements: np.ndarray
+    counts: np.ndarray
+
+    @classmethod
+    def of(cls, index: int, frame: FrameArrays, cutoff: float) -> Self:
+        atoms = np.arange(len(frame.species)).repeat(frame.shell_counts)
+        counts: np.ndarray = np.zeros(len(frame.species))
+        nearest = np.empty(0, frame.vectors.dtype)
+        if len(atoms):
+            squares = np.einsum("px,px->p", frame.vectors, frame.vectors)
+            starts = frame.pair_counts.cumsum() - frame.pair_counts
+            counts = np.bincount(atoms, np.add.reduceat((1 - squares / cutoff**2) ** 2, starts), len(frame.species))
+            nearest = np.sqrt(np.minimum.reduceat(squares, starts))
+        pairs, shortest = _minima(frame.species[atoms] * 256 + frame.shell_species, nearest)
+        elements, fewest = _minima(frame.species, counts)
+        alone = np.isin(elements, frame.species[frame.shell_counts == 0])
+        return cls(
+            np.column_stack([np.full_like(pairs, index), *np.divmod(pairs, 256)]),
+            shortest,
+            np.column_stack([np.full_like(elements, index), elements, alone]),
+            np.column_stack([fewest, -_minima(frame.species, -counts)[1]]),
+        )
+
+    def coverage(self, unfixed: np.ndarray, trained: np.ndarray, fitted: np.ndarray) -> Coverage:
+        """`met` and `alone` are of the `trained` frames, and the distances and counts of the `fitted` ones."""
+        met, alone = np.zeros(unfixed.shape, bool), np.zeros(len(unfixed), bool)
+        frames, first, second = self.pairs.T
+        met[tuple(self.pairs[np.isin(frames, trained), 1:].T)] = True
+        shortest, rows = np.full(met.shape, np.inf), np.isin(frames, fitted)
+        np.minimum.at(shortest, (first[rows], second[rows]), self.shortest[rows])
+        frames, elements, lone = self.elements.T
+        alone[elements[np.isin(frames, trained) & (lone > 0)]] = True
+        fewest, rows = np.full(len(met), np.inf), np.isin(frames, fitted)
+        np.minimum.at(fewest, elements[rows], self.counts[rows, 0])
+        crowding = np.array(self.counts[rows, 1].max(initial=0.0))
+        return Coverage(unfixed, met, alone, np.minimum(shortest, shortest.T), crowding, fewest)
+
+
+def _minima(keys: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct keys, and the least value of each."""
+    order = np.argsort(values)
+    distinct, firsts = np.unique(keys[order], return_index=True)
+    return distinct, values[order[firsts]]

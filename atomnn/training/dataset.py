@@ -1,0 +1,155 @@
+"""Labelled frames, featurised once and served in batches."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from atomnn.base.team import ALONE, Team
+from atomnn.geometry.compositions import unfixed_compositions
+from atomnn.geometry.environments import Environments, FrameArrays
+from atomnn.geometry.frames import Frame, label_counts
+from atomnn.model.derivatives import Response
+from atomnn.model.energy import Model
+from atomnn.safeguards.coverage import Coverage, Extremes
+from atomnn.training.stores import Ranges, store
+
+
+class Choice(NamedTuple):
+    """The frames of a batch to come: their indices in the dataset, and on the device their places in `Dataset.own`."""
+
+    frames: np.ndarray
+    places: Tensor
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Some frames of a dataset, on its device.
+
+    places:  [images] as in `Choice`
+    labels:  zero where a frame has none
+    present: [images, 3] 1 where it has an energy, forces, a stress
+    sizes:   [images] atoms
+    weights: [images] in the loss
+    with_forces: whether any has forces or a stress
+    """
+
+    places: Tensor
+    atoms: Environments
+    labels: Response
+    present: Tensor
+    sizes: Tensor
+    weights: Tensor
+    with_forces: bool
+
+
+class Dataset:
+    """Batches come from the frames that are this rank's `own`. The other arrays, on the host, are of all frames.
+
+    sizes, volumes, weights: [frames]
+    counts:       [frames, 3] numbers in its energy, forces and stress
+    compositions: [frames, elements]
+    weighted:     the training frames that have a weight
+    with_energy:  those of them that have an energy
+    """
+
+    def __init__(
+        self,
+        frames: Sequence[Frame],
+        n_training: int,
+        model: Model,
+        budget: float,
+        folder: Path | None = None,
+        team: Team = ALONE,
+    ) -> None:
+        n_elements = len(model.network.elements)
+        self.frames, self.device, self.team = frames, model.device, team
+        self.training, self.validation = np.split(np.arange(len(frames)), [n_training])
+        self.sizes = np.array([len(frame) for frame in frames])
+        self.volumes = np.array([frame.volume for frame in frames])
+        self.weights = np.array([frame.weight for frame in frames])
+        self.counts = label_counts(frames)
+        self.weighted = self.training[self.weights[self.training] > 0]
+        self.with_energy = self.weighted[self.counts[self.weighted, 0] > 0]
+        self.compositions = np.array([np.bincount(model.species([frame]), minlength=n_elements) for frame in frames])
+        self.own = np.concatenate([part[team.deal(self.sizes[part])] for part in (self.training, self.validation)])
+        self._places = np.full(len(frames), -1)
+        self._places[self.own] = np.arange(len(self.own))
+
+        extremes: list[Extremes] = []
+        self.store = store(self._prepared(model, extremes), model, budget, folder)
+        self._extremes = Extremes(*team.gather(*map(np.concatenate, zip(*extremes, strict=True))))
+
+        def on_device(values: object) -> Tensor:
+            return torch.from_numpy(np.asarray(values, np.float64)).to(self.device)
+
+        own = [frames[k] for k in self.own]
+        forces = [np.zeros((len(f), 3)) if f.forces is None else f.forces for f in own]
+        self._stresses = np.array([np.zeros(6) if f.stress is None else f.stress for f in own])
+        self._forces = on_device(np.concatenate(forces))
+        self._atom_ranges = Ranges(self.sizes[self.own], self.device)
+        columns = [frame.energy or 0.0 for frame in frames], self.sizes, self.weights, self.counts > 0
+        virials = self._stresses * self.volumes[self.own, None]
+        self._table = on_device(np.hstack([np.column_stack(columns)[self.own], virials]))
+
+    def _prepared(self, model: Model, extremes: list[Extremes]) -> Iterator[FrameArrays]:
+        for index in self.own:
+            arrays = model.prepare(self.frames[index])
+            extremes.append(Extremes.of(index, arrays, model.descriptor.cutoff or 0))
+            yield arrays
+
+    def coverage(self, fitted: np.ndarray) -> Coverage:
+        """What the data holds. Only these frames, of either set, count for how close atoms come."""
+        return self._extremes.coverage(unfixed_compositions(self.compositions[self.with_energy]), self.weighted, fitted)
+
+    def share(self, frames: np.ndarray) -> np.ndarray:
+        """Those of these frames that are this rank's, in their order."""
+        return frames[self._places[frames] >= 0]
+
+    def choose(self, groups: Sequence[np.ndarray]) -> list[Choice]:
+        """Send the device these groups of this rank's frames, all in one copy."""
+        if not groups:
+            return []
+        places = torch.from_numpy(self._places[np.concatenate(groups)]).to(self.device)
+        return list(map(Choice, groups, places.split([len(group) for group in groups])))
+
+    def batch(self, choice: Choice) -> Batch:
+        """Unless the dataset streams, this copies nothing to the device and does not wait for it."""
+        places, table = self._places[choice.frames], self._table.index_select(0, choice.places)
+        forces = self._forces.index_select(0, self._atom_ranges.rows(places, choice.places)[0])
+        return Batch(
+            places=choice.places,
+            atoms=self.store.select(places, choice.places),
+            labels=Response(table[:, 0], forces, table[:, 6:]),
+            present=table[:, 3:6],
+            sizes=table[:, 1],
+            weights=table[:, 2],
+            with_forces=bool(self.counts[choice.frames, 1:].any()),
+        )
+
+    def batches(self, frames: np.ndarray, max_atoms: int) -> Iterator[Batch]:
+        """This rank's share of these frames, packed."""
+        return map(self.batch, self.choose(list(self.pack(self.share(frames), max_atoms))))
+
+    def chunks(self, frames: np.ndarray, max_atoms: int) -> Iterator[Environments]:
+        """The atoms of this rank's share of these frames, at most `max_atoms` at a time."""
+        for batch in self.batches(frames, max_atoms):
+            yield from batch.atoms.chunks(max_atoms)
+
+    def offset_stress(self, offset: float) -> None:
+        """From now on, serve the stress labels less this hydrostatic stress."""
+        self._table[:, 6:9] = torch.from_numpy((self._stresses[:, :3] - offset) * self.volumes[self.own, None])
+
+    def pack(self, frames: np.ndarray, max_atoms: int) -> Iterator[np.ndarray]:
+        """Split frames, in order, into groups of at most `max_atoms` atoms. A larger frame stands alone."""
+        ends = np.cumsum(self.sizes[frames])
+        start = 0
+        while start < len(frames):
+            limit = ends[start] - self.sizes[frames[start]] + max_atoms
+            stop = max(start + 1, int(np.searchsorted(ends, limit, side="right")))
+            yield frames[start:stop]
+            start = stop

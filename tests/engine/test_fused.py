@@ -1,0 +1,88 @@
+"""The fused kernel against the torch reference, on models with random weights."""
+
+import numba
+import numpy as np
+import pytest
+import torch
+from ase import Atoms
+from ase.build import molecule
+from scipy.special import expit
+from support import alloy, alloys, train
+
+from atomnn.engine.engines import FusedEngine, TorchEngine
+from atomnn.jit.lanes import WIDTH
+from atomnn.jit.staging import exp, repeat, staged
+from atomnn.reading.labels import structure
+
+pytestmark = pytest.mark.filterwarnings("ignore::atomnn.ExtrapolationWarning")
+
+
+def sizes(*numbers):
+    return dict(zip(("n_radial", "degree", "n_power", "n_cubic", "cubic_degree"), numbers, strict=True))
+
+
+MODELS = {
+    "default": {},
+    "smallest": {"descriptor_settings": sizes(1, 0, 1, 0, 0), "hidden": []},
+    "uneven": {"descriptor_settings": sizes(11, 5, 3, 5, 2), "hidden": [29, 1, 7], "cutoff": 6.3},
+}
+
+
+def awkward():
+    gas = Atoms("Cu20Au20Ag20", np.random.default_rng(0).uniform(0, 25, (60, 3)))
+    cluster = molecule("C6H6")
+    cluster.symbols[:], cluster.positions = "Cu6Ag6", 2 * cluster.positions
+    crowded, hot = Atoms("Au", cell=[1.9, 2.1, 2.3], pbc=True), alloy(2, (2, 2, 2), rattle=0.4)
+    return [alloy(1, (3, 2, 2)), Atoms("Au", cell=[2.3, 2.6, 2.9], pbc=True), gas, Atoms("Ag"), cluster, crowded, hot]
+
+
+def step(potential, atoms, threads=1):
+    return potential._predictor().step(structure(atoms, "test", 0), threads).atoms
+
+
+@pytest.mark.parametrize("options", MODELS.values(), ids=MODELS)
+def test_it_equals_the_torch_reference(options, monkeypatch):
+    potential = train(alloys(4), epochs=1, dtype="float64", isolated_energies={"Cu": 3.5, "Ag": -1e4}, **options)
+    generator = torch.Generator().manual_seed(0)
+    for parameter in potential._model.parameters():
+        parameter.data += 0.05 * torch.randn(parameter.shape, generator=generator)
+    assert isinstance(potential._predictor()._engine.networks, FusedEngine)
+    fused = [step(potential, atoms) for atoms in awkward()]
+    monkeypatch.setenv("ATOMNN_BACKEND", "reference")
+    assert isinstance(potential._predictor()._engine.networks, TorchEngine)
+    for found, atoms in zip(fused, awkward(), strict=True):
+        for name, expected in step(potential, atoms)._asdict().items():
+            scale = np.abs(expected[np.isfinite(expected)], dtype=float).max(initial=1)
+            scale *= 1e6 if name == "novelty" else 1  # Its axes are stored in float32.
+            np.testing.assert_allclose(getattr(found, name), expected, rtol=0, atol=1e-11 * scale, err_msg=name)
+
+
+def test_threads_share_the_tiles_and_give_the_same_bits_each_time(potential):
+    atoms = alloy(0, (6, 6, 6))
+    one, three, again = (step(potential, atoms, threads) for threads in (1, 3, 3))
+    np.testing.assert_array_equal(one.energies, three.energies)
+    np.testing.assert_allclose(one.forces, three.forces, rtol=0, atol=1e-12)
+    np.testing.assert_array_equal(three.forces, again.forces)
+
+
+def test_a_network_that_the_user_changed_is_obeyed(potential):
+    changed, atoms = potential.to(), alloy(0)
+    before = changed.predict(atoms).energies[0]
+    changed.network.intercept_Cu.data += 1
+    assert changed.predict(atoms).energies[0] == pytest.approx(before + atoms.symbols.count("Cu"))
+    changed.network.linears["Cu"][1] = torch.nn.Tanh()
+    assert isinstance(changed._predictor()._engine.networks, TorchEngine)
+
+
+@staged
+def sigmoid(rows, count):
+    for n in repeat(count):
+        rows[n] = 1 / (1 + exp(0 - rows[n]))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_exponential_is_right_to_rounding_and_never_overflows(dtype):
+    inputs = np.concatenate([np.linspace(-79, 79, 500 * WIDTH - 4), [-1e30, -200, 200, 1e30]]).astype(dtype)
+    outputs = inputs.copy()
+    numba.njit(lambda rows: sigmoid(rows, len(rows)))(outputs.reshape(-1, WIDTH))
+    np.testing.assert_allclose(outputs, expit(inputs.astype(float)), rtol=16 * np.finfo(dtype).eps, atol=2e-35)
