@@ -50,7 +50,7 @@ class Calculator(calculator.Calculator):
             raise InputError("this model takes precomputed features, so it cannot be a calculator; use its predict")
         self.potential = potential if device is None and dtype is None else potential.to(device, dtype)
         self._threads = None if threads is None else integer(1, 1024)("threads", threads)
-        self._predictor = self.potential._predictor()
+        self._predictor = self.potential.predictor()
         self._said: MutableSet[str] = set()
         self._outcome: Outcome | None = None
         self.set(on_extrapolation=on_extrapolation, save_extrapolations=save_extrapolations)
@@ -101,7 +101,7 @@ class Calculator(calculator.Calculator):
             self.results["stresses"] = self._outcome.atoms.virials / self._volume
         if "force_uncertainty" in properties:
             if "uncertainty" not in self._said:
-                self.potential._doubt_uncertainty()
+                self.potential.doubt_uncertainty()
                 self._said.add("uncertainty")
             self.results["force_uncertainty"] = self._predictor.uncertainties(self._outcome)
 

@@ -69,7 +69,7 @@ def _holds_labels(path: Path) -> bool:
         return path.stat().st_size > 0
 
 
-@_with_flags(*(option.name for option in fields(Options)[len(fields(Reading)) :] if option.metadata["flag"]))
+@_with_flags(*(option.name for option in fields(Options) if option.metadata["flag"] and option not in fields(Reading)))
 def train(files: Files, config: Config = None, **flags: Any) -> None:
     """Train a potential, and write model.safetensors, history.csv and report.html to DIR."""
     options = (read_config(config) if config else {}) | {name: v for name, v in flags.items() if v is not None}
@@ -107,7 +107,7 @@ def evaluate(
     with using_threads(options.threads), recording_warnings() as said:
         potential, reader = atomnn.load(model, options.device), Reader(options)
         frames = reader.labelled_frames(files)
-        comparison = Comparison.of(frames, potential._predict(frames))
+        comparison = Comparison.of(frames, potential.predict_frames(frames))
         print(*reader.notes.facts(), sep="\n", file=sys.stderr)
         if report:
             from atomnn.inspection import check
@@ -174,8 +174,8 @@ def predict(
     potential, reader = atomnn.load(model, options.device), Reader(options)
     frames, originals = zip(*reader.structures(files), strict=True)
     with using_threads(options.threads):
-        result = potential._predict(frames)
-    potential._doubt_uncertainty()
+        result = potential.predict_frames(frames)
+    potential.doubt_uncertainty()
     images = list(map(reader.unlabelled, frames, originals))
     for k, image in enumerate(images):
         labels = {"energy": result.energies[k], "forces": result.forces[k], "stress": result.stresses[k]}

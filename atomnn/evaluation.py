@@ -97,4 +97,4 @@ def evaluate(
     if not isinstance(potential, Potential):
         potential = load(potential)
     frames = Reader(Reading.checked(options)).labelled_frames(images, energies)
-    return Comparison.of(frames, potential._predict(frames, max_atoms)).errors()
+    return Comparison.of(frames, potential.predict_frames(frames, max_atoms)).errors()

@@ -19,6 +19,7 @@ from atomnn.geometry.frames import Frame
 from atomnn.model.energy import Architecture, Model
 from atomnn.model.network import EnergyNetwork
 from atomnn.reading import Data, Reader
+from atomnn.safeguards import Safeguards
 from atomnn.safeguards.coverage import Coverage
 from atomnn.safeguards.uncertainty import Uncertainty
 
@@ -27,10 +28,14 @@ _MOST_WARNINGS = 5
 
 
 class Potential:
-    """What `atomnn.train` and `atomnn.load` return. `record` holds the settings and the errors of its training."""
+    """What `atomnn.train` and `atomnn.load` return. `record` holds the settings and the errors of its training.
 
-    def __init__(self, model: Model, coverage: Coverage, uncertainty: Uncertainty, record: dict[str, Any]) -> None:
-        self._model, self._coverage, self._uncertainty, self.record = model, coverage, uncertainty, record
+    `model`, `safeguards` and the methods that take frames or give a `Predictor` serve the rest of the package. Unlike
+    the names in docs/python.md, they may change.
+    """
+
+    def __init__(self, model: Model, safeguards: Safeguards, record: dict[str, Any]) -> None:
+        self.model, self.safeguards, self.record = model, safeguards, record
 
     @property
     def elements(self) -> tuple[str, ...]:
@@ -40,39 +45,40 @@ class Potential:
     @property
     def cutoff(self) -> float | None:
         """The radius of an atom's environment in Å, or None for a model of precomputed features."""
-        return self._model.descriptor.cutoff
+        return self.model.descriptor.cutoff
 
     @property
     def network(self) -> EnergyNetwork:
         """The element networks, which take standardised features."""
-        return self._model.network
+        return self.model.network
 
     @torch.inference_mode(False)
     def to(self, device: str | torch.device | None = None, dtype: Any = None) -> "Potential":
         """A copy on another device, or in float32 or float64."""
-        model = copy.deepcopy(self._model)
+        model = copy.deepcopy(self.model)
         if dtype is not None:
             model.set_precision(resolve_dtype(dtype))
         if device is not None:
             model.to(resolve_device(device))
-        return Potential(model, self._coverage, self._uncertainty, self.record)
+        return Potential(model, self.safeguards, self.record)
 
     def predict(self, images: Data, *, max_atoms: int | None = None) -> Prediction:
         """Energies, forces and stresses of Atoms or files, or energies of precomputed features.
 
         `max_atoms` bounds the atoms that are worked on at once.
         """
-        return self._predict(Reader().unlabelled_frames(images), max_atoms)
+        return self.predict_frames(Reader().unlabelled_frames(images), max_atoms)
 
-    def _predict(self, frames: Iterable[Frame], max_atoms: int | None = None) -> Prediction:
-        predictor = self._predictor(None if max_atoms is None else integer(1)("max_atoms", max_atoms))
+    def predict_frames(self, frames: Iterable[Frame], max_atoms: int | None = None) -> Prediction:
+        """`predict`, for frames that have been read."""
+        predictor = self.predictor(None if max_atoms is None else integer(1)("max_atoms", max_atoms))
         prediction, gaps = predictor.predict(frames, torch.get_num_threads())
         for count, (text, frame) in enumerate(list(gaps.items())[:_MOST_WARNINGS], 1):
             more = f" (and {len(gaps) - count} more warnings like these)" if count == _MOST_WARNINGS < len(gaps) else ""
             warn(f"{frame.name}: {text}{more}", ExtrapolationWarning)
         return prediction
 
-    def _doubt_uncertainty(self) -> None:
+    def doubt_uncertainty(self) -> None:
         """Warn if `force_uncertainty` is not to be taken at its word."""
         state = self.record["training"]["uncertainty"]
         if state == "uncalibrated":
@@ -83,18 +89,19 @@ class Potential:
         elif state == "none":
             warn("force_uncertainty is NaN, since the model is from an unfinished run")
 
-    def _predictor(self, max_atoms: int | None = None) -> Predictor:
-        return Predictor(self._model, self._coverage, self._uncertainty, max_atoms)
+    def predictor(self, max_atoms: int | None = None) -> Predictor:
+        """One that has the weights as they are now, and leaves the warning to its caller."""
+        return Predictor(self.model, self.safeguards, max_atoms)
 
     def describe(self) -> dict[str, Any]:
         """The header of its file: units, architecture, and the settings and errors of its training."""
-        architecture = asdict(self._model.architecture)
-        return {"units": UNITS, "architecture": architecture, "encoder": self._model.encoder is not None, **self.record}
+        architecture = asdict(self.model.architecture)
+        return {"units": UNITS, "architecture": architecture, "encoder": self.model.encoder is not None, **self.record}
 
     def save(self, path: PathLike) -> None:
         """Write one safetensors file, atomically."""
-        tensors = storage.prefixed("model", self._model.state_dict())
-        for name, arrays in (("coverage", self._coverage), ("uncertainty", self._uncertainty)):
+        tensors = storage.prefixed("model", self.model.state_dict())
+        for name, arrays in vars(self.safeguards).items():
             tensors |= storage.prefixed(name, {key: torch.from_numpy(array) for key, array in vars(arrays).items()})
         storage.write(path, "model", self.describe(), tensors)
 
@@ -125,7 +132,7 @@ def load(path: PathLike, device: str | torch.device = "cpu", *, encoder: nn.Modu
     done, planned = record["training"]["epochs_done"], record["settings"]["epochs"]
     if done < planned:
         warn(f"{path} is from an unfinished run, {done} epochs of {planned}; --resume completes it")
-    return Potential(model.to(target).eval(), coverage, uncertainty, record)
+    return Potential(model.to(target).eval(), Safeguards(coverage, uncertainty), record)
 
 
 def _arrays(name: str, tensors: dict[str, torch.Tensor], shapes: dict[str, tuple[int, ...]]) -> dict[str, np.ndarray]:

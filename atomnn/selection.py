@@ -65,8 +65,8 @@ def select(potential: Potential | PathLike, images: Structures, n: int, **option
     picked = _pick(pool, n)
     if len(picked) < n:
         warn(f"{n} frames were asked for, but the input holds only {counted(len(picked), 'distinct frame')}")
-    for frame, image, *_ in picked:
-        image.info |= {"selected_from": frame.source, "selected_index": frame.index}
+    for candidate in picked:
+        candidate.image.info |= {"selected_from": candidate.frame.source, "selected_index": candidate.frame.index}
     return [candidate.image for candidate in picked]
 
 
@@ -76,11 +76,11 @@ def _prepared(potential: Potential, reader: Reader, images: Structures) -> Itera
         if overlaps([frame]):
             reader.notes.doubt(frame.source, frame.index, "atoms overlap, as after a collapse, so it is left out")
         else:
-            yield frame, reader.unlabelled(frame, atoms), potential._model.prepare(frame)
+            yield frame, reader.unlabelled(frame, atoms), potential.model.prepare(frame)
 
 
 def _candidates(potential: Potential, prepared: Iterable[tuple[Frame, Atoms, FrameArrays]]) -> Iterator[_Candidate]:
-    model = potential._model
+    model = potential.model
     max_atoms = default_max_atoms(model.device)
     for batch in batches(prepared, max_atoms, lambda item: len(item[0])):
         atoms = Environments.join([arrays for *_, arrays in batch], len(potential.elements), model.device)
@@ -94,13 +94,13 @@ def _candidates(potential: Potential, prepared: Iterable[tuple[Frame, Atoms, Fra
 @torch.no_grad()
 def _most_novel(potential: Potential, atoms: Environments) -> tuple[Tensor, Tensor, Tensor]:
     """The rows, species and images of each image's most novel atoms."""
-    uncertainty = potential._uncertainty
-    rows = uncertainty.whitened(potential._model.descriptor.contract(atoms).values, atoms).float()
+    uncertainty = potential.safeguards.uncertainty
+    rows = uncertainty.whitened(potential.model.descriptor.contract(atoms).values, atoms).float()
     # The features hardly see a neighbour whose element the atom's own has never met, but that is news.
-    met = torch.from_numpy(potential._coverage.met).to(rows.device)
-    strangers = atoms.shell_atoms[~met[atoms.species[atoms.shell_atoms], atoms.shell_species]].unique()
+    met = torch.from_numpy(potential.safeguards.coverage.met).to(rows.device)
+    with_unmet = atoms.sublist_atoms[~met[atoms.species[atoms.sublist_atoms], atoms.sublist_species]].unique()
     least = rows.new_tensor(uncertainty.limit[np.isfinite(uncertainty.limit)].max(initial=1))
-    rows[strangers] *= (least / rows[strangers].norm(dim=1, keepdim=True).clamp(min=1e-6)).clamp(min=1)
+    rows[with_unmet] *= (least / rows[with_unmet].norm(dim=1, keepdim=True).clamp(min=1e-6)).clamp(min=1)
     kept = _leaders(rows.norm(dim=1), atoms.image).unique()
     return rows[kept], atoms.species[kept], atoms.image[kept]
 

@@ -27,7 +27,7 @@ from atomnn.engine.engines import Engine
 from atomnn.engine.fused import kernel
 from atomnn.engine.fused.features import gaunt_coefficients
 from atomnn.engine.fused.folding import plan_of
-from atomnn.geometry.candidates import Follower
+from atomnn.geometry.candidates import VerletList
 from atomnn.geometry.neighbors import find_neighbors
 from atomnn.jit.lanes import WIDTH
 from atomnn.jit.staging import repeat, staged
@@ -83,11 +83,11 @@ def fastest(function, rounds):
     return min(results)
 
 
-def work_per_atom(plan, pairs, shells):
+def work_per_atom(plan, pairs, sublists):
     """The multiply-adds in each stage's sums. Padding, basis functions and activations do not count."""
     shape, gaunt = plan.channels, gaunt_coefficients(plan.channels.cubic_degree)
     blocks = [degree_block(shape, l) for l in range(shape.degree + 1)]
-    mixing = shells * plan.n_radial * sum((lm.stop - lm.start) * (c.stop - c.start) for lm, c in blocks)
+    mixing = sublists * plan.n_radial * sum((lm.stop - lm.start) * (c.stop - c.start) for lm, c in blocks)
     cubic = np.count_nonzero(np.triu(gaunt)) + np.count_nonzero(np.triu(gaunt.any(2))) + len(gaunt)
     return {
         "expand": pairs * plan.n_harmonics * plan.n_radial,
@@ -104,9 +104,9 @@ def work_per_atom(plan, pairs, shells):
 potential = atomnn.load(sys.argv[1])
 atoms = ase.io.read(sys.argv[2], 0) if sys.argv[2:] else silicon(8)
 frame = structure(atoms * round((4096 / len(atoms)) ** (1 / 3)), "the structure", None)
-model, plan = potential._model, plan_of(potential._model)
-engine, species = Engine(model, potential._coverage, potential._uncertainty), model.species([frame])
-candidates = Follower(potential.cutoff)(frame, species, 1)
+model, plan = potential.model, plan_of(potential.model)
+engine, species = Engine(model, potential.safeguards), model.species([frame])
+candidates = VerletList(potential.cutoff)(frame, species, 1)
 
 kernel.kernel = lambda function: numba.njit(function, error_model="numpy")  # Uncached code keeps its assembly.
 plain, _ = fastest(lambda: engine(candidates, 1), 30)
@@ -119,8 +119,8 @@ seconds, (*counts, whole) = fastest(lambda: engine(candidates, 1), 30)
 
 spin, memory = numba.njit(lambda memory: multiply_adds(memory, 10**6)), np.zeros((13, WIDTH), plan.dtype)
 peak = 12 * WIDTH * 10**6 / fastest(lambda: spin(memory), 30)[0]
-_, n_shells, n_pairs = find_neighbors(frame, species, potential.cutoff, np.dtype(plan.dtype)).sizes
-work = work_per_atom(plan, n_pairs / len(frame), n_shells / len(frame))
+_, n_sublists, n_pairs = find_neighbors(frame, species, potential.cutoff, np.dtype(plan.dtype)).sizes
+work = work_per_atom(plan, n_pairs / len(frame), n_sublists / len(frame))
 print(f"{len(frame)} atoms with {n_pairs / len(frame):.1f} neighbours; the core's peak is {2e-9 * peak:.0f} GFLOP/s")
 print("stage                µs per atom  multiply-adds  share of the peak")
 times = {name: seconds / len(frame) * count / whole for name, count in zip(STAGES, counts, strict=True)}

@@ -43,7 +43,7 @@ def inputs(atoms, basis, shape):
     quadrature = cubic_quadrature(shape.cubic_degree, weights.dtype, weights.device)
     directions = random(len(atoms), shape.n_features), random(len(atoms), shape.n_features), random(len(atoms.steps), 3)
     mixing = Mixing(
-        weights.requires_grad_(), bias.requires_grad_(), 4 * atoms.species[atoms.shell_atoms] + atoms.shell_species
+        weights.requires_grad_(), bias.requires_grad_(), 4 * atoms.species[atoms.sublist_atoms] + atoms.sublist_species
     )
     return (mixing, shape, quadrature), directions
 
@@ -58,14 +58,14 @@ def by_back_end(back_end, atoms, basis, shape):
 
 
 def density(vectors, atoms, basis):
-    """[shells, lm · k] as `Basis` defines it, term by term, for autograd to differentiate."""
+    """[sublists, lm · k] as `Basis` defines it, term by term, for autograd to differentiate."""
     scaled = vectors.norm(dim=1, keepdim=True) / basis.cutoff
     polynomials = [torch.ones_like(scaled), 2 * scaled - 1]
     while len(polynomials) < basis.n_radial:
         polynomials.append(2 * polynomials[1] * polynomials[-1] - polynomials[-2])
     radial = torch.cat(polynomials[: basis.n_radial], 1) * (1 - scaled**2) ** 2
     terms = harmonics(vectors / (scaled * basis.cutoff), basis.degree)[:, :, None] * radial[:, None]
-    return scatter_sum(terms.flatten(1), atoms.pair_shells, len(atoms.pair_counts))
+    return scatter_sum(terms.flatten(1), atoms.pair_sublists, len(atoms.pair_counts))
 
 
 def by_autograd(atoms, basis, shape):
@@ -74,7 +74,7 @@ def by_autograd(atoms, basis, shape):
     features = reference.invariants(density(vectors, atoms, basis), atoms, *parameters)
     (gradient,) = torch.autograd.grad(features, vectors, cotangent.requires_grad_(), create_graph=True)
     total = (weight * features).sum() + (tangent * gradient).sum()
-    return features, gradient, *torch.autograd.grad(total, [cotangent, *parameters[0][:2]])
+    return features, gradient, *torch.autograd.grad(total, [cotangent, parameters[0].weights, parameters[0].bias])
 
 
 def assert_close(actual, expected, tolerance):

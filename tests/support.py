@@ -77,7 +77,7 @@ def feature_images(count, seed=0, width=6):
 
 
 def same_weights(first, second):
-    a, b = first._model.state_dict(), second._model.state_dict()
+    a, b = first.model.state_dict(), second.model.state_dict()
     return a.keys() == b.keys() and all(a[name].equal(b[name]) for name in a)
 
 

@@ -19,14 +19,14 @@ Batches = Callable[[], Iterable[Environments]]
 class Descriptor(nn.Module, ABC):
     """A subclass gives `defaults`, `n_features` and the three `expand` operations.
 
-    The expansion has one row for each atom, or for each shell, and no parameters, so training computes it once.
+    The expansion has one row for each atom, or for each sublist, and no parameters, so training computes it once.
     Where there is a cutoff, feature 0 must be the smooth count of neighbours Σ_j (1 − r²/r_c²)². The model uses it to
     give a lone atom its own energy.
     """
 
     # Name -> (default, check) of each setting. The settings are stored in the model, as JSON.
     defaults: ClassVar[dict[str, tuple[Any, Check]]]
-    per_shell: ClassVar[bool] = False
+    per_shell: ClassVar[bool] = False  # The other name under which a subclass may set `per_sublist`
     # Added to each feature's variance, so that one that barely varies in training is not blown up.
     variance_floor: ClassVar[float]
 
@@ -42,6 +42,11 @@ class Descriptor(nn.Module, ABC):
         within_limit("features", self.n_features, 10**5)
         self.register_buffer("mean", torch.zeros(len(elements), self.n_features))
         self.register_buffer("scale", torch.ones(len(elements), self.n_features))
+
+    @property
+    def per_sublist(self) -> bool:
+        """Whether the expansion has a row for each sublist, and not for each atom."""
+        return self.per_shell
 
     @property
     def cutoff(self) -> float | None:
@@ -77,7 +82,7 @@ class Descriptor(nn.Module, ABC):
 
     def rows(self, atoms: Environments) -> Tensor:
         """The expansion: the stored one, if there is one."""
-        stored = atoms.shell_rows if self.per_shell else atoms.atom_rows
+        stored = atoms.sublist_rows if self.per_sublist else atoms.atom_rows
         return self.expand(atoms) if stored is None else stored
 
     def contract(self, atoms: Environments) -> Contraction:

@@ -38,7 +38,7 @@ class Density(Descriptor):
         "n_cubic": (24, integer(0, 128)),
         "cubic_degree": (4, integer(0, 8)),
     }
-    per_shell = True
+    per_sublist = True
     variance_floor = 0.01
 
     whitening: Tensor
@@ -95,7 +95,7 @@ class Density(Descriptor):
 
     def mixing(self, atoms: Environments) -> Mixing:
         """W with the whitening and the centring folded in."""
-        blocks = atoms.species[atoms.shell_atoms] * len(self.elements) + atoms.shell_species
+        blocks = atoms.species[atoms.sublist_atoms] * len(self.elements) + atoms.sublist_species
         # Other devices take every block, since they would have to wait for the host to learn the number.
         if len(self.elements) <= _FEW_ELEMENTS or not blocks.is_cpu:
             return Mixing(*self.folded(), blocks)
@@ -134,7 +134,7 @@ class Density(Descriptor):
             own[places[centres], places[neighbors]] = getattr(old, name)[rows[centres], rows[neighbors]].to(own)
 
     def _moments(self, batches: Batches, team: Team) -> tuple[Tensor, Tensor]:
-        """The mean of A at l = 0 [Z, s, k] and its covariance [Z, s, l, k, k]. An absent shell counts as zeros."""
+        """The mean of A at l = 0 [Z, s, k] and its covariance [Z, s, l, k, k]. An absent sublist counts as zeros."""
         n_elements = len(self.elements)
         sums = torch.zeros_like(self.centre, dtype=torch.float64)
         products = torch.zeros_like(self.whitening, dtype=torch.float64)
@@ -142,7 +142,7 @@ class Density(Descriptor):
         for atoms in batches():
             density = self.rows(atoms).double().unflatten(1, (-1, self.basis.n_radial))
             blocks = density.split([2 * l + 1 for l in range(self.basis.degree + 1)], 1)
-            pair = atoms.species[atoms.shell_atoms] * n_elements + atoms.shell_species
+            pair = atoms.species[atoms.sublist_atoms] * n_elements + atoms.sublist_species
             sums.flatten(0, 1).index_add_(0, pair, density[:, 0])
             products.flatten(0, 1).index_add_(0, pair, torch.stack([a.mT @ a / a.shape[1] for a in blocks], 1))
             counts += counts.new_tensor(atoms.element_counts)

@@ -1,6 +1,6 @@
 """Two ways to predict from `Candidates`: the fused kernel where it fits the model, and the torch modules otherwise."""
 
-from typing import NamedTuple, Protocol, Self
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -11,71 +11,35 @@ from atomnn.engine.fused.folding import fold, plan_of
 from atomnn.engine.fused.kernel import Weights, compiled
 from atomnn.engine.fused.pairs import VOIGT
 from atomnn.engine.fused.plan import Plan
-from atomnn.geometry.candidates import Candidates
+from atomnn.engine.results import AtomResults
+from atomnn.geometry.candidates import Candidates, within_cutoff
 from atomnn.geometry.environments import Environments, FrameArrays
 from atomnn.geometry.neighbors import MIN_DISTANCE
-from atomnn.geometry.sorting import within_cutoff
 from atomnn.jit.launch import run
 from atomnn.kernels import backend
 from atomnn.model.derivatives import Chunk
 from atomnn.model.energy import Model
-from atomnn.safeguards.coverage import Coverage
-from atomnn.safeguards.repulsion import Walls, fall
+from atomnn.safeguards import Safeguards
+from atomnn.safeguards.repulsion import Repulsion, fall
 from atomnn.safeguards.uncertainty import MOST_NOVELTY, Uncertainty
 
 _TILES_PER_THREAD = 8  # Fewer do not repay waking it.
 _MOST_PAIRS = 200_000  # Of squeezed atoms, at once
 
 
-class AtomResults(NamedTuple):
-    """What an engine gives.
-
-    energies:  [atoms] eV
-    virials:   [atoms, 6] ∂(the atom's energy)/∂strain in eV, in Voigt order
-    nearest:   [atoms] the distance to the nearest neighbour, or infinity if none is within the cutoff
-    strangers: [atoms] the species of a neighbour that this atom's element never met in training, or −1
-    novelty:   [atoms] as in `Uncertainty`
-    counts:    [atoms] the smooth count of neighbours
-    squeezed:  [atoms] whether the repulsion acts
-    sunk:      [atoms] whether the energy is below the floor, and so levels off
-    forces:    [sites, 3] eV/Å; or, if asked for by pair, [pairs, 3] ∂E/∂(pair vector)
-    """
-
-    energies: np.ndarray
-    virials: np.ndarray
-    nearest: np.ndarray
-    strangers: np.ndarray
-    novelty: np.ndarray
-    counts: np.ndarray
-    squeezed: np.ndarray
-    sunk: np.ndarray
-    forces: np.ndarray
-
-    @classmethod
-    def blank(cls, n_atoms: int, n_forces: int) -> Self:
-        nearest, strangers, (novelty, counts) = np.full(n_atoms, np.inf), np.full(n_atoms, -1), np.zeros((2, n_atoms))
-        doubts = nearest, strangers, novelty, counts, np.zeros(n_atoms, bool), np.zeros(n_atoms, bool)
-        return cls(np.empty(n_atoms), np.zeros((n_atoms, 6)), *doubts, np.zeros((n_forces, 3)))
-
-    @classmethod
-    def of(cls, pairs: Candidates, by_pair: bool) -> Self:
-        return cls.blank(len(pairs.offsets) - 1, len(pairs.neighbors if by_pair else pairs.species))
-
-
 class _Networks(Protocol):
-    """With `walls`, an atom that is beyond them is marked as `squeezed`, and its pairs exert no force."""
+    """With `mark_squeezed`, an atom on which the repulsion acts is marked as `squeezed`, and its pairs exert no force."""
 
-    def __call__(self, pairs: Candidates, threads: int, by_pair: bool, walls: bool) -> AtomResults: ...
+    def __call__(self, pairs: Candidates, threads: int, by_pair: bool, mark_squeezed: bool) -> AtomResults: ...
 
 
 class Engine:
     """The networks, by the faster way that fits, and the repulsion. `max_atoms` bounds the graph that torch holds."""
 
-    def __init__(
-        self, model: Model, coverage: Coverage, uncertainty: Uncertainty, max_atoms: int | None = None
-    ) -> None:
-        self._walls = Walls.of(model.architecture.elements, model.descriptor.cutoff or 1, coverage)
-        parts, plan = (model, coverage.met, self._walls, uncertainty), plan_of(model)
+    def __init__(self, model: Model, safeguards: Safeguards, max_atoms: int | None = None) -> None:
+        coverage, uncertainty = safeguards.coverage, safeguards.uncertainty
+        self._repulsion = Repulsion.of(model.architecture.elements, model.descriptor.cutoff or 1, coverage)
+        parts, plan = (model, coverage.met, self._repulsion, uncertainty), plan_of(model)
         self.networks: _Networks = FusedEngine(fold(*parts), plan) if plan else TorchEngine(*parts, max_atoms)
         self._exact = model.has_lone_energy.cpu().numpy()
         self._floor, self._cushion = uncertainty.floor + model.intercepts(), uncertainty.cushion
@@ -105,22 +69,22 @@ class Engine:
         return np.where(depth > 0, floor - cushion * fall(depth), energies), (1 - depth) ** 2 * (1 + 2 * depth)
 
     def _repel(self, pairs: Candidates, atoms: np.ndarray, threads: int, by_pair: bool, results: AtomResults) -> None:
-        """Work out some squeezed or sunk atoms anew, as `repulsion` describes."""
-        centres, sources, real = pairs.around(atoms, self._walls.cutoff)
+        """Work out anew some atoms that are squeezed or below the floor, as `repulsion` describes."""
+        centres, sources, real = pairs.around(atoms, self._repulsion.cutoff)
         own, neighbors = pairs.species[atoms], pairs.neighbors[sources]
         others, vectors = pairs.species[neighbors], torch.from_numpy(real).requires_grad_()
-        moved, repulsion = self._walls.move(vectors, torch.from_numpy(centres), (own[centres], others))
+        moved, pair_energies = self._repulsion.move(vectors, torch.from_numpy(centres), (own[centres], others))
         seen = Candidates.of_vectors(own, np.bincount(centres), others.astype(np.int32), moved.detach().numpy())
         found = self.networks(seen, threads, True, False)
         energies, slopes = self._levelled(found.energies, own)
         torch.autograd.backward(
-            [moved, repulsion.sum()], [torch.from_numpy(found.forces * slopes[centres, None]), None]
+            [moved, pair_energies.sum()], [torch.from_numpy(found.forces * slopes[centres, None]), None]
         )
         assert vectors.grad is not None
         gradients = vectors.grad.numpy()
 
-        results.energies[atoms] = energies + np.bincount(centres, repulsion.detach().numpy())
-        results.strangers[atoms], results.sunk[atoms] = found.strangers, slopes < 1
+        results.energies[atoms] = energies + np.bincount(centres, pair_energies.detach().numpy())
+        results.unmet_species[atoms], results.below_floor[atoms] = found.unmet_species, slopes < 1
         for component, (a, b) in enumerate(VOIGT):
             results.virials[atoms, component] = np.bincount(centres, real[:, a] * gradients[:, b])
         if by_pair:
@@ -138,13 +102,13 @@ class FusedEngine:
     def __init__(self, weights: Weights, plan: Plan) -> None:
         self._plan, self._weights = plan, weights
 
-    def __call__(self, pairs: Candidates, threads: int, by_pair: bool, walls: bool) -> AtomResults:
+    def __call__(self, pairs: Candidates, threads: int, by_pair: bool, mark_squeezed: bool) -> AtomResults:
         results, evaluate = AtomResults.of(pairs, by_pair), compiled(self._plan)
 
         def share(thread: int, n_threads: int) -> np.ndarray:
             # Each thread sums into its own array, so that the result does not depend on their timing.
             forces = results.forces if by_pair or thread == 0 else np.zeros(results.forces.shape)
-            evaluate(self._weights, pairs, by_pair, walls, *results[:-2], forces, thread, n_threads)
+            evaluate(self._weights, pairs, by_pair, mark_squeezed, results._replace(forces=forces), thread, n_threads)
             return forces
 
         total, *others = run(share, len(pairs.tiles), _TILES_PER_THREAD, threads=threads)
@@ -157,12 +121,12 @@ class TorchEngine:
     """For any descriptor, network and device."""
 
     def __init__(
-        self, model: Model, met: np.ndarray, walls: Walls, uncertainty: Uncertainty, max_atoms: int | None
+        self, model: Model, met: np.ndarray, repulsion: Repulsion, uncertainty: Uncertainty, max_atoms: int | None
     ) -> None:
-        self._model, self._met, self._walls, self._uncertainty = model, met, walls, uncertainty
+        self._model, self._met, self._repulsion, self._uncertainty = model, met, repulsion, uncertainty
         self._max_atoms = max_atoms or default_max_atoms(model.device)
 
-    def __call__(self, pairs: Candidates, threads: int, by_pair: bool, walls: bool) -> AtomResults:
+    def __call__(self, pairs: Candidates, threads: int, by_pair: bool, mark_squeezed: bool) -> AtomResults:
         results, device = AtomResults.of(pairs, by_pair), self._model.device
         with using_threads(threads), torch.inference_mode(False):
             energies, virials, forces = (
@@ -178,8 +142,8 @@ class TorchEngine:
                 counts = torch.empty_like(novelty).index_copy_(0, atoms.order, chunk.features[:, 0])
                 results.counts[own] = counts.cpu().numpy()
                 gradients = chunk.pair_gradients()
-                if walls:
-                    squeezed = self._too_close(atoms) | (counts > self._walls.crowding)
+                if mark_squeezed:
+                    squeezed = self._too_close(atoms) | (counts > self._repulsion.crowding)
                     results.squeezed[own] = squeezed.cpu().numpy()
                     gradients.masked_fill_(squeezed[atoms.pair_atoms, None], 0)
                 if by_pair:
@@ -190,22 +154,24 @@ class TorchEngine:
         return results._replace(**{name: tensor.cpu().numpy() for name, tensor in host.items()})
 
     def _too_close(self, atoms: Environments) -> torch.Tensor:
-        onsets = atoms.vectors.new_tensor(self._walls.onset)[atoms.species[atoms.shell_atoms], atoms.shell_species]
-        short = (atoms.vectors.norm(dim=1) < onsets[atoms.pair_shells]).int()
+        onsets = atoms.vectors.new_tensor(self._repulsion.onset)[
+            atoms.species[atoms.sublist_atoms], atoms.sublist_species
+        ]
+        short = (atoms.vectors.norm(dim=1) < onsets[atoms.pair_sublists]).int()
         return scatter_sum(short, atoms.pair_atoms, len(atoms)) > 0
 
     def _environments(self, pairs: Candidates, own: slice, results: AtomResults) -> tuple[Environments, np.ndarray]:
-        """Some atoms, each as an image of its own, and their pairs' places. Fills their `nearest` and `strangers`."""
+        """Some atoms, each as an image of its own, and their pairs' places. Fills their `nearest` and `unmet_species`."""
         model, species = self._model, pairs.species[own]
         counts, most = (
             np.zeros((len(species), len(self._met)), np.int64),
             pairs.offsets[own.stop] - pairs.offsets[own.start],
         )
         vectors, sources = np.empty((most, 3), numpy_dtype(model.dtype)), np.empty(most, np.int64)
-        found = within_cutoff(*pairs[:6], own.start, model.descriptor.cutoff, counts, results.nearest, vectors, sources)
+        found = within_cutoff(pairs, own.start, model.descriptor.cutoff, counts, results.nearest, vectors, sources)
         vectors, sources = vectors[:found], sources[:found]
         steps = pairs.neighbors[sources] - np.repeat(np.arange(own.start, own.stop), counts.sum(1))
-        arrays = FrameArrays.of_shells(species, np.arange(len(self._met)), counts, vectors, steps.astype(np.int32))
-        centres, strangers = np.nonzero(counts * ~self._met[species])
-        results.strangers[own.start + centres] = strangers
+        arrays = FrameArrays.of_sublists(species, np.arange(len(self._met)), counts, vectors, steps.astype(np.int32))
+        centres, others = np.nonzero(counts * ~self._met[species])
+        results.unmet_species[own.start + centres] = others
         return Environments.join([arrays], len(self._met), model.device).by_atom(own.start), sources

@@ -2,22 +2,22 @@
 
 import numpy as np
 
-from atomnn.engine.engines import AtomResults
+from atomnn.engine.results import AtomResults
 from atomnn.errors import counted, listed
-from atomnn.safeguards.coverage import Coverage
-from atomnn.safeguards.uncertainty import Uncertainty
+from atomnn.safeguards import Safeguards
 
 _SPARSE = 0.6  # Of the smallest count of neighbours in the data
 
 
-def unknown_atoms(coverage: Coverage, uncertainty: Uncertainty, atoms: AtomResults, species: np.ndarray) -> np.ndarray:
-    """The atoms that are too novel, have too few neighbours, or are squeezed or sunk, in order.
+def unknown_atoms(safeguards: Safeguards, atoms: AtomResults, species: np.ndarray) -> np.ndarray:
+    """The atoms that are too novel, have too few neighbours, or are squeezed or below the floor, in order.
 
     Features stay bounded as neighbours leave, so novelty alone can miss a small cluster. `Coverage.local_gaps` speaks
     for an atom that has no neighbour at all.
     """
+    coverage, uncertainty = safeguards.coverage, safeguards.uncertainty
     beyond = (atoms.novelty > uncertainty.limit[species]) | (atoms.counts < (_SPARSE * coverage.fewest)[species])
-    return np.flatnonzero((beyond & (atoms.nearest < np.inf)) | atoms.squeezed | atoms.sunk)
+    return np.flatnonzero((beyond & (atoms.nearest < np.inf)) | atoms.squeezed | atoms.below_floor)
 
 
 def describe(

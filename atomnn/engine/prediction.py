@@ -8,17 +8,17 @@ import numpy as np
 import torch
 
 from atomnn.base.runtime import default_max_atoms
-from atomnn.engine.engines import AtomResults, Engine
+from atomnn.engine.engines import Engine
 from atomnn.engine.guard import describe, unknown_atoms
+from atomnn.engine.results import AtomResults
 from atomnn.errors import InputError, counted
-from atomnn.geometry.candidates import Follower, find_candidates
+from atomnn.geometry.candidates import VerletList, find_candidates
 from atomnn.geometry.environments import Environments
 from atomnn.geometry.frames import Frame, volumes
 from atomnn.geometry.neighbors import MIN_DISTANCE
-from atomnn.model.derivatives import Evaluation
+from atomnn.model.derivatives import NetworkPass
 from atomnn.model.energy import Model
-from atomnn.safeguards.coverage import Coverage
-from atomnn.safeguards.uncertainty import Uncertainty
+from atomnn.safeguards import Safeguards
 
 _ATOMS_PER_BATCH = 8192
 _Item = TypeVar("_Item")
@@ -65,21 +65,19 @@ class Outcome(NamedTuple):
 class Predictor:
     """`max_atoms` bounds the atoms that are worked on at once."""
 
-    def __init__(
-        self, model: Model, coverage: Coverage, uncertainty: Uncertainty, max_atoms: int | None = None
-    ) -> None:
-        self._model, self._coverage, self._uncertainty, self._max_atoms = model, coverage, uncertainty, max_atoms
+    def __init__(self, model: Model, safeguards: Safeguards, max_atoms: int | None = None) -> None:
+        self._model, self._safeguards, self._max_atoms = model, safeguards, max_atoms
         self._cutoff = model.descriptor.cutoff
-        self._engine, self._follower = Engine(model, coverage, uncertainty, max_atoms), Follower(self._cutoff or 0)
+        self._engine, self._verlet_list = Engine(model, safeguards, max_atoms), VerletList(self._cutoff or 0)
 
     def step(self, frame: Frame, threads: int) -> Outcome:
         """One frame of a trajectory. The neighbour list of the one before is used while it holds."""
         species = self._model.species([frame])
-        return self._checked([frame], species, self._engine(self._follower(frame, species, threads), threads))
+        return self._checked([frame], species, self._engine(self._verlet_list(frame, species, threads), threads))
 
     def uncertainties(self, outcome: Outcome) -> np.ndarray:
         """[atoms] the expected error of a force component in eV/Å."""
-        return self._uncertainty.errors(outcome.atoms.novelty, outcome.atoms.forces, outcome.species)
+        return self._safeguards.uncertainty.errors(outcome.atoms.novelty, outcome.atoms.forces, outcome.species)
 
     def name_unknown(self, outcome: Outcome) -> str:
         """A sentence about the first frame that has unknown atoms."""
@@ -121,11 +119,15 @@ class Predictor:
                 frames, species, self._engine(find_candidates(frames, species, self._cutoff, threads), threads)
             )
         with torch.inference_mode(False):
-            atoms = Environments.join([model.prepare(frame) for frame in frames], len(self._coverage.met), model.device)
-            evaluation = Evaluation(model, atoms, self._max_atoms or default_max_atoms(model.device), with_forces=False)
+            atoms = Environments.join(
+                [model.prepare(frame) for frame in frames], len(model.network.elements), model.device
+            )
+            network_pass = NetworkPass(
+                model, atoms, self._max_atoms or default_max_atoms(model.device), with_forces=False
+            )
         species = model.species(frames)
         results = AtomResults.blank(len(species), len(species))
-        return self._checked(frames, species, results._replace(energies=evaluation.atom_energies.cpu().numpy()))
+        return self._checked(frames, species, results._replace(energies=network_pass.atom_energies.cpu().numpy()))
 
     def _checked(self, frames: Sequence[Frame], species: np.ndarray, atoms: AtomResults) -> Outcome:
         sizes = np.array([len(frame.numbers) for frame in frames])
@@ -139,7 +141,8 @@ class Predictor:
             raise InputError(f"{frame.name}: the prediction is not finite; it is too far from the training data")
         image, lone = np.repeat(np.arange(len(frames)), sizes), np.isinf(atoms.nearest) & bool(self._cutoff)
         gaps: dict[str, Frame] = {}
-        for k, text in sorted(self._coverage.gaps(self._model.architecture, species, lone, atoms.strangers, image)):
+        found = self._safeguards.coverage.gaps(self._model.architecture, species, lone, atoms.unmet_species, image)
+        for k, text in sorted(found):
             gaps.setdefault(text, frames[k])
         energies, virials = np.add.reduceat(atoms.energies, starts), np.add.reduceat(atoms.virials, starts)
         return Outcome(
@@ -149,7 +152,7 @@ class Predictor:
             virials,
             gaps,
             species,
-            unknown_atoms(self._coverage, self._uncertainty, atoms, species),
+            unknown_atoms(self._safeguards, atoms, species),
         )
 
 

@@ -24,9 +24,8 @@ class PairStyle:
     def __init__(self, potential: Potential) -> None:
         assert potential.cutoff is not None
         self.element_types, self.rcutfac = list(potential.elements), potential.cutoff / 2
-        self._architecture, self._coverage = potential._model.architecture, potential._coverage
-        self._uncertainty, self._warned = potential._uncertainty, False
-        self._engine = Engine(potential._model, self._coverage, self._uncertainty)
+        self._architecture, self._safeguards = potential.model.architecture, potential.safeguards
+        self._engine, self._warned = Engine(potential.model, potential.safeguards), False
         # As in LAMMPS itself, ranks share the cores unless this is set.
         self._threads = int(os.environ.get("OMP_NUM_THREADS", "").partition(",")[0] or 1)
         self._said: set[str] = set()
@@ -65,11 +64,11 @@ class PairStyle:
         if data.npairs:
             data.update_pair_forces(results.forces)
         lone = np.isinf(results.nearest)
-        for _, text in self._coverage.local_gaps(self._architecture, species, lone, results.strangers):
+        for _, text in self._safeguards.coverage.local_gaps(self._architecture, species, lone, results.unmet_species):
             if text not in self._said:
                 self._said.add(text)
                 print(f"WARNING: atomnn: {text}", file=sys.stderr, flush=True)
-        if not self._warned and len(unknown := unknown_atoms(self._coverage, self._uncertainty, results, species)):
+        if not self._warned and len(unknown := unknown_atoms(self._safeguards, results, species)):
             self._warned = True
             # LAMMPS does not tell the atoms' IDs.
             text = describe(self.element_types, species, results, unknown, None)

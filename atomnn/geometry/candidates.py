@@ -10,6 +10,7 @@ from atomnn.geometry.frames import Frame
 from atomnn.geometry.neighbors import search, search_cell
 from atomnn.geometry.sorting import both_ways
 from atomnn.jit.lanes import WIDTH
+from atomnn.jit.launch import kernel
 
 SKIN = 1.0  # Å
 _FEW_ATOMS = 48  # Up to here, it is quicker to try every pair of a molecule than to search.
@@ -58,6 +59,44 @@ class Candidates(NamedTuple):
         vectors += self.shifts[self.shift_index[pairs]]
         near = np.einsum("px,px->p", vectors, vectors) < cutoff**2
         return centres[near], pairs[near], vectors[near]
+
+
+@kernel
+def within_cutoff(
+    pairs: Candidates,
+    first: int,
+    cutoff: float,
+    counts: np.ndarray,
+    nearest: np.ndarray,
+    vectors: np.ndarray,
+    sources: np.ndarray,
+) -> int:
+    """Sort the pairs within the cutoff into sublists, for the atoms from `first` on. Returns their number.
+
+    `counts` is [atoms, elements] zeros, and receives the size of each sublist. `sources` says which pair each is.
+    """
+    positions, species, shifts, offsets = pairs.positions, pairs.species, pairs.shifts, pairs.offsets
+    cursors, filled = np.empty(counts.shape[1], np.int64), 0
+    for atom in range(len(counts)):
+        i, shortest = first + atom, np.inf
+        for writing in (False, True):
+            for pair in range(offsets[i], offsets[i + 1]):
+                j, shift = pairs.neighbors[pair], pairs.shift_index[pair]
+                x = positions[j, 0] - positions[i, 0] + shifts[shift, 0]
+                y = positions[j, 1] - positions[i, 1] + shifts[shift, 1]
+                z = positions[j, 2] - positions[i, 2] + shifts[shift, 2]
+                square = x * x + y * y + z * z
+                if square < cutoff * cutoff and writing:
+                    place = cursors[species[j]]
+                    vectors[place, 0], vectors[place, 1], vectors[place, 2], sources[place] = x, y, z, pair
+                    cursors[species[j]] += 1
+                elif square < cutoff * cutoff:
+                    counts[atom, species[j]] += 1
+                    shortest = min(shortest, square)
+            for element in range(0 if writing else len(cursors)):
+                cursors[element], filled = filled, filled + counts[atom, element]
+        nearest[i] = np.sqrt(shortest)
+    return filled
 
 
 class _HalfList(NamedTuple):
@@ -125,7 +164,8 @@ def _candidates(frames: Sequence[Frame], halves: Sequence[_HalfList], species: n
     both = list(zip(frames, halves, strict=True))
     positions = _join([f.positions if half.wraps is None else f.positions - half.wraps for f, half in both])
     sizes = np.array([(len(f.numbers), len(half.pairs), len(half.shifts)) for f, half in both])
-    pairs, images, strides, shifts = (_join(arrays) for arrays in list(zip(*halves, strict=True))[:4])
+    pairs, images = _join([half.pairs for half in halves]), _join([half.images for half in halves])
+    strides, shifts = _join([half.strides for half in halves]), _join([half.shifts for half in halves])
     offsets, (neighbors, index) = np.zeros(len(species) + 1, np.int64), np.empty((2, 2 * len(pairs)), np.uint32)
     longest = both_ways(pairs, images, sizes, strides.reshape(-1, 3), offsets, neighbors, index)
     return Candidates(positions, species, shifts, offsets, neighbors, index, _tiles(species, positions), longest)
@@ -136,7 +176,7 @@ def find_candidates(frames: Sequence[Frame], species: np.ndarray, cutoff: float,
     return _candidates(frames, [_half_list(frame, cutoff, threads) for frame in frames], species)
 
 
-class Follower:
+class VerletList:
     """Gives the candidates of one frame after another, and searches anew only when a pair could be missing."""
 
     def __init__(self, cutoff: float) -> None:

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from operator import attrgetter
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -16,8 +17,8 @@ class FrameArrays(NamedTuple):
     """One frame's share of `Environments`, on the host. `atom_rows` has no columns unless the user gave features."""
 
     species: np.ndarray
-    shell_counts: np.ndarray
-    shell_species: np.ndarray
+    sublist_counts: np.ndarray
+    sublist_species: np.ndarray
     pair_counts: np.ndarray
     vectors: np.ndarray
     steps: np.ndarray
@@ -30,51 +31,51 @@ class FrameArrays(NamedTuple):
         return cls(species, np.zeros_like(species), none, none, vectors, none.astype(np.int32), features)
 
     @classmethod
-    def of_shells(
+    def of_sublists(
         cls, species: np.ndarray, kinds: np.ndarray, counts: np.ndarray, vectors: np.ndarray, steps: np.ndarray
     ) -> Self:
         """From sorted pairs, and their [atoms, kinds] counts. `kinds` has the species of each column."""
-        atoms, shells = np.nonzero(counts)
-        shell_counts, no_rows = np.bincount(atoms, minlength=len(species)), np.empty((len(species), 0), vectors.dtype)
-        return cls(species, shell_counts, kinds[shells], counts[atoms, shells], vectors, steps, no_rows)
+        atoms, sublists = np.nonzero(counts)
+        sublist_counts, no_rows = np.bincount(atoms, minlength=len(species)), np.empty((len(species), 0), vectors.dtype)
+        return cls(species, sublist_counts, kinds[sublists], counts[atoms, sublists], vectors, steps, no_rows)
 
     @property
     def sizes(self) -> tuple[int, int, int]:
-        """The numbers of atoms, shells and pairs."""
-        return len(self.species), len(self.shell_species), len(self.steps)
+        """The numbers of atoms, sublists and pairs."""
+        return len(self.species), len(self.sublist_species), len(self.steps)
 
 
 @dataclass(frozen=True)
 class Environments:
     """Pairs are sorted by their central atom, then by the neighbour's element.
 
-    A shell is one such run: the neighbours of one element around one atom. Only shells with a neighbour exist, so
+    A sublist is one such run: the neighbours of one element around one atom. Only sublists with a neighbour exist, so
     the size follows the elements around an atom and not those in the model.
 
-    species:        [atoms] index into the model's elements
-    image:          [atoms] the frame of each atom
-    shell_counts:   [atoms] shells of each atom
-    shell_species:  [shells] the element of the neighbours
-    pair_counts:    [shells] pairs in each shell
-    vectors:        [pairs, 3] x_j − x_i
-    steps:          [pairs] j − i, which stays valid when frames are regrouped
-    atom_rows:      [atoms, ...] and
-    shell_rows:     [shells, ...] a descriptor's expansion, where it is stored
-    element_counts: atoms of each element, on the host
-    n_images:       the number of frames
-    first:          where these atoms start, if they are a chunk of more
-    n_triplets:     on the host, the sum of `triplet_counts` for the descriptor's angles, where it is stored
+    species:         [atoms] index into the model's elements
+    image:           [atoms] the frame of each atom
+    sublist_counts:  [atoms] sublists of each atom
+    sublist_species: [sublists] the element of the neighbours
+    pair_counts:     [sublists] pairs in each sublist
+    vectors:         [pairs, 3] x_j − x_i
+    steps:           [pairs] j − i, which stays valid when frames are regrouped
+    atom_rows:       [atoms, ...] and
+    sublist_rows:    [sublists, ...] a descriptor's expansion, where it is stored
+    element_counts:  atoms of each element, on the host
+    n_images:        the number of frames
+    first:           where these atoms start, if they are a chunk of more
+    n_triplets:      on the host, the sum of `triplet_counts` for the descriptor's angles, where it is stored
     """
 
     species: Tensor
     image: Tensor
-    shell_counts: Tensor
-    shell_species: Tensor
+    sublist_counts: Tensor
+    sublist_species: Tensor
     pair_counts: Tensor
     vectors: Tensor
     steps: Tensor
     atom_rows: Tensor | None
-    shell_rows: Tensor | None
+    sublist_rows: Tensor | None
     element_counts: tuple[int, ...]
     n_images: int
     first: int = 0
@@ -84,19 +85,14 @@ class Environments:
     def join(cls, frames: Sequence[FrameArrays], n_elements: int, device: torch.device) -> Self:
         """Concatenate frames and move them to a device."""
         host = frames[0] if len(frames) == 1 else FrameArrays(*map(np.concatenate, zip(*frames, strict=True)))
-        species, *pairs, atom_rows = (torch.from_numpy(array).to(device) for array in host)
-        shell_counts, shell_species, pair_counts, vectors, steps = pairs
+        tensors: dict[str, Any] = {name: torch.from_numpy(array).to(device) for name, array in host._asdict().items()}
+        if not host.atom_rows.shape[1]:
+            tensors["atom_rows"] = None
         image = np.repeat(np.arange(len(frames)), [len(frame.species) for frame in frames])
         return cls(
-            species=species,
+            **tensors,
             image=torch.from_numpy(image).to(device),
-            shell_counts=shell_counts,
-            shell_species=shell_species,
-            pair_counts=pair_counts,
-            vectors=vectors,
-            steps=steps,
-            atom_rows=atom_rows if atom_rows.shape[1] else None,
-            shell_rows=None,
+            sublist_rows=None,
             element_counts=tuple(np.bincount(host.species, minlength=n_elements).tolist()),
             n_images=len(frames),
         )
@@ -104,7 +100,7 @@ class Environments:
     def __len__(self) -> int:
         return len(self.species)
 
-    def take(self, atoms: Tensor | slice, shells: Tensor | slice, pairs: Tensor | slice) -> Self:
+    def take(self, atoms: Tensor | slice, sublists: Tensor | slice, pairs: Tensor | slice) -> Self:
         """Index every tensor. The caller sets the fields that describe the whole."""
 
         def pick(tensor: Tensor, index: Tensor | slice) -> Tensor:
@@ -114,13 +110,13 @@ class Environments:
             self,
             species=pick(self.species, atoms),
             image=pick(self.image, atoms),
-            shell_counts=pick(self.shell_counts, atoms),
-            shell_species=pick(self.shell_species, shells),
-            pair_counts=pick(self.pair_counts, shells),
+            sublist_counts=pick(self.sublist_counts, atoms),
+            sublist_species=pick(self.sublist_species, sublists),
+            pair_counts=pick(self.pair_counts, sublists),
             vectors=pick(self.vectors, pairs),
             steps=pick(self.steps, pairs),
             atom_rows=None if self.atom_rows is None else pick(self.atom_rows, atoms),
-            shell_rows=None if self.shell_rows is None else pick(self.shell_rows, shells),
+            sublist_rows=None if self.sublist_rows is None else pick(self.sublist_rows, sublists),
             n_triplets=None,
         )
 
@@ -135,10 +131,10 @@ class Environments:
             yield self
             return
         atoms = [len(self) * k // n_chunks for k in range(n_chunks + 1)]
-        shells = self.shell_offsets[atoms].tolist()
-        pairs = self.pair_offsets[shells].tolist()
+        sublists = self.sublist_offsets[atoms].tolist()
+        pairs = self.pair_offsets[sublists].tolist()
         for k in range(n_chunks):
-            chunk = self.take(slice(*atoms[k : k + 2]), slice(*shells[k : k + 2]), slice(*pairs[k : k + 2]))
+            chunk = self.take(slice(*atoms[k : k + 2]), slice(*sublists[k : k + 2]), slice(*pairs[k : k + 2]))
             counts = torch.bincount(chunk.species, minlength=len(self.element_counts))
             yield replace(chunk, element_counts=tuple(counts.tolist()), first=self.first + atoms[k])
 
@@ -158,29 +154,37 @@ class Environments:
         return torch.argsort(self.species, stable=True)
 
     @cached_property
-    def shell_offsets(self) -> Tensor:
-        """[atoms + 1] where each atom's shells start."""
-        return _offsets(self.shell_counts)
+    def sublist_offsets(self) -> Tensor:
+        """[atoms + 1] where each atom's sublists start."""
+        return _offsets(self.sublist_counts)
 
     @cached_property
     def pair_offsets(self) -> Tensor:
-        """[shells + 1] where each shell's pairs start."""
+        """[sublists + 1] where each sublist's pairs start."""
         return _offsets(self.pair_counts)
 
     @cached_property
-    def shell_atoms(self) -> Tensor:
-        """[shells] the central atom of each shell."""
-        return torch.repeat_interleave(self.shell_counts, output_size=len(self.shell_species))
+    def sublist_atoms(self) -> Tensor:
+        """[sublists] the central atom of each sublist."""
+        return torch.repeat_interleave(self.sublist_counts, output_size=len(self.sublist_species))
 
     @cached_property
-    def pair_shells(self) -> Tensor:
-        """[pairs] the shell of each pair."""
+    def pair_sublists(self) -> Tensor:
+        """[pairs] the sublist of each pair."""
         return torch.repeat_interleave(self.pair_counts, output_size=len(self.steps))
 
     @cached_property
     def pair_atoms(self) -> Tensor:
         """[pairs] the central atom of each pair."""
-        return self.shell_atoms.index_select(0, self.pair_shells)
+        return self.sublist_atoms.index_select(0, self.pair_sublists)
+
+    # Users' descriptors may also call a sublist a shell.
+    shell_counts = property(attrgetter("sublist_counts"))
+    shell_species = property(attrgetter("sublist_species"))
+    shell_rows = property(attrgetter("sublist_rows"))
+    shell_offsets = property(attrgetter("sublist_offsets"))
+    shell_atoms = property(attrgetter("sublist_atoms"))
+    pair_shells = property(attrgetter("pair_sublists"))
 
 
 def _offsets(counts: Tensor) -> Tensor:

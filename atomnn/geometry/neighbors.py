@@ -11,7 +11,7 @@ from ase.geometry import minkowski_reduce
 from atomnn.errors import InputError
 from atomnn.geometry.environments import FrameArrays
 from atomnn.geometry.frames import Frame
-from atomnn.geometry.sorting import sort_into_shells
+from atomnn.geometry.sorting import sort_into_sublists
 
 MIN_DISTANCE = 0.01  # Å
 MIN_THICKNESS = 0.1  # Å between lattice planes
@@ -22,18 +22,18 @@ _ATOMS_PER_THREAD = 2000
 
 
 def find_neighbors(frame: Frame, species: np.ndarray, cutoff: float, dtype: np.dtype) -> FrameArrays:
-    """Every pair within the cutoff, periodic images included, sorted into shells."""
+    """Every pair within the cutoff, periodic images included, sorted into sublists."""
     cell = search_cell(frame)
     present, kinds = np.unique(species, return_inverse=True)
     counts = np.zeros((len(frame), len(present)), np.int64)
     with search(frame, frame.positions, cell, cutoff, torch.get_num_threads()) as (pairs, shifts):
         vectors, steps = np.empty((2 * len(pairs), 3), dtype), np.empty(2 * len(pairs), np.int32)
-        square, closest = sort_into_shells(pairs, shifts, frame.positions, cell, kinds, counts, vectors, steps)
+        square, closest = sort_into_sublists(pairs, shifts, frame.positions, cell, kinds, counts, vectors, steps)
         if square < MIN_DISTANCE**2:
             i, j = sorted(pairs[closest])
             where = "the same place across the periodic boundary" if shifts[closest].any() else "the same place"
             raise InputError(f"{frame.name}: atoms {i} and {j} are in {where} ({square**0.5:.2g} Å apart)")
-    return FrameArrays.of_shells(species, present, counts, vectors, steps)
+    return FrameArrays.of_sublists(species, present, counts, vectors, steps)
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from atomnn.jit.launch import kernel
 
 
 @kernel
-def sort_into_shells(
+def sort_into_sublists(
     pairs: np.ndarray,
     shifts: np.ndarray,
     positions: np.ndarray,
@@ -18,7 +18,7 @@ def sort_into_shells(
 ) -> tuple[float, int]:
     """Write both directions of a half neighbour list, sorted by atom and then by the neighbour's kind.
 
-    `counts` is [atoms, kinds] zeros, and receives the size of each shell. Returns the shortest squared distance and
+    `counts` is [atoms, kinds] zeros, and receives the size of each sublist. Returns the shortest squared distance and
     the pair that has it.
     """
     for pair in range(len(pairs)):
@@ -88,45 +88,3 @@ def both_ways(
             cursors[j] += 1
         first_atom, first_pair, first_shift = first_atom + n_atoms, first_pair + n_pairs, first_shift + n_shifts
     return longest
-
-
-@kernel
-def within_cutoff(
-    positions: np.ndarray,
-    species: np.ndarray,
-    shifts: np.ndarray,
-    offsets: np.ndarray,
-    neighbors: np.ndarray,
-    shift_index: np.ndarray,
-    first: int,
-    cutoff: float,
-    counts: np.ndarray,
-    nearest: np.ndarray,
-    vectors: np.ndarray,
-    sources: np.ndarray,
-) -> int:
-    """Sort the `Candidates` within the cutoff into shells, for the atoms from `first` on. Returns their number.
-
-    `counts` is [atoms, elements] zeros, and receives the size of each shell. `sources` says which pair each is.
-    """
-    cursors, filled = np.empty(counts.shape[1], np.int64), 0
-    for atom in range(len(counts)):
-        i, shortest = first + atom, np.inf
-        for writing in (False, True):
-            for pair in range(offsets[i], offsets[i + 1]):
-                j, shift = neighbors[pair], shift_index[pair]
-                x = positions[j, 0] - positions[i, 0] + shifts[shift, 0]
-                y = positions[j, 1] - positions[i, 1] + shifts[shift, 1]
-                z = positions[j, 2] - positions[i, 2] + shifts[shift, 2]
-                square = x * x + y * y + z * z
-                if square < cutoff * cutoff and writing:
-                    place = cursors[species[j]]
-                    vectors[place, 0], vectors[place, 1], vectors[place, 2], sources[place] = x, y, z, pair
-                    cursors[species[j]] += 1
-                elif square < cutoff * cutoff:
-                    counts[atom, species[j]] += 1
-                    shortest = min(shortest, square)
-            for element in range(0 if writing else len(cursors)):
-                cursors[element], filled = filled, filled + counts[atom, element]
-        nearest[i] = np.sqrt(shortest)
-    return filled

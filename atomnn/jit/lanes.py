@@ -1,8 +1,8 @@
 """A SIMD vector type for Numba.
 
-A kernel works on a tile of `WIDTH` atoms or shells, one in each lane. Arithmetic on a `Lanes` value is one LLVM vector
-instruction, so the kernels read as scalar code, need no help from the auto-vectoriser, and compile for any processor.
-No fast-math flag is set: the order of operations is the one written, whatever LLVM inlines.
+A kernel works on a tile of `WIDTH` atoms or sublists, one in each lane. Arithmetic on a `Lanes` value is one LLVM
+vector instruction, so the kernels read as scalar code, need no help from the auto-vectoriser, and compile for any
+processor. No fast-math flag is set: the order of operations is the one written, whatever LLVM inlines.
 """
 
 import operator

@@ -169,7 +169,7 @@ class Block:
     def _vector(self) -> Any:
         return ir.VectorType(self.memory.type.pointee, WIDTH)
 
-    def _address(self) -> Any:
+    def address(self) -> Any:
         builder, offset = _builder.get(), self.offset * (WIDTH if self.lanes else 1)
         address = builder.gep(self.memory, [offset.code if isinstance(offset, Value) else _INDEX(offset)])
         return builder.bitcast(address, self._vector.as_pointer()) if self.lanes else address
@@ -178,7 +178,7 @@ class Block:
         part, builder = self._part(index), _builder.get()
         if part.shape:
             return part
-        loaded = builder.load(part._address(), align=4)
+        loaded = builder.load(part.address(), align=4)
         if self.lanes or loaded.type == _INDEX:
             return Value(loaded)
         first = builder.insert_element(ir.Constant(self._vector, ir.Undefined), loaded, _INDEX(0))
@@ -190,7 +190,7 @@ class Block:
             for i, entry in zip(range(len(part)), value, strict=True):
                 part[i] = entry
         else:
-            _builder.get().store(Value(self._vector(None)).like(value), part._address(), align=4)
+            _builder.get().store(Value(self._vector(None)).like(value), part.address(), align=4)
 
     def registers(self, *shape: int) -> Self:
         """Variables of this precision that outlive a turn of a loop. Index them with Python's numbers only."""

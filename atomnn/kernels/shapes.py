@@ -17,7 +17,7 @@ def constant(make: Callable[..., _Tables]) -> Callable[..., _Tables]:
 
 
 class Basis(NamedTuple):
-    """A[lm, k] = Σ_j Y_lm(r̂_j) f_k(r_j) over one shell, with f_k = T_k(2r/r_c − 1) (1 − r²/r_c²)².
+    """A[lm, k] = Σ_j Y_lm(r̂_j) f_k(r_j) over one sublist, with f_k = T_k(2r/r_c − 1) (1 − r²/r_c²)².
 
     The real Y_lm have a mean square of one over the sphere, and stand at index l² + l + m.
     """
@@ -32,7 +32,7 @@ class Basis(NamedTuple):
 
 
 class Channels(NamedTuple):
-    """B[lm, c] = Σ_shells Σ_k A[lm, k] W[l, k, c], and the invariants of B that become features.
+    """B[lm, c] = Σ_sublists Σ_k A[lm, k] W[l, k, c], and the invariants of B that become features.
 
     Channel 0 has l = 0 alone. The next `n_power` channels have every l, and the last `n_cubic` stop at
     `cubic_degree`. The features are, in this order:
@@ -66,7 +66,7 @@ class Mixing(NamedTuple):
 
     weights: [blocks, l, k, channel]
     bias:    [central element, channel], added to B at l = 0
-    blocks:  [shells] the block of each shell
+    blocks:  [sublists] the block of each sublist
     """
 
     weights: Tensor

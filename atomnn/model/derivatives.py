@@ -17,7 +17,7 @@ from atomnn.model.energy import Model
 
 
 @dataclass(frozen=True)
-class Response:
+class EnergiesForcesVirials:
     """What the model predicts, or the labels, or a loss's derivatives with respect to them. All float64.
 
     energies: [images] eV
@@ -55,7 +55,7 @@ class Chunk:
         assert self._slopes is not None
         return self._descriptor.expand_vjp(self.atoms, self._contraction.vjp(self._slopes.detach()))
 
-    def backward(self, weights: Response) -> None:
+    def backward(self, weights: EnergiesForcesVirials) -> None:
         atoms = self.atoms
         outputs, cotangents = [self.energies], [weights.energies[atoms.image[atoms.order]]]
         if self._slopes is not None:
@@ -68,8 +68,12 @@ class Chunk:
         self._contraction.backward(self._features.grad, None if self._slopes is None else self._slopes.detach())
 
 
-class Evaluation:
-    """The model's `response` and `atom_energies` for some frames, with at most `max_atoms` atoms' graph alive at once.
+class NetworkPass:
+    """The networks' `totals` and `atom_energies` for some frames, with at most `max_atoms` atoms' graph alive at once.
+
+    This is the energy that training fits. A potential's energy is that of `engine.engines.Engine`, which adds the
+    repulsion and the floor. Both are placed beyond the frames that were fitted, so on those the two energies are equal.
+    Take any other frame's from the engine.
 
     Without `with_forces`, forces and virials are left at zero. With `trainable`, `backward` may be called once.
     """
@@ -96,10 +100,12 @@ class Evaluation:
             with keeping_random_state(model.device):
                 for part in atoms.chunks(max_atoms):
                     visit(part, False)
-        self.response = Response(scatter_sum(self.atom_energies, atoms.image, atoms.n_images), forces, virials)
+        self.totals = EnergiesForcesVirials(
+            scatter_sum(self.atom_energies, atoms.image, atoms.n_images), forces, virials
+        )
 
-    def backward(self, weights: Response) -> None:
-        """Add the gradient of Σ weights · response to the model's parameters."""
+    def backward(self, weights: EnergiesForcesVirials) -> None:
+        """Add the gradient of Σ weights · totals to the model's parameters."""
         if self._kept is not None:
             self._kept.backward(weights)
             self._kept = None

@@ -62,6 +62,6 @@ def volumes(potential: Potential, frames: Sequence[Frame]) -> list[Curve]:
 def _energies(potential: Potential, path: list[Frame]) -> np.ndarray:
     """These paths leave the data on purpose, so they raise no warning. One that the model refuses stays blank."""
     try:
-        return potential._predictor().predict(path, 1)[0].energies
+        return potential.predictor().predict(path, 1)[0].energies
     except InputError:
         return np.full(len(path), np.nan)

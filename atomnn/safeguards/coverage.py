@@ -34,15 +34,15 @@ class Coverage:
         architecture: Architecture,
         species: np.ndarray,
         lone: np.ndarray,
-        strangers: np.ndarray,
+        unmet_species: np.ndarray,
         image: np.ndarray,
     ) -> Iterator[tuple[int, str]]:
         """A frame and a sentence for each way in which the training data do not cover it.
 
-        The arrays are over atoms: whether it has no neighbour, `AtomResults.strangers`, and its frame.
+        The arrays are over atoms: whether it has no neighbour, `AtomResults.unmet_species`, and its frame.
         """
         elements, n_frames = architecture.elements, image[-1] + 1
-        for atom, text in self.local_gaps(architecture, species, lone, strangers):
+        for atom, text in self.local_gaps(architecture, species, lone, unmet_species):
             yield image[atom], text
         places = image * len(elements) + species
         if lone.any():
@@ -58,7 +58,7 @@ class Coverage:
             yield frame, text
 
     def local_gaps(
-        self, architecture: Architecture, species: np.ndarray, lone: np.ndarray, strangers: np.ndarray
+        self, architecture: Architecture, species: np.ndarray, lone: np.ndarray, unmet_species: np.ndarray
     ) -> Iterator[tuple[int, str]]:
         """The gaps that an atom's own neighbours show, each with the first atom of which it is true."""
         elements = architecture.elements
@@ -72,9 +72,9 @@ class Coverage:
                     f"energy of a lone {symbol}, so the energy means nothing"
                 )
                 yield atom, text
-        atoms = np.flatnonzero(strangers >= 0)
-        for atom in atoms[_firsts(species[atoms] * len(elements) + strangers[atoms])]:
-            a, b = sorted((species[atom], strangers[atom]))
+        atoms = np.flatnonzero(unmet_species >= 0)
+        for atom in atoms[_firsts(species[atoms] * len(elements) + unmet_species[atoms])]:
+            a, b = sorted((species[atom], unmet_species[atom]))
             yield atom, f"{elements[a]} and {elements[b]} are neighbours, which they never were in training"
 
 
@@ -99,7 +99,7 @@ class Extremes(NamedTuple):
 
     @classmethod
     def of(cls, index: int, frame: FrameArrays, cutoff: float) -> Self:
-        atoms = np.arange(len(frame.species)).repeat(frame.shell_counts)
+        atoms = np.arange(len(frame.species)).repeat(frame.sublist_counts)
         counts: np.ndarray = np.zeros(len(frame.species))
         nearest = np.empty(0, frame.vectors.dtype)
         if len(atoms):
@@ -107,9 +107,9 @@ class Extremes(NamedTuple):
             starts = frame.pair_counts.cumsum() - frame.pair_counts
             counts = np.bincount(atoms, np.add.reduceat((1 - squares / cutoff**2) ** 2, starts), len(frame.species))
             nearest = np.sqrt(np.minimum.reduceat(squares, starts))
-        pairs, shortest = _minima(frame.species[atoms] * 256 + frame.shell_species, nearest)
+        pairs, shortest = _minima(frame.species[atoms] * 256 + frame.sublist_species, nearest)
         elements, fewest = _minima(frame.species, counts)
-        alone = np.isin(elements, frame.species[frame.shell_counts == 0])
+        alone = np.isin(elements, frame.species[frame.sublist_counts == 0])
         return cls(
             np.column_stack([np.full_like(pairs, index), *np.divmod(pairs, 256)]),
             shortest,

@@ -30,7 +30,7 @@ _FROZEN_SCALE = 0.9  # Compressed this much past the onset of crowding, an envir
 _Values = TypeVar("_Values", Tensor, np.ndarray)
 
 
-class Walls(NamedTuple):
+class Repulsion(NamedTuple):
     """Where the repulsion takes over. Pairs are indexed [element, neighbouring element].
 
     numbers:  [elements] atomic numbers

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from atomnn.base.team import Team
 from atomnn.geometry.environments import Environments
-from atomnn.model.derivatives import Evaluation
+from atomnn.model.derivatives import NetworkPass
 from atomnn.model.energy import Model
 from atomnn.safeguards.uncertainty import Uncertainty, trend
 from atomnn.training.dataset import Dataset
@@ -36,7 +36,7 @@ class Sample(NamedTuple):
     def of(cls, model: Model, dataset: Dataset, spread: Uncertainty, frames: np.ndarray, max_atoms: int) -> Self:
         parts = [(np.empty(0, np.int64), np.empty(0), np.empty((0, 3)), np.empty((0, 3)))]
         for batch in dataset.batches(frames[dataset.counts[frames, 1] > 0], max_atoms):
-            forces = Evaluation(model, batch.atoms, max_atoms).response.forces
+            forces = NetworkPass(model, batch.atoms, max_atoms).totals.forces
             novelty = torch.cat([_novelty(model, spread, atoms) for atoms in batch.atoms.chunks(max_atoms)])
             tensors = batch.atoms.species, novelty, forces, forces - batch.labels.forces
             parts.append(cls(*(tensor.cpu().numpy() for tensor in tensors)))

@@ -13,7 +13,7 @@ from atomnn.base.team import ALONE, Team
 from atomnn.geometry.compositions import unfixed_compositions
 from atomnn.geometry.environments import Environments, FrameArrays
 from atomnn.geometry.frames import Frame, label_counts
-from atomnn.model.derivatives import Response
+from atomnn.model.derivatives import EnergiesForcesVirials
 from atomnn.model.energy import Model
 from atomnn.safeguards.coverage import Coverage, Extremes
 from atomnn.training.stores import Ranges, store
@@ -40,7 +40,7 @@ class Batch:
 
     places: Tensor
     atoms: Environments
-    labels: Response
+    labels: EnergiesForcesVirials
     present: Tensor
     sizes: Tensor
     weights: Tensor
@@ -124,7 +124,7 @@ class Dataset:
         return Batch(
             places=choice.places,
             atoms=self.store.select(places, choice.places),
-            labels=Response(table[:, 0], forces, table[:, 6:]),
+            labels=EnergiesForcesVirials(table[:, 0], forces, table[:, 6:]),
             present=table[:, 3:6],
             sizes=table[:, 1],
             weights=table[:, 2],

@@ -87,7 +87,7 @@ def history_of(model: Path, potential: Potential) -> list[Row]:
         header, tensors = storage.read(model.with_name(_CHECKPOINT), "checkpoint")
     except InputError:
         return []
-    best, weights = storage.section("best", tensors), potential._model.state_dict()
+    best, weights = storage.section("best", tensors), potential.model.state_dict()
     same = best.keys() == weights.keys() and all(best[name].equal(weights[name].cpu()) for name in best)
     return header["history"] if same else []
 

@@ -13,7 +13,7 @@ from atomnn import storage
 from atomnn.base.runtime import seeded
 from atomnn.errors import TrainingError
 from atomnn.geometry.frames import TERMS
-from atomnn.model.derivatives import Evaluation
+from atomnn.model.derivatives import NetworkPass
 from atomnn.model.energy import Model
 from atomnn.options import Options
 from atomnn.training.dataset import Choice, Dataset
@@ -68,9 +68,9 @@ class Trainer:
         self.optimizer.zero_grad()
         factors = self.loss.factors(self.dataset.counts[step.frames].sum(0)) * shares
         for batch in map(self.dataset.batch, step.batches):
-            evaluation = Evaluation(self.model, batch.atoms, self._max_atoms, batch.with_forces, trainable=True)
-            self.tally.sums[batch.places], derivatives = self.loss.compare(evaluation.response, batch, factors)
-            evaluation.backward(derivatives)
+            network_pass = NetworkPass(self.model, batch.atoms, self._max_atoms, batch.with_forces, trainable=True)
+            self.tally.sums[batch.places], derivatives = self.loss.compare(network_pass.totals, batch, factors)
+            network_pass.backward(derivatives)
         # An element that is on no rank gets no gradient, as in one process, so that Adam passes over it.
         self.dataset.team.pool_gradients(self.optimizer.concerned(self.dataset.compositions[step.frames].any(0)))
 
@@ -78,8 +78,8 @@ class Trainer:
         """Bring these frames' errors up to date, and collect the tally. There is no backward pass."""
         self.model.eval()
         for batch in self.dataset.batches(frames, self._max_atoms):
-            evaluation = Evaluation(self.model, batch.atoms, self._max_atoms, batch.with_forces)
-            self.tally.sums[batch.places], _ = self.loss.compare(evaluation.response, batch, np.zeros(3))
+            network_pass = NetworkPass(self.model, batch.atoms, self._max_atoms, batch.with_forces)
+            self.tally.sums[batch.places], _ = self.loss.compare(network_pass.totals, batch, np.zeros(3))
         self.tally.collect()
 
     def take_step(self, step: Step) -> None:

@@ -10,7 +10,7 @@ from torch import Tensor
 from atomnn.base.scatter import scatter_sum
 from atomnn.evaluation import Errors
 from atomnn.geometry.frames import frame_errors
-from atomnn.model.derivatives import Response
+from atomnn.model.derivatives import EnergiesForcesVirials
 from atomnn.options import Options
 from atomnn.training.dataset import Batch, Dataset
 
@@ -35,7 +35,9 @@ class Loss:
         """[..., 3] weight_t / count_t."""
         return self.weights / np.maximum(counts, 1)
 
-    def compare(self, predicted: Response, batch: Batch, factors: np.ndarray) -> tuple[Tensor, Response]:
+    def compare(
+        self, predicted: EnergiesForcesVirials, batch: Batch, factors: np.ndarray
+    ) -> tuple[Tensor, EnergiesForcesVirials]:
         """Each frame's row of a `Tally`, and the derivatives of Σ_t factors_t · Σ_frames weight_f · Σ penalty."""
         image, labels = batch.atoms.image, batch.labels
         per_atom = batch.present / batch.sizes[:, None]
@@ -56,7 +58,9 @@ class Loss:
         sums[1] = scatter_sum(sums[1], image, len(per_atom))
         sums.append(errors[2][:, :3])
         scale = (batch.weights / batch.sizes)[:, None]
-        derivatives = Response((slopes[0] * scale)[:, 0], slopes[1] * batch.weights[image, None], slopes[2] * scale)
+        derivatives = EnergiesForcesVirials(
+            (slopes[0] * scale)[:, 0], slopes[1] * batch.weights[image, None], slopes[2] * scale
+        )
         return torch.stack(sums, 1), derivatives
 
 

@@ -12,7 +12,7 @@ from torch import nn
 
 from atomnn.errors import InputError, listed, warn
 from atomnn.geometry.compositions import fit_intercepts, unfixed_compositions
-from atomnn.model.derivatives import Evaluation
+from atomnn.model.derivatives import NetworkPass
 from atomnn.model.energy import Model
 from atomnn.options import Options
 from atomnn.potential import Potential, load
@@ -37,11 +37,11 @@ class Origin:
                 raise InputError(f"{init} is the model to start from, and would be lost; choose another output folder")
         elif isinstance(init, Potential):
             self._potential = init
-            if (init._model.encoder is None) != (encoder is None):
+            if (init.model.encoder is None) != (encoder is None):
                 raise InputError("give encoder= if, and only if, the model to start from was trained with one")
         else:
             raise InputError(f"init must be a model file or a Potential, got {type(init).__name__}")
-        self._old, digest = self._potential._model, hashlib.sha256()
+        self._old, digest = self._potential.model, hashlib.sha256()
         for _, tensor in sorted(self._old.state_dict().items()):
             digest.update(tensor.cpu().numpy().tobytes())
         self.name = f"the weights with checksum {digest.hexdigest()[:16]}"
@@ -78,7 +78,7 @@ class Origin:
     @torch.no_grad()
     def hand_down(self, model: Model, dataset: Dataset, max_atoms: int) -> None:
         """Overwrite a calibrated model's weights with the old ones, and move them to the new data's zero."""
-        old, coverage = self._old, self._potential._coverage
+        old, coverage = self._old, self._potential.safeguards.coverage
         # An element that was only ever an isolated atom has no trained weights.
         rows = np.flatnonzero(coverage.met.any(1) | coverage.alone)
         model.descriptor.inherit(old.descriptor, torch.from_numpy(rows), torch.from_numpy(self._places[rows]))
@@ -97,7 +97,7 @@ class Origin:
             model.eval()
             errors = [np.empty(0)]
             for batch in dataset.batches(frames, max_atoms):
-                predicted = Evaluation(model, batch.atoms, max_atoms, with_forces=False).response.energies
+                predicted = NetworkPass(model, batch.atoms, max_atoms, with_forces=False).totals.energies
                 errors.append((batch.labels.energies - predicted).cpu().numpy())
             found, gathered = dataset.team.gather(dataset.share(frames), np.concatenate(errors))
             self._move_zero(model, dataset.compositions[frames], gathered[found.argsort()])
@@ -127,7 +127,7 @@ class Origin:
 
     def coverage(self, new: Coverage, trained: bool) -> Coverage:
         """What the old model's data held, and with it the new data's once that is `trained` on."""
-        old, size = self._potential._coverage, len(new.alone)
+        old, size = self._potential.safeguards.coverage, len(new.alone)
 
         def widened(array: np.ndarray, filling: float) -> np.ndarray:
             wide = np.full((size,) * array.ndim, filling, array.dtype)
@@ -148,7 +148,7 @@ class Origin:
 
     def uncertainty(self, new: Uncertainty, state: str, untouched: np.ndarray) -> tuple[Uncertainty, str]:
         """The old one for the [elements] whose weights are `untouched`, and what to say of the whole."""
-        old, rows = self._potential._uncertainty, np.flatnonzero(untouched[self._places])
+        old, rows = self._potential.safeguards.uncertainty, np.flatnonzero(untouched[self._places])
         arrays = {field.name: getattr(new, field.name).copy() for field in fields(new)}
         for name, array in arrays.items():
             array[self._places[rows]] = getattr(old, name)[rows]

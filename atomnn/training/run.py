@@ -15,6 +15,7 @@ from atomnn.errors import TrainingError, counted, warn
 from atomnn.evaluation import Comparison
 from atomnn.inspection.labels import unfitted_energies
 from atomnn.potential import Potential
+from atomnn.safeguards import Safeguards
 from atomnn.safeguards.uncertainty import Uncertainty
 from atomnn.training.calibration import fit_uncertainty
 from atomnn.training.folder import Folder, write_table
@@ -128,7 +129,7 @@ class Run:
 
     def compare(self, potential: Potential) -> dict[str, Comparison]:
         """The labels of each set against `predict`."""
-        dataset, predictor = self._trainer.dataset, potential._predictor(self._trainer.options.max_atoms)
+        dataset, predictor = self._trainer.dataset, potential.predictor(self._trainer.options.max_atoms)
         parts = {"train": dataset.training, "validation": dataset.validation}
         sets = {name: [dataset.frames[k] for k in part] for name, part in parts.items() if len(part)}
         return {name: Comparison.of(s, predictor.predict(s, torch.get_num_threads())[0]) for name, s in sets.items()}
@@ -158,7 +159,7 @@ class Run:
             "uncertainty": state,
         }
         record = {"settings": trainer.options.settings(), "training": training, "errors": errors}
-        return Potential(model, coverage, uncertainty, record)
+        return Potential(model, Safeguards(coverage, uncertainty), record)
 
     def _fitted(self) -> np.ndarray:
         """The frames of both sets that have a weight, and were not dropped."""

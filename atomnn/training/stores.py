@@ -49,7 +49,7 @@ class ResidentStore:
         frames.clear()
         triplets = atoms.image.new_zeros(atoms.n_images)
         if atoms.atom_rows is None:
-            n_rows = len(atoms.pair_counts) if descriptor.per_shell else len(atoms)
+            n_rows = len(atoms.pair_counts) if descriptor.per_sublist else len(atoms)
             rows, filled = atoms.vectors.new_empty(n_rows, descriptor.row_width), 0
             for chunk in atoms.chunks(default_max_atoms(model.device)):
                 part = descriptor.expand(chunk)
@@ -57,7 +57,7 @@ class ResidentStore:
                 filled += len(part)
                 if descriptor.triplet_cutoff:
                     triplets.index_add_(0, chunk.image, chunk.triplet_counts(descriptor.triplet_cutoff))
-            atoms = replace(atoms, shell_rows=rows) if descriptor.per_shell else replace(atoms, atom_rows=rows)
+            atoms = replace(atoms, sublist_rows=rows) if descriptor.per_sublist else replace(atoms, atom_rows=rows)
         self._atoms, self._triplets = atoms, triplets.cpu().numpy()
 
     def select(self, frames: np.ndarray, on_device: Tensor) -> Environments:
@@ -66,8 +66,8 @@ class ResidentStore:
             atoms = self._atoms.take(*(ranges.run(frames[0]) for ranges in self._ranges))
             image = torch.zeros_like(atoms.image)
         else:
-            (rows, image), (shells, _), (pairs, _) = (ranges.rows(frames, on_device) for ranges in self._ranges)
-            atoms = self._atoms.take(rows, shells, pairs)
+            (rows, image), (sublists, _), (pairs, _) = (ranges.rows(frames, on_device) for ranges in self._ranges)
+            atoms = self._atoms.take(rows, sublists, pairs)
         counts, n_triplets = tuple(self._compositions[frames].sum(0).tolist()), int(self._triplets[frames].sum())
         return replace(atoms, image=image, element_counts=counts, n_images=len(frames), n_triplets=n_triplets)
 
@@ -120,7 +120,8 @@ def store(
     for frame in remaining:
         held.append(frame)
         lists += sum(array.nbytes for array in frame)
-        expansion += frame.sizes[descriptor.per_shell] * descriptor.row_width * frame.vectors.itemsize
+        n_rows = len(frame.sublist_species if descriptor.per_sublist else frame.species)
+        expansion += n_rows * descriptor.row_width * frame.vectors.itemsize
         # The lists count twice: joining them makes a copy, and the allocator may keep the originals' pages.
         if 2 * lists + expansion > budget:
             return StreamedStore(itertools.chain(held, remaining), model, folder)

@@ -30,7 +30,7 @@ def test_harmonics_match_scipy():
 
 def test_features_match_the_formulas_written_out(precise, back_end):
     """With ASE's neighbours, SciPy's harmonics, and a Gauss product rule in place of Lebedev's."""
-    model, atoms = precise._model, alloy(7, (1, 1, 1))
+    model, atoms = precise.model, alloy(7, (1, 1, 1))
     species = model.species([frame := structure(atoms, "test", 0)])
     environments = Environments.join([model.prepare(frame)], 3, model.device)
     weights, bias, _ = (tensor.detach().numpy() for tensor in model.descriptor.mixing(environments))

@@ -56,12 +56,14 @@ def never_waiting():
 
 
 def assert_alike(first, second):
-    states = [{name: tensor.cpu() for name, tensor in p._model.state_dict().items()} for p in (first, second)]
+    states = [{name: tensor.cpu() for name, tensor in p.model.state_dict().items()} for p in (first, second)]
     torch.testing.assert_close(*states, rtol=0, atol=1e-8)
-    for name, array in vars(first._coverage).items():
-        np.testing.assert_array_equal(array, getattr(second._coverage, name))
+    for name, array in vars(first.safeguards.coverage).items():
+        np.testing.assert_array_equal(array, getattr(second.safeguards.coverage, name))
     for name in ("limit", "size", "floor"):
-        np.testing.assert_allclose(getattr(first._uncertainty, name), getattr(second._uncertainty, name), rtol=1e-6)
+        np.testing.assert_allclose(
+            getattr(first.safeguards.uncertainty, name), getattr(second.safeguards.uncertainty, name), rtol=1e-6
+        )
 
 
 @pytest.mark.parametrize(
@@ -131,12 +133,12 @@ def test_the_reference_equals_the_compiled_kernels(basis, shape):
 def test_a_model_is_the_same_on_either_device_and_loads_on_the_other(options, tmp_path):
     images, path = alloys(8), tmp_path / "model.safetensors"
     here, there = (train(images, device=device, **SMALL | options) for device in ("cpu", DEVICE))
-    assert there._model.device.type == DEVICE
+    assert there.model.device.type == DEVICE
     assert_alike(there, here)
     for potential, other in ((here, DEVICE), (there, "cpu")):
         potential.save(path)
         loaded = atomnn.load(path, other)
-        assert loaded._model.device.type == other
+        assert loaded.model.device.type == other
         np.testing.assert_allclose(loaded.predict(images).forces, potential.predict(images).forces, atol=1e-9)
 
 

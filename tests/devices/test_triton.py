@@ -35,10 +35,10 @@ def test_kernels_equal_the_reference_through_the_second_derivative(basis, shape,
     assert_close(found, by_autograd(atoms, basis, shape), tolerance)
 
 
-def test_several_programs_share_the_shells_of_a_chunk():
+def test_several_programs_share_the_sublists_of_a_chunk():
     basis, shape = SHAPES[0]
     *_, atoms = environments(3.2, torch.float64, (2, 1, 1), DEVICE).chunks(6)
-    programs, rest = divmod(len(atoms.pair_counts), cuda.sizes(basis)["SHELLS"])
+    programs, rest = divmod(len(atoms.pair_counts), cuda.sizes(basis)["SUBLISTS"])
     assert programs > 1
     assert rest
     assert_close(by_back_end(cuda, atoms, basis, shape), by_autograd(atoms, basis, shape), 1e-12)

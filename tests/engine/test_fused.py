@@ -37,19 +37,19 @@ def awkward():
 
 
 def step(potential, atoms, threads=1):
-    return potential._predictor().step(structure(atoms, "test", 0), threads).atoms
+    return potential.predictor().step(structure(atoms, "test", 0), threads).atoms
 
 
 @pytest.mark.parametrize("options", MODELS.values(), ids=MODELS)
 def test_it_equals_the_torch_reference(options, monkeypatch):
     potential = train(alloys(4), epochs=1, dtype="float64", isolated_energies={"Cu": 3.5, "Ag": -1e4}, **options)
     generator = torch.Generator().manual_seed(0)
-    for parameter in potential._model.parameters():
+    for parameter in potential.model.parameters():
         parameter.data += 0.05 * torch.randn(parameter.shape, generator=generator)
-    assert isinstance(potential._predictor()._engine.networks, FusedEngine)
+    assert isinstance(potential.predictor()._engine.networks, FusedEngine)
     fused = [step(potential, atoms) for atoms in awkward()]
     monkeypatch.setenv("ATOMNN_BACKEND", "reference")
-    assert isinstance(potential._predictor()._engine.networks, TorchEngine)
+    assert isinstance(potential.predictor()._engine.networks, TorchEngine)
     for found, atoms in zip(fused, awkward(), strict=True):
         for name, expected in step(potential, atoms)._asdict().items():
             scale = np.abs(expected[np.isfinite(expected)], dtype=float).max(initial=1)
@@ -71,7 +71,7 @@ def test_a_network_that_the_user_changed_is_obeyed(potential):
     changed.network.intercept_Cu.data += 1
     assert changed.predict(atoms).energies[0] == pytest.approx(before + atoms.symbols.count("Cu"))
     changed.network.linears["Cu"][1] = torch.nn.Tanh()
-    assert isinstance(changed._predictor()._engine.networks, TorchEngine)
+    assert isinstance(changed.predictor()._engine.networks, TorchEngine)
 
 
 @staged

@@ -6,7 +6,7 @@ from ase import Atoms
 from ase.neighborlist import neighbor_list
 
 from atomnn.geometry import candidates
-from atomnn.geometry.candidates import Follower, find_candidates
+from atomnn.geometry.candidates import VerletList, find_candidates
 from atomnn.reading.labels import structure
 
 CUTOFF = 3.5
@@ -52,7 +52,7 @@ def test_a_batch_of_any_frames(monkeypatch, many_atoms):
 
 @pytest.mark.parametrize("seed", range(12))
 def test_no_pair_is_missed_whatever_happens_between_steps(seed):
-    random, follow = np.random.default_rng(seed), Follower(CUTOFF)
+    random, follow = np.random.default_rng(seed), VerletList(CUTOFF)
     atoms, lists = random_atoms(random), []
     velocities = random.normal(0, 0.04, atoms.positions.shape)
     for _ in range(30):
@@ -74,7 +74,7 @@ def test_no_pair_is_missed_whatever_happens_between_steps(seed):
 
 
 def test_a_steady_squeeze_brings_in_far_pairs():
-    atoms, follow = Atoms("H", cell=[4.6, 4.6, 4.6], pbc=True), Follower(CUTOFF)
+    atoms, follow = Atoms("H", cell=[4.6, 4.6, 4.6], pbc=True), VerletList(CUTOFF)
     for _ in range(12):
         check(follow(structure(atoms, "test", 0), atoms.numbers, 1), [atoms])
         atoms.set_cell(atoms.cell * 0.96, scale_atoms=True)

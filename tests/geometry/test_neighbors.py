@@ -13,9 +13,9 @@ from atomnn.reading.labels import structure
 def pairs(atoms, cutoff=4.0):
     arrays = find_neighbors(structure(atoms, "test", 0), atoms.numbers - 1, cutoff, np.dtype("float64"))
     found = Environments.join([arrays], 3, torch.device("cpu"))
-    i = found.shell_atoms[found.pair_shells].numpy()
+    i = found.sublist_atoms[found.pair_sublists].numpy()
     j = i + arrays.steps
-    assert (atoms.numbers[j] - 1 == arrays.shell_species[found.pair_shells.numpy()]).all()
+    assert (atoms.numbers[j] - 1 == arrays.sublist_species[found.pair_sublists.numpy()]).all()
     return i, j, arrays.vectors
 
 

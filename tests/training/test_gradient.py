@@ -13,6 +13,7 @@ from torch import nn
 
 import atomnn
 from atomnn.potential import Potential
+from atomnn.safeguards import Safeguards
 from atomnn.safeguards.uncertainty import Uncertainty
 from atomnn.training.loop import Step
 
@@ -40,7 +41,9 @@ def assert_equal(first, second):
 def written_out(trainer, images, huber):
     """The documented loss, from `predict` and NumPy alone."""
     coverage, unknown = trainer.dataset.coverage(trainer.dataset.training), Uncertainty.unknown(trainer.model)
-    result = Potential(trainer.model, replace(coverage, unfixed=np.zeros((3, 3))), unknown, {}).predict(images)
+    result = Potential(trainer.model, Safeguards(replace(coverage, unfixed=np.zeros((3, 3))), unknown), {}).predict(
+        images
+    )
     terms = {"energy": [], "forces": [], "stress": []}
     for k, atoms in enumerate(images):
         weight = atoms.info.get("weight", 1) * (0.5 if atoms.info.get("config_type") == "rare" else 1)
@@ -90,7 +93,7 @@ def test_a_run_with_accumulation_ends_where_one_with_large_batches_does(mixed, o
     large = train(mixed, batch_size=4, **common)
     for options in ({"batch_size": 2, "accumulate": 2}, {"batch_size": 1, "accumulate": 4, "max_atoms": 5}):
         small = train(mixed, **options, **common)
-        torch.testing.assert_close(small._model.state_dict(), large._model.state_dict(), rtol=0, atol=1e-9)
+        torch.testing.assert_close(small.model.state_dict(), large.model.state_dict(), rtol=0, atol=1e-9)
     trainer = make_trainer(mixed, batch_size=2, accumulate=2)
     trainer.first_row()
     trainer.run_epoch()

@@ -59,12 +59,12 @@ def test_the_errors_stored_before_any_step_are_those_of_the_model(old):
 def test_fine_tuning_learns_a_new_element_and_beats_a_fresh_start(old):
     metals = {"metals": ["Cu", "Ag", "Au"]}
     data, test = (shifted(alloys(8, start=start, **metals), {"Cu": -100}) for start in (50, 100))
-    before = {name: tensor.clone() for name, tensor in old._model.state_dict().items()}
+    before = {name: tensor.clone() for name, tensor in old.model.state_dict().items()}
     with pytest.warns(AtomnnWarning, match="another zero"):
         tuned, fresh = (train(data, epochs=40, batch_size=2, validation=0, **init) for init in ({"init": old}, {}))
     assert atomnn.evaluate(tuned, test).force_rmse < atomnn.evaluate(fresh, test).force_rmse
     assert atomnn.evaluate(tuned, test).energy_rmse < 0.02
-    assert all(tensor.equal(before[name]) for name, tensor in old._model.state_dict().items())
+    assert all(tensor.equal(before[name]) for name, tensor in old.model.state_dict().items())
 
 
 @pytest.mark.parametrize("optimizer", ["soap", "adam"])

@@ -9,7 +9,7 @@ from atomnn.descriptors.density import Density
 from atomnn.engine.fused.kernel import Weights
 from atomnn.engine.fused.plan import Plan
 from atomnn.model.energy import Model
-from atomnn.safeguards.repulsion import Walls
+from atomnn.safeguards.repulsion import Repulsion
 from atomnn.safeguards.uncertainty import Uncertainty
 
 # The invariants are written out term by term, and beyond these sizes they would take minutes to compile.
@@ -35,7 +35,7 @@ def plan_of(model: Model) -> Plan | None:
 
 
 @torch.no_grad()
-def fold(model: Model, met: np.ndarray, walls: Walls, uncertainty: Uncertainty) -> Weights:
+def fold(model: Model, met: np.ndarray, repulsion: Repulsion, uncertainty: Uncertainty) -> Weights:
     """Copy the numbers of a model that has a plan."""
     descriptor, n_elements = model.descriptor, len(met)
     assert isinstance(descriptor, Density)
@@ -45,13 +45,13 @@ def fold(model: Model, met: np.ndarray, walls: Walls, uncertainty: Uncertainty) 
     networks = torch.stack([_network(model, element) for element in range(n_elements)])
     axes = (uncertainty.axes * uncertainty.scale[..., None]).reshape(n_elements, -1)
     return Weights(
-        constants=bias.new_tensor([1 / walls.cutoff, walls.cutoff, walls.crowding]).numpy(),
+        constants=bias.new_tensor([1 / repulsion.cutoff, repulsion.cutoff, repulsion.crowding]).numpy(),
         mixing=mixing.reshape(n_elements, -1).numpy(),
         bias=bias.numpy(),
         networks=torch.cat([lone.to(model.dtype), descriptor.mean, networks], 1).numpy(),
         offsets=torch.stack([intercepts, model.lone_energies], 1).numpy(),
         met=met,
-        onsets=bias.new_tensor(walls.onset / walls.cutoff).numpy(),
+        onsets=bias.new_tensor(repulsion.onset / repulsion.cutoff).numpy(),
         novelty=bias.new_tensor(np.hstack([uncertainty.centre, uncertainty.scale, axes])).numpy(),
     )
 

@@ -12,6 +12,7 @@ from atomnn.engine.fused.network import network
 from atomnn.engine.fused.novelty import novelty, squeeze
 from atomnn.engine.fused.pairs import expand, expand_gradient
 from atomnn.engine.fused.plan import COUNT, ENERGY, N_RESULTS, NOVELTY, SHARE, SLOT_WIDTH, SQUEEZE, VIRIAL, Plan
+from atomnn.engine.results import AtomResults
 from atomnn.geometry.candidates import Candidates
 from atomnn.jit.lanes import WIDTH, as_floats, as_rows, empty
 from atomnn.jit.launch import kernel
@@ -28,13 +29,13 @@ _RUNS_PER_THREAD = 4
 class Weights(NamedTuple):
     """A model's numbers, with the whitening, the features' scale and the slope folded in.
 
-    constants: [3] 1/r_c, r_c and `Walls.crowding`
+    constants: [3] 1/r_c, r_c and `Repulsion.crowding`
     mixing:    [element, neighbouring element · l · k · channel]
     bias:      [element, channel]
     networks:  [element, ...] as `network.network` takes them
     offsets:   [element, 2] float64: the intercept and the isolated energy
     met:       [element, neighbouring element] as in `Coverage`
-    onsets:    [element, neighbouring element] `Walls.onset` over r_c
+    onsets:    [element, neighbouring element] `Repulsion.onset` over r_c
     novelty:   [element, ...] as `novelty.novelty` takes them
     """
 
@@ -134,19 +135,12 @@ def compiled(plan: Plan) -> Callable[..., Any]:
         weights: Weights,
         pairs: Candidates,
         by_pair: bool,
-        walls: bool,
-        energies: np.ndarray,
-        virials: np.ndarray,
-        nearest: np.ndarray,
-        strangers: np.ndarray,
-        novelties: np.ndarray,
-        smooth_counts: np.ndarray,
-        squeezed: np.ndarray,
-        out: np.ndarray,
+        mark_squeezed: bool,
+        results: AtomResults,
         thread: int,
         n_threads: int,
     ) -> None:
-        """Fill this thread's share of the arrays of `AtomResults`. `out` is this thread's own, unless `by_pair`."""
+        """Fill this thread's share of the results. Their forces are this thread's own, unless `by_pair`."""
         constants, n_elements, room = weights.constants, len(weights.met), pairs.longest + 1
         work = as_floats(empty(fixed_work + n_elements * density_size, 1, constants))
         slots = as_floats(empty(n_elements * room, SLOT_WIDTH, constants)).reshape(n_elements, room, SLOT_WIDTH, WIDTH)
@@ -160,7 +154,7 @@ def compiled(plan: Plan) -> Callable[..., Any]:
                 continue
             atoms = pairs.tiles[tile]
             element, n_groups = pairs.species[atoms[0]], 0
-            gather(pairs, atoms, np.float64(constants[1]), slots, sources, counts, nearest)
+            gather(pairs, atoms, np.float64(constants[1]), slots, sources, counts, results.nearest)
             for row in range(SQUEEZE, N_RESULTS):
                 for lane in range(WIDTH):
                     work[row, 0, lane] = 0
@@ -177,31 +171,31 @@ def compiled(plan: Plan) -> Callable[..., Any]:
             network(sizes, work, weights.networks[element])
             invariants_gradient(sizes, work)
             for lane in range(WIDTH):
-                if walls and (work[SQUEEZE, 0, lane] > 0 or work[COUNT, 0, lane] > constants[2]):
-                    squeezed[atoms[lane]] = True
+                if mark_squeezed and (work[SQUEEZE, 0, lane] > 0 or work[COUNT, 0, lane] > constants[2]):
+                    results.squeezed[atoms[lane]] = True
                     for other in range(n_elements):
                         counts[lane, other] = 0
             for group in range(n_groups):
                 other = groups[group]
                 mix_gradient(sizes, work, weights.mixing[element], other)
                 expand_gradient(sizes, work, slots[other], depths[group], constants)
-                scatter(pairs, atoms, slots[other], sources[other], counts[:, other], out, by_pair)
+                scatter(pairs, atoms, slots[other], sources[other], counts[:, other], results.forces, by_pair)
                 if not weights.met[element, other]:
                     for lane in range(WIDTH):
                         if counts[lane, other]:
-                            strangers[atoms[lane]] = other
+                            results.unmet_species[atoms[lane]] = other
 
             intercept, isolated = weights.offsets[element, 0], weights.offsets[element, 1]
             for lane in range(WIDTH):
                 i = atoms[lane]
                 if i >= 0:
                     share = np.float64(work[SHARE, 0, lane])
-                    energies[i] = (1 - share) * (work[ENERGY, 0, lane] + intercept) + share * isolated
+                    results.energies[i] = (1 - share) * (work[ENERGY, 0, lane] + intercept) + share * isolated
                     distance = np.float64(work[NOVELTY, 0, lane])
-                    novelties[i] = distance if distance < MOST_NOVELTY else MOST_NOVELTY
-                    smooth_counts[i] = work[COUNT, 0, lane]
+                    results.novelty[i] = distance if distance < MOST_NOVELTY else MOST_NOVELTY
+                    results.counts[i] = work[COUNT, 0, lane]
                     for component in range(6):
-                        virials[i, component] = work[VIRIAL + component, 0, lane]
+                        results.virials[i, component] = work[VIRIAL + component, 0, lane]
 
     # A cache file for each plan: processes that add different entries to one file at once can mix them up.
     evaluate.__qualname__ = f"evaluate_{hashlib.sha256(repr(plan).encode()).hexdigest()[:12]}"

@@ -13,7 +13,7 @@ from atomnn.jit.launch import run
 from atomnn.kernels.cpu import density, invariants, pairs
 from atomnn.kernels.shapes import Basis, Channels, Mixing, legendre_recurrence
 
-# Tiles that make it worth waking another thread: about 512 atoms or shells.
+# Tiles that make it worth waking another thread: about 512 atoms or sublists.
 _GRAIN = 512 // WIDTH
 
 # glibc returns freed memory to the system once it exceeds twice the largest block freed so far, up to 32 MiB. A chunk's
@@ -29,7 +29,7 @@ def _run_density(function: Callable[..., Any], atoms: Environments, basis: Basis
     """Run one of the density's kernels. The last tensor is its output."""
     vectors, counts = _array(atoms.vectors), _array(atoms.pair_counts)
     tiles = np.full((-(-len(counts) // WIDTH), WIDTH), -1)
-    # Shells of like length share a tile, so that little is padding.
+    # Sublists of like length share a tile, so that little is padding.
     tiles.reshape(-1)[: len(counts)] = np.argsort(-counts, kind="stable")
     table = legendre_recurrence(basis.degree).astype(vectors.dtype)
     offsets = _array(atoms.pair_offsets)
@@ -61,7 +61,7 @@ class Invariants:
 
     def __init__(self, rows: Tensor, atoms: Environments, mixing: Mixing, shape: Channels, quadrature: Tensor) -> None:
         self._rows, self._weights, self._bias = rows, mixing.weights, mixing.bias
-        indices = map(_array, (atoms.order, atoms.shell_offsets, mixing.blocks))
+        indices = map(_array, (atoms.order, atoms.sublist_offsets, mixing.blocks))
         tiling = invariants.arrange(np.array(atoms.element_counts), *indices, len(mixing.weights))
         self._layout = tiling, shape, _array(quadrature)
         self._channels = rows.new_empty(len(tiling.species), (shape.degree + 1) ** 2, shape.n_channels, WIDTH)
@@ -72,9 +72,9 @@ class Invariants:
         arrays = [_array(arg) if isinstance(arg, Tensor) else arg for arg in args]
         return run(function, len(self._channels), _GRAIN, *self._layout, *arrays)
 
-    def _features(self, euler: bool, out: Tensor) -> Tensor:
+    def _features(self, own_values: bool, out: Tensor) -> Tensor:
         inputs = self._weights, self._bias, self._row_change, self._channels, self._change
-        self._run(invariants.features, *inputs, euler, out)
+        self._run(invariants.features, *inputs, own_values, out)
         return out
 
     def vjp(self, cotangent: Tensor) -> Tensor:
@@ -89,14 +89,18 @@ class Invariants:
     def backward(self, weight: Tensor, cotangent: Tensor | None) -> None:
         parameters = self._weights, self._bias
 
-        def share(*args: Any) -> list[Tensor]:
+        slopes = weight if cotangent is None else cotangent
+        values = [_array(tensor) for tensor in (self._rows, self._channels, weight)]
+        changes = [_array(tensor) for tensor in (self._row_change, self._change, slopes)]
+
+        def share(thread: int, n_threads: int) -> list[Tensor]:
             # Each thread sums into its own arrays, so that the result does not depend on their timing.
             sums = [parameter.new_zeros(parameter.shape) for parameter in parameters]
-            invariants.parameter_gradients(*args[:-2], *map(_array, sums), *args[-2:])
+            inputs = *self._layout, *values, cotangent is not None, *changes
+            invariants.parameter_gradients(*inputs, *map(_array, sums), thread, n_threads)
             return sums
 
-        change = cotangent is not None, self._row_change, self._change, weight if cotangent is None else cotangent
-        shares = self._run(share, self._rows, self._channels, weight, *change)
+        shares = run(share, len(self._channels), _GRAIN)
         torch.autograd.backward(parameters, [sum(rest, first) for first, *rest in zip(*shares, strict=True)])
 
 
@@ -104,7 +108,7 @@ contract = Invariants
 
 
 def _pairs(atoms: Environments) -> tuple[Any, ...]:
-    offsets = _array(atoms.pair_offsets)[_array(atoms.shell_offsets)]
+    offsets = _array(atoms.pair_offsets)[_array(atoms.sublist_offsets)]
     return offsets, _array(atoms.image), atoms.first, _array(atoms.steps), _array(atoms.vectors)
 
 

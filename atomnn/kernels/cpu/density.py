@@ -1,7 +1,7 @@
-"""The density of each shell, and its products with the Jacobian. A tile holds one shell in each lane.
+"""The density of each sublist, and its products with the Jacobian. A tile holds one sublist in each lane.
 
-`tiles` is [tiles, WIDTH] shell indices, longest first, with −1 for an unused lane. A slot is the n-th pair of every
-shell in a tile. Shells that have run out get a pair beyond the cutoff, which adds nothing.
+`tiles` is [tiles, WIDTH] sublist indices, longest first, with −1 for an unused lane. A slot is the n-th pair of every
+sublist in a tile. Sublists that have run out get a pair beyond the cutoff, which adds nothing.
 """
 
 import numpy as np
@@ -15,27 +15,29 @@ SLOTS = 4
 
 
 @inner
-def _load_slots(out: Tile, pairs: np.ndarray, offsets: np.ndarray, shells: np.ndarray, first: int, pad: float) -> None:
+def _load_slots(
+    out: Tile, pairs: np.ndarray, offsets: np.ndarray, sublists: np.ndarray, first: int, pad: float
+) -> None:
     """out[slot, axis] from the [pairs, 3] array, starting at slot `first`."""
     floats = as_floats(out)
     for slot in range(SLOTS):
         out[slot, 0], out[slot, 1], out[slot, 2] = pad, 0, 0
     for lane in range(WIDTH):
-        if shells[lane] >= 0:
-            start = offsets[shells[lane]] + first
-            for slot in range(min(SLOTS, offsets[shells[lane] + 1] - start)):
+        if sublists[lane] >= 0:
+            start = offsets[sublists[lane]] + first
+            for slot in range(min(SLOTS, offsets[sublists[lane] + 1] - start)):
                 for axis in range(3):
                     floats[slot, axis, lane] = pairs[start + slot, axis]
 
 
 @inner
-def _store_slots(values: Tile, pairs: np.ndarray, offsets: np.ndarray, shells: np.ndarray, first: int) -> None:
+def _store_slots(values: Tile, pairs: np.ndarray, offsets: np.ndarray, sublists: np.ndarray, first: int) -> None:
     """The reverse of `_load_slots`."""
     floats = as_floats(values)
     for lane in range(WIDTH):
-        if shells[lane] >= 0:
-            start = offsets[shells[lane]] + first
-            for slot in range(min(SLOTS, offsets[shells[lane] + 1] - start)):
+        if sublists[lane] >= 0:
+            start = offsets[sublists[lane]] + first
+            for slot in range(min(SLOTS, offsets[sublists[lane] + 1] - start)):
                 for axis in range(3):
                     pairs[start + slot, axis] = floats[slot, axis, lane]
 
@@ -91,8 +93,8 @@ def _angular(geometry: Tile, table: np.ndarray, harmonics: Tile, gradients: Tile
 
 
 @inner
-def _depth(offsets: np.ndarray, shells: np.ndarray) -> int:
-    return offsets[shells[0] + 1] - offsets[shells[0]]
+def _depth(offsets: np.ndarray, sublists: np.ndarray) -> int:
+    return offsets[sublists[0] + 1] - offsets[sublists[0]]
 
 
 @kernel
@@ -106,20 +108,20 @@ def expand(
     thread: int,
     n_threads: int,
 ) -> None:
-    """out[shell] = Σ_pairs Y ⊗ f."""
+    """out[sublist] = Σ_pairs Y ⊗ f."""
     n_lm = len(table) ** 2
     n_radial = out.shape[1] // n_lm
     geometry, density = empty(SLOTS, 4, out), empty(n_lm, n_radial, out)
     radial, harmonics = empty(2 * SLOTS, n_radial, out), empty(SLOTS, n_lm, out)
     for tile in range(thread, len(tiles), n_threads):
-        shells = tiles[tile]
+        sublists = tiles[tile]
         clear(density)
-        for first in range(0, _depth(offsets, shells), SLOTS):
-            _load_slots(geometry, vectors, offsets, shells, first, 1.01 * cutoff)
+        for first in range(0, _depth(offsets, sublists), SLOTS):
+            _load_slots(geometry, vectors, offsets, sublists, first, 1.01 * cutoff)
             _radial(geometry, cutoff, radial)
             _angular(geometry, table, harmonics, None)
             add_product(density, harmonics.T, radial)
-        store_rows(density, out, shells)
+        store_rows(density, out, sublists)
 
 
 @kernel
@@ -134,17 +136,17 @@ def expand_vjp(
     thread: int,
     n_threads: int,
 ) -> None:
-    """out[pair] = ∇ Σ cotangent[shell] · (Y ⊗ f)."""
+    """out[pair] = ∇ Σ cotangent[sublist] · (Y ⊗ f)."""
     n_lm = len(table) ** 2
     n_radial = cotangent.shape[1] // n_lm
     geometry, weights = empty(SLOTS, 4, out), empty(n_lm, n_radial, out)
     radial, harmonics = empty(2 * SLOTS, n_radial, out), empty(SLOTS, n_lm, out)
     gradients, summed = empty(3 * SLOTS, n_lm, out), empty(2 * SLOTS, n_lm, out)
     for tile in range(thread, len(tiles), n_threads):
-        shells = tiles[tile]
-        load_rows(weights, cotangent, shells)
-        for first in range(0, _depth(offsets, shells), SLOTS):
-            _load_slots(geometry, vectors, offsets, shells, first, 1.01 * cutoff)
+        sublists = tiles[tile]
+        load_rows(weights, cotangent, sublists)
+        for first in range(0, _depth(offsets, sublists), SLOTS):
+            _load_slots(geometry, vectors, offsets, sublists, first, 1.01 * cutoff)
             _radial(geometry, cutoff, radial)
             _angular(geometry, table, harmonics, gradients)
             clear(summed)
@@ -162,7 +164,7 @@ def expand_vjp(
                 geometry[slot, 0] = fma(along, x, gx * inverse)
                 geometry[slot, 1] = fma(along, y, gy * inverse)
                 geometry[slot, 2] = fma(along, z, gz * inverse)
-            _store_slots(geometry, out, offsets, shells, first)
+            _store_slots(geometry, out, offsets, sublists, first)
 
 
 @kernel
@@ -177,18 +179,18 @@ def expand_jvp(
     thread: int,
     n_threads: int,
 ) -> None:
-    """out[shell] = Σ_pairs (tangent[pair] · ∇) (Y ⊗ f)."""
+    """out[sublist] = Σ_pairs (tangent[pair] · ∇) (Y ⊗ f)."""
     n_lm = len(table) ** 2
     n_radial = out.shape[1] // n_lm
     geometry, moves, change = empty(SLOTS, 4, out), empty(SLOTS, 3, out), empty(n_lm, n_radial, out)
     radial, harmonics = empty(2 * SLOTS, n_radial, out), empty(2 * SLOTS, n_lm, out)
     gradients = empty(3 * SLOTS, n_lm, out)
     for tile in range(thread, len(tiles), n_threads):
-        shells = tiles[tile]
+        sublists = tiles[tile]
         clear(change)
-        for first in range(0, _depth(offsets, shells), SLOTS):
-            _load_slots(geometry, vectors, offsets, shells, first, 1.01 * cutoff)
-            _load_slots(moves, tangent, offsets, shells, first, 0.0)
+        for first in range(0, _depth(offsets, sublists), SLOTS):
+            _load_slots(geometry, vectors, offsets, sublists, first, 1.01 * cutoff)
+            _load_slots(moves, tangent, offsets, sublists, first, 0.0)
             _radial(geometry, cutoff, radial)
             _angular(geometry, table, harmonics, gradients)
             for slot in range(SLOTS):
@@ -203,4 +205,4 @@ def expand_jvp(
                     turned = fma(gradients[3 * slot + 1, lm], dy, gradients[3 * slot + 2, lm] * dz)
                     harmonics[slot, lm] = fma(gradients[3 * slot, lm], dx, turned)
             add_product(change, harmonics.T, radial)
-        store_rows(change, out, shells)
+        store_rows(change, out, sublists)

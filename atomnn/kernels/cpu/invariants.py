@@ -14,33 +14,33 @@ from atomnn.kernels.shapes import Channels, degree_block
 
 
 class Tiling(NamedTuple):
-    """Which atoms and shells go into which lanes. An unused lane has the index −1.
+    """Which atoms and sublists go into which lanes. An unused lane has the index −1.
 
     species:  [tiles] the element of the tile's atoms
     atoms:    [tiles, WIDTH] rows of the features, which are grouped by element
-    offsets:  [tiles + 1] each tile's groups; a group holds its atoms' shells of one neighbouring element
+    offsets:  [tiles + 1] each tile's groups; a group holds its atoms' sublists of one neighbouring element
     blocks:   [groups] the weights of that pair of elements
-    shells:   [groups, WIDTH] rows of the density
+    sublists: [groups, WIDTH] rows of the density
     """
 
     species: np.ndarray
     atoms: np.ndarray
     offsets: np.ndarray
     blocks: np.ndarray
-    shells: np.ndarray
+    sublists: np.ndarray
 
 
 @kernel
 def arrange(
-    counts: np.ndarray, order: np.ndarray, shell_offsets: np.ndarray, shell_blocks: np.ndarray, n_blocks: int
+    counts: np.ndarray, order: np.ndarray, sublist_offsets: np.ndarray, sublist_blocks: np.ndarray, n_blocks: int
 ) -> Tiling:
     """Lay out atoms, of which there are `counts` of each element, in tiles."""
     n_tiles = 0
     for count in counts:
         n_tiles += (count + WIDTH - 1) // WIDTH
-    most_groups = min(len(shell_blocks), n_tiles * len(counts))
+    most_groups = min(len(sublist_blocks), n_tiles * len(counts))
     species, offsets = np.empty(n_tiles, np.int64), np.empty(n_tiles + 1, np.int64)
-    atoms, shells = np.empty((n_tiles, WIDTH), np.int64), np.empty((most_groups, WIDTH), np.int64)
+    atoms, sublists = np.empty((n_tiles, WIDTH), np.int64), np.empty((most_groups, WIDTH), np.int64)
     blocks, group_of = np.empty(most_groups, np.int64), np.empty(n_blocks, np.int64)
     for block in range(n_blocks):
         group_of[block] = -1
@@ -53,17 +53,17 @@ def arrange(
                 atoms[tile, lane] = start + lane if start + lane < stop else -1
             for lane in range(min(WIDTH, stop - start)):
                 atom = order[start + lane]
-                for shell in range(shell_offsets[atom], shell_offsets[atom + 1]):
-                    block = shell_blocks[shell]
+                for sublist in range(sublist_offsets[atom], sublist_offsets[atom + 1]):
+                    block = sublist_blocks[sublist]
                     if group_of[block] < offsets[tile]:
                         group_of[block], blocks[n_groups] = n_groups, block
                         for other in range(WIDTH):
-                            shells[n_groups, other] = -1
+                            sublists[n_groups, other] = -1
                         n_groups += 1
-                    shells[group_of[block], lane] = shell
+                    sublists[group_of[block], lane] = sublist
             tile += 1
             offsets[tile] = n_groups
-    return Tiling(species, atoms, offsets, blocks, shells)
+    return Tiling(species, atoms, offsets, blocks, sublists)
 
 
 _block = inner(degree_block)
@@ -71,11 +71,11 @@ _block = inner(degree_block)
 
 @inner
 def _mix(channels: Tile, rows: np.ndarray, weights: np.ndarray, tiling: Tiling, tile: int, shape: Channels) -> None:
-    """B = Σ_shells A W."""
+    """B = Σ_sublists A W."""
     density = empty(len(channels), weights.shape[2], rows)
     clear(channels)
     for group in range(tiling.offsets[tile], tiling.offsets[tile + 1]):
-        load_rows(density, rows, tiling.shells[group])
+        load_rows(density, rows, tiling.sublists[group])
         for l in range(shape.degree + 1):
             lm, c = _block(shape, l)
             add_product(channels[lm, c], density[lm], weights[tiling.blocks[group], l, :, c])
@@ -90,11 +90,11 @@ def _on_sphere(values: Tile, channels: Tile, quadrature: np.ndarray, shape: Chan
 
 @inner
 def _differential(
-    out: Tile, channels: Tile, change: Tile, values: Tile, changed: Tile, gram: Tile, shape: Channels, euler: bool
+    out: Tile, channels: Tile, change: Tile, values: Tile, changed: Tile, gram: Tile, shape: Channels, own_values: bool
 ) -> None:
     """The change in the features for a change in B. `values` and `changed` are those two on the sphere.
 
-    A homogeneous polynomial is its own change along B divided by its degree, so with `euler` this gives the features.
+    A homogeneous polynomial is its own change along B divided by its degree, so `own_values` gives the features.
     """
     row = channels.shape[1]
     for c in range(row):
@@ -106,13 +106,13 @@ def _differential(
         add_product(gram, channels[lm, power].T, change[lm, power])
         for c in range(shape.n_power):
             for d in range(c, shape.n_power):
-                out[row, 0] = gram[c, d] if euler else gram[c, d] + gram[d, c]
+                out[row, 0] = gram[c, d] if own_values else gram[c, d] + gram[d, c]
                 row += 1
     for c in range(shape.n_cubic):
         cube = values[0, c] * values[0, c] * changed[0, c]
         for point in range(1, len(values)):
             cube = fma(values[point, c] * values[point, c], changed[point, c], cube)
-        out[row + c, 0] = cube if euler else 3 * cube
+        out[row + c, 0] = cube if own_values else 3 * cube
 
 
 @inner
@@ -159,7 +159,7 @@ def _add_weight_gradient(
     density = empty(len(gradient), out.shape[2], rows)
     products = empty(out.shape[2], out.shape[3], rows)
     for group in range(tiling.offsets[tile], tiling.offsets[tile + 1]):
-        load_rows(density, rows, tiling.shells[group])
+        load_rows(density, rows, tiling.sublists[group])
         for l in range(shape.degree + 1):
             lm, used = _block(shape, l)
             clear(products)
@@ -179,28 +179,28 @@ def features(
     rows: np.ndarray,
     channels: np.ndarray,
     change: np.ndarray,
-    euler: bool,
+    own_values: bool,
     out: np.ndarray,
     thread: int,
     n_threads: int,
 ) -> None:
-    """With `euler`, the features of the density `rows`; `change` is `channels`, and receives B.
+    """With `own_values`, the features of the density `rows`; `change` is `channels`, and receives B.
 
     Otherwise the features' change for the change `rows` in the density; `change` receives the change in B.
     """
     result, gram = empty(out.shape[1], 1, out), empty(shape.n_power, shape.n_power, out)
     values = empty(len(quadrature), shape.n_cubic, out)
-    changed = values if euler else empty(len(quadrature), shape.n_cubic, out)
+    changed = values if own_values else empty(len(quadrature), shape.n_cubic, out)
     for tile in range(thread, len(tiling.species), n_threads):
         b, db = as_lanes(channels[tile]), as_lanes(change[tile])
         _mix(db, rows, weights, tiling, tile, shape)
-        if euler:
+        if own_values:
             for c in range(b.shape[1]):
                 b[0, c] += bias[tiling.species[tile], c]
         else:
             _on_sphere(changed, db, quadrature, shape)
         _on_sphere(values, b, quadrature, shape)
-        _differential(result, b, db, values, changed, gram, shape, euler)
+        _differential(result, b, db, values, changed, gram, shape, own_values)
         store_rows(result, out, tiling.atoms[tile])
 
 
@@ -231,7 +231,7 @@ def features_vjp(
             for l in range(shape.degree + 1):
                 lm, c = _block(shape, l)
                 add_product(density[lm], gradient[lm, c], weights[tiling.blocks[group], l, :, c].T)
-            store_rows(density, out, tiling.shells[group])
+            store_rows(density, out, tiling.sublists[group])
 
 
 @kernel

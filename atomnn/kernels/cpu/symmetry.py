@@ -71,7 +71,7 @@ def _power(base: Vector, exponent: int) -> Vector:
 def _radial(
     operation: int,
     vectors: np.ndarray,
-    shell_offsets: np.ndarray,
+    sublist_offsets: np.ndarray,
     pair_offsets: np.ndarray,
     species: np.ndarray,
     rows: np.ndarray,
@@ -86,7 +86,7 @@ def _radial(
     """The count of neighbours and the `Radial` functions."""
     n_functions = len(gaussians)
     n_tiles = -(-n_functions // WIDTH)
-    # The rows are η, shift, and one shell's sums or cotangent.
+    # The rows are η, shift, and one sublist's sums or cotangent.
     table = empty(3, n_tiles, rows)
     floats = as_floats(table)
     clear(table)
@@ -94,14 +94,14 @@ def _radial(
         floats[0, n // WIDTH, n % WIDTH], floats[1, n // WIDTH, n % WIDTH] = gaussians[n, 0], gaussians[n, 1]
     for atom in range(thread, len(rows), n_threads):
         count = 0.0
-        for shell in range(shell_offsets[atom], shell_offsets[atom + 1]):
-            start = starts[species[shell]]
+        for sublist in range(sublist_offsets[atom], sublist_offsets[atom + 1]):
+            start = starts[species[sublist]]
             for tile in range(n_tiles):
                 table[2, tile] = 0
             if operation == VJP:
                 for n in range(n_functions):
                     floats[2, n // WIDTH, n % WIDTH] = rows[atom, start + n]
-            for pair in range(pair_offsets[shell], pair_offsets[shell + 1]):
+            for pair in range(pair_offsets[sublist], pair_offsets[sublist + 1]):
                 x, y, z = np.float64(vectors[pair, 0]), np.float64(vectors[pair, 1]), np.float64(vectors[pair, 2])
                 square = x * x + y * y + z * z
                 if square >= cutoff**2:
@@ -152,7 +152,7 @@ def _tabulate(near: np.ndarray, n: int, vectors: np.ndarray, pair: int, cutoff: 
 
 @inner
 def _list_triplets(out: np.ndarray, near: np.ndarray, bounds: np.ndarray, s: int, t: int, reach: float) -> int:
-    """Count and list each j < k, from shells s ≤ t, with r_jk below `reach`. Row 0 of `near` pads the last tile."""
+    """Count and list each j < k, from sublists s ≤ t, with r_jk below `reach`. Row 0 of `near` pads the last tile."""
     n = 0
     for j in range(bounds[s], bounds[s + 1]):
         x, y, z, r = near[j, 0], near[j, 1], near[j, 2], near[j, R]
@@ -259,7 +259,7 @@ def _push(sides: Tile, variables: Tile, angle: Tile, gaussian: Tile, factors: np
 def _angular(
     operation: int,
     vectors: np.ndarray,
-    shell_offsets: np.ndarray,
+    sublist_offsets: np.ndarray,
     pair_offsets: np.ndarray,
     species: np.ndarray,
     rows: np.ndarray,
@@ -288,9 +288,9 @@ def _angular(
         near[0, column] = cutoff / 2 if column == R else 0.0
 
     for atom in range(thread, len(rows), n_threads):
-        first, n_shells = shell_offsets[atom], shell_offsets[atom + 1] - shell_offsets[atom]
+        first, n_sublists = sublist_offsets[atom], sublist_offsets[atom + 1] - sublist_offsets[atom]
         n = bounds[0] = int(np.int64(1))  # A literal would make Numba compile `_tabulate` twice.
-        for s in range(n_shells):
+        for s in range(n_sublists):
             for pair in range(pair_offsets[first + s], pair_offsets[first + s + 1]):
                 if _tabulate(near, n, vectors, pair, cutoff):
                     if operation == JVP:
@@ -302,8 +302,8 @@ def _angular(
                     n += 1
             bounds[s + 1] = n
 
-        for s in range(n_shells):
-            for t in range(s, n_shells):
+        for s in range(n_sublists):
+            for t in range(s, n_sublists):
                 n_triplets = _list_triplets(triplets, near, bounds, s, t, cutoff if closed else math.inf)
                 if n_triplets == 0:
                     continue
@@ -342,7 +342,7 @@ def _angular(
 
 
 def _apply(operation: int, atoms: Environments, functions: Functions, rows: Tensor, pairs: Tensor) -> None:
-    tensors = atoms.vectors, atoms.shell_offsets, atoms.pair_offsets, atoms.shell_species, rows, pairs
+    tensors = atoms.vectors, atoms.sublist_offsets, atoms.pair_offsets, atoms.sublist_species, rows, pairs
     arrays = [tensor.detach().contiguous().numpy() for tensor in tensors]
     most = int(np.diff(arrays[2][arrays[1]]).max(initial=0))
     run(_radial, len(atoms), _GRAIN, operation, *arrays, *functions.radial)

@@ -20,8 +20,8 @@ _TILE = 1024  # Entries of the density that a program holds: eight for each thre
 def sizes(basis: Basis) -> dict[str, Any]:
     """The kernels' compile-time arguments. Triton's tensors have sides that are powers of two."""
     harmonics, radial = triton.next_power_of_2(basis.n_harmonics), triton.next_power_of_2(basis.n_radial)
-    shells = max(1, _TILE // (harmonics * radial))
-    padded = {"SHELLS": shells, "LM": harmonics, "K": radial}
+    sublists = max(1, _TILE // (harmonics * radial))
+    padded = {"SUBLISTS": sublists, "LM": harmonics, "K": radial}
     return {"DEGREE": basis.degree, "N_RADIAL": basis.n_radial, **padded}
 
 
@@ -40,12 +40,12 @@ def _table(basis: Basis, dtype: torch.dtype, device: torch.device) -> Tensor:
 
 def _launch(kernel: Any, atoms: Environments, basis: Basis, *tensors: Tensor) -> Tensor:
     """The last tensor is the kernel's output."""
-    vectors, n_shells, constants = atoms.vectors, len(atoms.pair_counts), sizes(basis)
+    vectors, n_sublists, constants = atoms.vectors, len(atoms.pair_counts), sizes(basis)
     inputs = vectors, atoms.pair_offsets, _table(basis, vectors.dtype, vectors.device), *tensors
-    if n_shells:
+    if n_sublists:
         with torch.accelerator.device_index(vectors.device.index):
-            grid = (triton.cdiv(n_shells, constants["SHELLS"]),)
-            kernel[grid](n_shells, *(tensor.detach().contiguous() for tensor in inputs), **constants)
+            grid = (triton.cdiv(n_sublists, constants["SUBLISTS"]),)
+            kernel[grid](n_sublists, *(tensor.detach().contiguous() for tensor in inputs), **constants)
     return tensors[-1]
 
 

@@ -1,9 +1,10 @@
 """The density of `shapes.Basis` and its two derivatives, as Triton kernels.
 
-A program owns some shells, keeps their [SHELLS, LM, K] block in registers, and walks along their pairs. Every tensor
-has those three axes, with a length of one where it does not vary. No entry has two writers, so there are no atomics.
+A program owns some sublists, keeps their [SUBLISTS, LM, K] block in registers, and walks along their pairs. Every
+tensor has those three axes, with a length of one where it does not vary. No entry has two writers, so there are no
+atomics.
 
-offsets: [shells + 1] where each shell's pairs start
+offsets: [sublists + 1] where each sublist's pairs start
 table:   [3 + 2 · degree, LM] for each harmonic 1 / r_c, m, Q_m^m, and then the (a, b) of `legendre_recurrence` that
          lead from there to its l, followed by zeros
 """
@@ -15,20 +16,20 @@ from triton.language import constexpr, tensor
 
 @triton.jit
 def _own(
-    n_shells: tensor, offsets: tensor, DEGREE: constexpr, N_RADIAL: constexpr, SHELLS: constexpr, LM: constexpr,
+    n_sublists: tensor, offsets: tensor, DEGREE: constexpr, N_RADIAL: constexpr, SUBLISTS: constexpr, LM: constexpr,
     K: constexpr,
 ) -> tuple:  # fmt: skip
-    """The first pair of each shell and the one after its last; the places of their density, and which are real."""
-    shells = tl.program_id(0).to(tl.int64) * SHELLS + tl.arange(0, SHELLS)[:, None, None]
+    """The first pair of each sublist and the one after its last; the places of their density, and which are real."""
+    sublists = tl.program_id(0).to(tl.int64) * SUBLISTS + tl.arange(0, SUBLISTS)[:, None, None]
     lm, k = tl.arange(0, LM)[None, :, None], tl.arange(0, K)[None, None, :]
-    n_harmonics, there = (DEGREE + 1) * (DEGREE + 1), shells < n_shells
-    first, stop = tl.load(offsets + shells, there, 0), tl.load(offsets + shells + 1, there, 0)
-    return first, stop, (shells * n_harmonics + lm) * N_RADIAL + k, there & (lm < n_harmonics) & (k < N_RADIAL)
+    n_harmonics, there = (DEGREE + 1) * (DEGREE + 1), sublists < n_sublists
+    first, stop = tl.load(offsets + sublists, there, 0), tl.load(offsets + sublists + 1, there, 0)
+    return first, stop, (sublists * n_harmonics + lm) * N_RADIAL + k, there & (lm < n_harmonics) & (k < N_RADIAL)
 
 
 @triton.jit
 def _row(rows: tensor, pairs: tensor, live: tensor) -> tuple:
-    """Rows of a [pairs, 3] array. A shell that has run out of pairs gets ones, which are safe to divide by."""
+    """Rows of a [pairs, 3] array. A sublist that has run out of pairs gets ones, which are safe to divide by."""
     place = rows + 3 * pairs
     return tl.load(place, live, 1), tl.load(place + 1, live, 1), tl.load(place + 2, live, 1)
 
@@ -79,11 +80,11 @@ def _radial(r: tensor, live: tensor, table: tensor, N_RADIAL: constexpr, K: cons
 
 @triton.jit
 def expand(
-    n_shells: tensor, vectors: tensor, offsets: tensor, table: tensor, out: tensor,
-    DEGREE: constexpr, N_RADIAL: constexpr, SHELLS: constexpr, LM: constexpr, K: constexpr,
+    n_sublists: tensor, vectors: tensor, offsets: tensor, table: tensor, out: tensor,
+    DEGREE: constexpr, N_RADIAL: constexpr, SUBLISTS: constexpr, LM: constexpr, K: constexpr,
 ) -> None:  # fmt: skip
-    first, stop, places, real = _own(n_shells, offsets, DEGREE, N_RADIAL, SHELLS, LM, K)
-    total, left = tl.zeros((SHELLS, LM, K), out.dtype.element_ty), tl.max(stop - first)
+    first, stop, places, real = _own(n_sublists, offsets, DEGREE, N_RADIAL, SUBLISTS, LM, K)
+    total, left = tl.zeros((SUBLISTS, LM, K), out.dtype.element_ty), tl.max(stop - first)
     while left > 0:
         left -= 1
         pairs, live = first + left, first + left < stop
@@ -94,11 +95,11 @@ def expand(
 
 @triton.jit
 def expand_jvp(
-    n_shells: tensor, vectors: tensor, offsets: tensor, table: tensor, tangent: tensor, out: tensor,
-    DEGREE: constexpr, N_RADIAL: constexpr, SHELLS: constexpr, LM: constexpr, K: constexpr,
+    n_sublists: tensor, vectors: tensor, offsets: tensor, table: tensor, tangent: tensor, out: tensor,
+    DEGREE: constexpr, N_RADIAL: constexpr, SUBLISTS: constexpr, LM: constexpr, K: constexpr,
 ) -> None:  # fmt: skip
-    first, stop, places, real = _own(n_shells, offsets, DEGREE, N_RADIAL, SHELLS, LM, K)
-    total, left = tl.zeros((SHELLS, LM, K), out.dtype.element_ty), tl.max(stop - first)
+    first, stop, places, real = _own(n_sublists, offsets, DEGREE, N_RADIAL, SUBLISTS, LM, K)
+    total, left = tl.zeros((SUBLISTS, LM, K), out.dtype.element_ty), tl.max(stop - first)
     while left > 0:
         left -= 1
         pairs, live = first + left, first + left < stop
@@ -114,10 +115,10 @@ def expand_jvp(
 
 @triton.jit
 def expand_vjp(
-    n_shells: tensor, vectors: tensor, offsets: tensor, table: tensor, cotangent: tensor, out: tensor,
-    DEGREE: constexpr, N_RADIAL: constexpr, SHELLS: constexpr, LM: constexpr, K: constexpr,
+    n_sublists: tensor, vectors: tensor, offsets: tensor, table: tensor, cotangent: tensor, out: tensor,
+    DEGREE: constexpr, N_RADIAL: constexpr, SUBLISTS: constexpr, LM: constexpr, K: constexpr,
 ) -> None:  # fmt: skip
-    first, stop, places, real = _own(n_shells, offsets, DEGREE, N_RADIAL, SHELLS, LM, K)
+    first, stop, places, real = _own(n_sublists, offsets, DEGREE, N_RADIAL, SUBLISTS, LM, K)
     weights, left = tl.load(cotangent + places, real, 0), tl.max(stop - first)
     while left > 0:
         left -= 1

@@ -42,7 +42,7 @@ def invariants(rows: Tensor, atoms: Environments, mixing: Mixing, shape: Channel
     moments = pad(rows.unflatten(1, (-1, mixing.weights.shape[2])), (0, 0, 0, 1)).index_select(1, sources)
     mixed = moments.unflatten(1, (shape.degree + 1, -1)) @ mixing.weights.index_select(0, mixing.blocks)
     bias = pad(mixing.bias.index_select(0, atoms.species)[:, None], (0, 0, 0, len(sources) - 1))
-    channels = scatter_sum(mixed.flatten(1, 2), atoms.shell_atoms, len(atoms)) + bias
+    channels = scatter_sum(mixed.flatten(1, 2), atoms.sublist_atoms, len(atoms)) + bias
 
     _, power, cubic = channels.split([1, shape.n_power, shape.n_cubic], 2)
     power = power.unflatten(1, (shape.degree + 1, -1))

@@ -92,27 +92,27 @@ class _Pairs:
 
 
 def expand(atoms: Environments, basis: Basis) -> Tensor:
-    """[shells, lm · k] the density of each shell."""
+    """[sublists, lm · k] the density of each sublist."""
     pairs = _Pairs(atoms.vectors, basis)
     terms = pairs.angular()[:, :, None] * pairs.radial[:, None]
-    return scatter_sum(terms.flatten(1), atoms.pair_shells, len(atoms.pair_counts))
+    return scatter_sum(terms.flatten(1), atoms.pair_sublists, len(atoms.pair_counts))
 
 
 def expand_vjp(atoms: Environments, basis: Basis, cotangent: Tensor) -> Tensor:
     """[pairs, 3] the gradient of Σ cotangent · density."""
     pairs = _Pairs(atoms.vectors, basis)
     angular, radial = pairs.with_slopes()
-    sums = angular @ (cotangent.unflatten(1, (-1, basis.n_radial)).index_select(0, atoms.pair_shells) @ radial.mT)
+    sums = angular @ (cotangent.unflatten(1, (-1, basis.n_radial)).index_select(0, atoms.pair_sublists) @ radial.mT)
     across = sums[:, 1:, 0] / pairs.distances
     along = sums[:, :1, 1] - (across * pairs.directions).sum(1, keepdim=True)
     return torch.addcmul(across, along, pairs.directions)
 
 
 def expand_jvp(atoms: Environments, basis: Basis, tangent: Tensor) -> Tensor:
-    """[shells, lm · k] the change in the density for a change in the pair vectors."""
+    """[sublists, lm · k] the change in the density for a change in the pair vectors."""
     pairs = _Pairs(atoms.vectors, basis)
     angular, radial = pairs.with_slopes()
     along = (tangent * pairs.directions).sum(1, keepdim=True)
     turn = torch.addcmul(tangent, along, pairs.directions, value=-1) / pairs.distances
     factors = torch.stack([(turn[:, :, None] * angular[:, 1:]).sum(1), along * angular[:, 0]], 2)
-    return scatter_sum((factors @ radial).flatten(1), atoms.pair_shells, len(atoms.pair_counts))
+    return scatter_sum((factors @ radial).flatten(1), atoms.pair_sublists, len(atoms.pair_counts))

@@ -56,7 +56,7 @@ def _angular_terms(one: Tensor, other: Tensor, family: Angular) -> Tensor:
 
 def symmetry_functions(vectors: Tensor, atoms: Environments, functions: Functions) -> Tensor:
     """[atoms, features] as a differentiable function of the pair vectors."""
-    centres, species = atoms.pair_atoms, atoms.shell_species[atoms.pair_shells]
+    centres, species = atoms.pair_atoms, atoms.sublist_species[atoms.pair_sublists]
     rows = centres * functions.n_features
 
     def place(terms: Tensor, starts: Tensor) -> Tensor:
