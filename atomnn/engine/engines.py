@@ -1,5 +1,6 @@
 """Two ways to predict from `Candidates`: the fused kernel where it fits the model, and the torch modules otherwise."""
 
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -28,7 +29,7 @@ _MOST_PAIRS = 200_000  # Of squeezed atoms, at once
 
 
 class _Networks(Protocol):
-    """With `mark_squeezed`, an atom on which the repulsion acts is marked as `squeezed`, and its pairs exert no force."""
+    """With `mark_squeezed`, an atom on which the repulsion acts is marked, and its pairs exert no force."""
 
     def __call__(self, pairs: Candidates, threads: int, by_pair: bool, mark_squeezed: bool) -> AtomResults: ...
 
@@ -73,8 +74,10 @@ class Engine:
         centres, sources, real = pairs.around(atoms, self._repulsion.cutoff)
         own, neighbors = pairs.species[atoms], pairs.neighbors[sources]
         others, vectors = pairs.species[neighbors], torch.from_numpy(real).requires_grad_()
-        moved, pair_energies = self._repulsion.move(vectors, torch.from_numpy(centres), (own[centres], others))
-        seen = Candidates.of_vectors(own, np.bincount(centres), others.astype(np.int32), moved.detach().numpy())
+        moved, pair_energies = self._repulsion.move(vectors, torch.from_numpy(centres), own, others)
+        # Rounding may leave an atom no pair, if its only one is at the cutoff.
+        per_atom = partial(np.bincount, centres, minlength=len(atoms))
+        seen = Candidates.of_vectors(own, per_atom(), others, moved.detach().numpy())
         found = self.networks(seen, threads, True, False)
         energies, slopes = self._levelled(found.energies, own)
         torch.autograd.backward(
@@ -83,10 +86,10 @@ class Engine:
         assert vectors.grad is not None
         gradients = vectors.grad.numpy()
 
-        results.energies[atoms] = energies + np.bincount(centres, pair_energies.detach().numpy())
+        results.energies[atoms] = energies + per_atom(pair_energies.detach().numpy())
         results.unmet_species[atoms], results.below_floor[atoms] = found.unmet_species, slopes < 1
         for component, (a, b) in enumerate(VOIGT):
-            results.virials[atoms, component] = np.bincount(centres, real[:, a] * gradients[:, b])
+            results.virials[atoms, component] = per_atom(real[:, a] * gradients[:, b])
         if by_pair:
             results.forces[sources] = gradients
         else:

@@ -10,7 +10,7 @@ from atomnn.geometry.frames import Frame
 from atomnn.geometry.neighbors import search, search_cell
 from atomnn.geometry.sorting import both_ways
 from atomnn.jit.lanes import WIDTH
-from atomnn.jit.launch import kernel
+from atomnn.jit.launch import expect_shapes, kernel
 
 SKIN = 1.0  # Å
 _FEW_ATOMS = 48  # Up to here, it is quicker to try every pair of a molecule than to search.
@@ -43,12 +43,30 @@ class Candidates(NamedTuple):
     def of_vectors(cls, own: np.ndarray, counts: np.ndarray, others: np.ndarray, vectors: np.ndarray) -> Self:
         """From each atom's species and number of pairs, and each pair's other species and vector."""
         # One site for each element stands for all the neighbours, since the vectors say where they are.
+        if min(own.min(), others.min(initial=0)) < 0:
+            raise ValueError("an atom has no element")
         species = np.concatenate([own, np.arange(others.max(initial=0) + 1)])
-        offsets, neighbors = np.concatenate([[0], np.cumsum(counts)]), (others + len(own)).view(np.uint32)
-        pairs = np.arange(len(others), dtype=np.uint32)
         return cls(
-            np.zeros((len(species), 3)), species, vectors, offsets, neighbors, pairs, _tiles(own), int(counts.max())
+            positions=np.zeros((len(species), 3)),
+            species=species,
+            shifts=np.ascontiguousarray(vectors),
+            offsets=np.concatenate([[0], np.cumsum(counts)]),
+            neighbors=np.add(others, len(own), dtype=np.uint32, casting="unsafe"),
+            shift_index=np.arange(len(others), dtype=np.uint32),
+            tiles=_tiles(own),
+            longest=int(counts.max()),
+        ).checked(len(own), len(others))
+
+    def checked(self, n_atoms: int, n_shifts: int) -> Self:
+        """Itself, if the sizes of its arrays agree."""
+        expect_shapes(
+            offsets=(self.offsets, (n_atoms + 1,)),
+            positions=(self.positions, (len(self.species), 3)),
+            shifts=(self.shifts, (n_shifts, 3)),
+            neighbors=(self.neighbors, (self.offsets[-1],)),
+            shift_index=(self.shift_index, (self.offsets[-1],)),
         )
+        return self
 
     def around(self, atoms: np.ndarray, cutoff: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The pairs of some atoms within a cutoff: each one's place in `atoms`, its own place, and its vector."""
@@ -163,12 +181,14 @@ def _join(arrays: Sequence[np.ndarray]) -> np.ndarray:
 def _candidates(frames: Sequence[Frame], halves: Sequence[_HalfList], species: np.ndarray) -> Candidates:
     both = list(zip(frames, halves, strict=True))
     positions = _join([f.positions if half.wraps is None else f.positions - half.wraps for f, half in both])
+    expect_shapes(species=(species, (len(positions),)))
     sizes = np.array([(len(f.numbers), len(half.pairs), len(half.shifts)) for f, half in both])
     pairs, images = _join([half.pairs for half in halves]), _join([half.images for half in halves])
     strides, shifts = _join([half.strides for half in halves]), _join([half.shifts for half in halves])
     offsets, (neighbors, index) = np.zeros(len(species) + 1, np.int64), np.empty((2, 2 * len(pairs)), np.uint32)
     longest = both_ways(pairs, images, sizes, strides.reshape(-1, 3), offsets, neighbors, index)
-    return Candidates(positions, species, shifts, offsets, neighbors, index, _tiles(species, positions), longest)
+    found = Candidates(positions, species, shifts, offsets, neighbors, index, _tiles(species, positions), longest)
+    return found.checked(len(species), len(shifts))
 
 
 def find_candidates(frames: Sequence[Frame], species: np.ndarray, cutoff: float, threads: int) -> Candidates:

@@ -12,6 +12,7 @@ from atomnn.errors import InputError
 from atomnn.geometry.environments import FrameArrays
 from atomnn.geometry.frames import Frame
 from atomnn.geometry.sorting import sort_into_sublists
+from atomnn.jit.launch import expect_shapes
 
 MIN_DISTANCE = 0.01  # Å
 MIN_THICKNESS = 0.1  # Å between lattice planes
@@ -23,6 +24,7 @@ _ATOMS_PER_THREAD = 2000
 
 def find_neighbors(frame: Frame, species: np.ndarray, cutoff: float, dtype: np.dtype) -> FrameArrays:
     """Every pair within the cutoff, periodic images included, sorted into sublists."""
+    expect_shapes(species=(species, (len(frame),)))
     cell = search_cell(frame)
     present, kinds = np.unique(species, return_inverse=True)
     counts = np.zeros((len(frame), len(present)), np.int64)

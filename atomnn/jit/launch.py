@@ -60,6 +60,13 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
+def expect_shapes(**arrays: tuple[Any, tuple[int, ...]]) -> None:
+    """Check each (array, shape) that is on its way to a kernel. A kernel checks no index, and would corrupt memory."""
+    for name, (array, shape) in arrays.items():
+        if tuple(array.shape) != shape:
+            raise ValueError(f"{name} has the shape {tuple(array.shape)}, where {tuple(map(int, shape))} is expected")
+
+
 @contextmanager
 def compilation_timer(report: Callable[[float], None]) -> Iterator[None]:
     """Report the seconds that a block spent compiling kernels, if it compiled any."""

@@ -54,22 +54,22 @@ class Repulsion(NamedTuple):
         onset = np.maximum(0.9 * shortest, frozen + 0.04 * shortest)
         return cls(numbers, onset, frozen, 1.2 * float(coverage.crowding) + 1, cutoff)
 
-    def move(self, vectors: Tensor, centres: Tensor, pair: tuple[np.ndarray, np.ndarray]) -> tuple[Tensor, Tensor]:
+    def move(self, vectors: Tensor, centres: Tensor, own: np.ndarray, others: np.ndarray) -> tuple[Tensor, Tensor]:
         """The vectors that the networks see, and each pair's half of the repulsion. Both can be differentiated.
 
-        `centres` is the atom of each vector, counted from 0, and `pair` its two species.
+        `centres` is the atom of each vector, `own` the species of those atoms, and `others` that of each vector's end.
         """
+        pair = own[centres.numpy()], others
         onset, frozen = (torch.from_numpy(table[pair]) for table in (self.onset, self.frozen))
         distances = vectors.norm(dim=1)
-        scales = self._compression((distances / self.cutoff) ** 2, centres)
+        scales = self._compression((distances / self.cutoff) ** 2, centres, len(own))
         moved = _level_off(distances * (_level_off(scales, 1.0, _FROZEN_SCALE) / scales)[centres], onset, frozen)
         first, second = (torch.from_numpy(self.numbers[species]).double() for species in pair)
         real, seen = zbl(torch.stack([distances, moved]), first, second, self.cutoff)
         return vectors * (moved / distances)[:, None], (real - seen) / 2
 
-    def _compression(self, squares: Tensor, centres: Tensor) -> Tensor:
+    def _compression(self, squares: Tensor, centres: Tensor, n_atoms: int) -> Tensor:
         """[atoms] the factor by which an environment has shrunk since its count was `crowding`, and at most 1."""
-        n_atoms = int(centres.max()) + 1
 
         def newton(stretch: Tensor, squares: Tensor) -> Tensor:
             roots = (1 - stretch[centres] * squares).clamp(min=0)

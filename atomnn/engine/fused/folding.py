@@ -45,6 +45,7 @@ def fold(model: Model, met: np.ndarray, repulsion: Repulsion, uncertainty: Uncer
     networks = torch.stack([_network(model, element) for element in range(n_elements)])
     axes = (uncertainty.axes * uncertainty.scale[..., None]).reshape(n_elements, -1)
     return Weights(
+        cutoff=repulsion.cutoff,
         constants=bias.new_tensor([1 / repulsion.cutoff, repulsion.cutoff, repulsion.crowding]).numpy(),
         mixing=mixing.reshape(n_elements, -1).numpy(),
         bias=bias.numpy(),

@@ -29,6 +29,7 @@ _RUNS_PER_THREAD = 4
 class Weights(NamedTuple):
     """A model's numbers, with the whitening, the features' scale and the slope folded in.
 
+    cutoff:    in float64, so that the kernel and the neighbour list agree on which pairs are within it
     constants: [3] 1/r_c, r_c and `Repulsion.crowding`
     mixing:    [element, neighbouring element · l · k · channel]
     bias:      [element, channel]
@@ -39,6 +40,7 @@ class Weights(NamedTuple):
     novelty:   [element, ...] as `novelty.novelty` takes them
     """
 
+    cutoff: float
     constants: np.ndarray
     mixing: np.ndarray
     bias: np.ndarray
@@ -154,12 +156,12 @@ def compiled(plan: Plan) -> Callable[..., Any]:
                 continue
             atoms = pairs.tiles[tile]
             element, n_groups = pairs.species[atoms[0]], 0
-            gather(pairs, atoms, np.float64(constants[1]), slots, sources, counts, results.nearest)
+            gather(pairs, atoms, weights.cutoff, slots, sources, counts, results.nearest)
             for row in range(SQUEEZE, N_RESULTS):
                 for lane in range(WIDTH):
                     work[row, 0, lane] = 0
             for other in range(n_elements):
-                depth = pad(slots[other], counts[:, other], np.float64(constants[1]))
+                depth = pad(slots[other], counts[:, other], weights.cutoff)
                 if depth:
                     expand(sizes, work, n_groups, slots[other], depth, constants)
                     squeeze(sizes, work, slots[other], depth, weights.onsets[element, other:])

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from atomnn.geometry.environments import Environments
 from atomnn.jit.lanes import WIDTH
-from atomnn.jit.launch import run
+from atomnn.jit.launch import expect_shapes, run
 from atomnn.kernels.cpu import density, invariants, pairs
 from atomnn.kernels.shapes import Basis, Channels, Mixing, legendre_recurrence
 
@@ -48,11 +48,13 @@ def expand(atoms: Environments, basis: Basis) -> Tensor:
 
 def expand_vjp(atoms: Environments, basis: Basis, cotangent: Tensor) -> Tensor:
     """As `reference.expand_vjp`."""
+    expect_shapes(cotangent=(cotangent, (len(atoms.pair_counts), basis.n_harmonics * basis.n_radial)))
     return _run_density(density.expand_vjp, atoms, basis, cotangent, atoms.vectors.new_empty(atoms.vectors.shape))
 
 
 def expand_jvp(atoms: Environments, basis: Basis, tangent: Tensor) -> Tensor:
     """As `reference.expand_jvp`."""
+    expect_shapes(tangent=(tangent, atoms.vectors.shape))
     return _run_density(density.expand_jvp, atoms, basis, tangent, _empty_density(atoms, basis))
 
 
@@ -60,9 +62,16 @@ class Invariants:
     """The `Contraction` that `reference.contract` gives."""
 
     def __init__(self, rows: Tensor, atoms: Environments, mixing: Mixing, shape: Channels, quadrature: Tensor) -> None:
+        n_blocks, _, n_radial, _ = mixing.weights.shape
+        expect_shapes(
+            rows=(rows, (len(atoms.pair_counts), (shape.degree + 1) ** 2 * n_radial)),
+            weights=(mixing.weights, (n_blocks, shape.degree + 1, n_radial, shape.n_channels)),
+            bias=(mixing.bias, (len(atoms.element_counts), shape.n_channels)),
+            blocks=(mixing.blocks, (len(rows),)),
+        )
         self._rows, self._weights, self._bias = rows, mixing.weights, mixing.bias
         indices = map(_array, (atoms.order, atoms.sublist_offsets, mixing.blocks))
-        tiling = invariants.arrange(np.array(atoms.element_counts), *indices, len(mixing.weights))
+        tiling = invariants.arrange(np.array(atoms.element_counts), *indices, n_blocks)
         self._layout = tiling, shape, _array(quadrature)
         self._channels = rows.new_empty(len(tiling.species), (shape.degree + 1) ** 2, shape.n_channels, WIDTH)
         self._row_change, self._change = rows, self._channels
@@ -78,11 +87,13 @@ class Invariants:
         return out
 
     def vjp(self, cotangent: Tensor) -> Tensor:
+        expect_shapes(cotangent=(cotangent, self.values.shape))
         out = self._rows.new_empty(self._rows.shape)
         self._run(invariants.features_vjp, self._weights, self._channels, cotangent, out)
         return out
 
     def jvp(self, tangent: Tensor) -> Tensor:
+        expect_shapes(tangent=(tangent, self._rows.shape))
         self._row_change, self._change = tangent, torch.empty_like(self._channels)
         return self._features(False, torch.empty_like(self.values))
 
@@ -90,6 +101,7 @@ class Invariants:
         parameters = self._weights, self._bias
 
         slopes = weight if cotangent is None else cotangent
+        expect_shapes(weight=(weight, self.values.shape), cotangent=(slopes, self.values.shape))
         values = [_array(tensor) for tensor in (self._rows, self._channels, weight)]
         changes = [_array(tensor) for tensor in (self._row_change, self._change, slopes)]
 
@@ -107,18 +119,23 @@ class Invariants:
 contract = Invariants
 
 
-def _pairs(atoms: Environments) -> tuple[Any, ...]:
+def _pairs(atoms: Environments, forces: Tensor, virials: Tensor) -> tuple[Any, ...]:
+    """The forces are those of all atoms, of which these may be a chunk."""
+    n_rows = max(len(forces), atoms.first + len(atoms))
+    expect_shapes(forces=(forces, (n_rows, 3)), virials=(virials, (atoms.n_images, 6)))
     offsets = _array(atoms.pair_offsets)[_array(atoms.sublist_offsets)]
     return offsets, _array(atoms.image), atoms.first, _array(atoms.steps), _array(atoms.vectors)
 
 
 def add_forces(atoms: Environments, gradients: Tensor, forces: Tensor, virials: Tensor) -> None:
     """As `reference.add_forces`."""
-    pairs.add_forces(*_pairs(atoms), _array(gradients), forces.numpy(), virials.numpy())
+    expect_shapes(gradients=(gradients, atoms.vectors.shape))
+    pairs.add_forces(*_pairs(atoms, forces, virials), _array(gradients), forces.numpy(), virials.numpy())
 
 
 def pair_tangents(atoms: Environments, force_weights: Tensor, virial_weights: Tensor) -> Tensor:
     """As `reference.pair_tangents`."""
     out = atoms.vectors.new_empty(atoms.vectors.shape)
-    pairs.pair_tangents(*_pairs(atoms), _array(force_weights), _array(virial_weights), out.numpy())
+    geometry = _pairs(atoms, force_weights, virial_weights)
+    pairs.pair_tangents(*geometry, _array(force_weights), _array(virial_weights), out.numpy())
     return out

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from atomnn.geometry.environments import Environments
 from atomnn.jit.lanes import WIDTH, Tile, Vector, as_floats, empty, fma, maximum, sqrt, total
-from atomnn.jit.launch import kernel, run
+from atomnn.jit.launch import expect_shapes, kernel, run
 from atomnn.jit.tiles import clear, inner
 from atomnn.kernels.symmetry_shapes import Functions
 
@@ -342,6 +342,7 @@ def _angular(
 
 
 def _apply(operation: int, atoms: Environments, functions: Functions, rows: Tensor, pairs: Tensor) -> None:
+    expect_shapes(rows=(rows, (len(atoms), functions.n_features)), pairs=(pairs, atoms.vectors.shape))
     tensors = atoms.vectors, atoms.sublist_offsets, atoms.pair_offsets, atoms.sublist_species, rows, pairs
     arrays = [tensor.detach().contiguous().numpy() for tensor in tensors]
     most = int(np.diff(arrays[2][arrays[1]]).max(initial=0))
