@@ -100,6 +100,8 @@ class Potential:
 
     def save(self, path: PathLike) -> None:
         """Write one safetensors file, atomically."""
+        if not self.network.is_as_built():
+            warn(f"{path} will not give this potential back: it holds weights, and not changes to the networks' layers")
         tensors = storage.prefixed("model", self.model.state_dict())
         for name, arrays in vars(self.safeguards).items():
             tensors |= storage.prefixed(name, {key: torch.from_numpy(array) for key, array in vars(arrays).items()})

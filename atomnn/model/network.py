@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -47,6 +48,11 @@ class EnergyNetwork(nn.Module):
         for symbol in self.elements:
             self.register_parameter(f"slope_{symbol}", nn.Parameter(torch.ones(())))
             self.register_parameter(f"intercept_{symbol}", nn.Parameter(torch.zeros((), dtype=torch.float64)))
+        self._built = _structure(self)
+
+    def is_as_built(self) -> bool:
+        """Whether only the values of its weights have changed: no layer was swapped, pruned, hooked or the like."""
+        return _structure(self) == self._built
 
     def forward(self, batch: FeatureBatch) -> Tensor:
         """The energy of each image."""
@@ -66,6 +72,18 @@ class EnergyNetwork(nn.Module):
             raise InputError(f"the network does not know {symbol}; its elements are {', '.join(self.elements)}")
         if features.shape[1] != self.n_features:
             raise InputError(f"the network takes {self.n_features} features per atom, got {features.shape[1]}")
+
+
+def _structure(network: nn.Module) -> list[tuple[Any, ...]]:
+    return [
+        (
+            name,
+            type(module),
+            {key: parameter.shape for key, parameter in module.named_parameters(recurse=False)},
+            bool(module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module)),  # noqa: SLF001
+        )
+        for name, module in network.named_modules(remove_duplicate=False)
+    ]
 
 
 def _layers(

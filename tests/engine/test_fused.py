@@ -4,12 +4,14 @@ import numba
 import numpy as np
 import pytest
 import torch
+import torch.nn.utils.prune
 from ase import Atoms
 from ase.build import molecule
 from scipy.special import expit
 from support import alloy, alloys, train
 
 from atomnn.engine.engines import FusedEngine, TorchEngine
+from atomnn.errors import AtomnnWarning
 from atomnn.jit.lanes import WIDTH
 from atomnn.jit.staging import exp, repeat, staged
 from atomnn.reading.labels import structure
@@ -86,3 +88,37 @@ def test_the_exponential_is_right_to_rounding_and_never_overflows(dtype):
     outputs = inputs.copy()
     numba.njit(lambda rows: sigmoid(rows, len(rows)))(outputs.reshape(-1, WIDTH))
     np.testing.assert_allclose(outputs, expit(inputs.astype(float)), rtol=16 * np.finfo(dtype).eps, atol=2e-35)
+
+
+def reorder(network):
+    layer = network.linears["Au"][2]
+    torch.nn.utils.prune.identity(layer, "weight")
+    torch.nn.utils.prune.remove(layer, "weight")
+
+
+CHANGES = {
+    "pruned": lambda network: torch.nn.utils.prune.identity(network.linears["Au"][0], "weight"),
+    "bias before weight": reorder,
+    "weight norm": lambda network: torch.nn.utils.parametrizations.weight_norm(network.linears["Au"][2]),
+    "no bias": lambda network: setattr(network.linears["Au"][2], "bias", None),
+    "hook": lambda network: network.linears["Au"].register_forward_hook(lambda _, __, output: 2 * output),
+    "tied": lambda network: setattr(network.linears["Au"][0], "weight", network.linears["Cu"][0].weight),
+    "shared": lambda network: network.linears.update({"Au": network.linears["Cu"]}),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
+def test_whatever_is_done_to_the_modules_the_energy_is_that_of_torch(potential, change, monkeypatch):
+    changed, atoms = potential.to(), alloy(0)
+    change(changed.network)
+    found = changed.predict(atoms)
+    monkeypatch.setenv("ATOMNN_BACKEND", "reference")
+    np.testing.assert_allclose(found.atom_energies, changed.predict(atoms).atom_energies, atol=1e-5)
+    np.testing.assert_allclose(found.forces, changed.predict(atoms).forces, atol=1e-4)
+
+
+def test_saving_says_that_a_swapped_layer_is_lost(potential, tmp_path):
+    changed = potential.to()
+    changed.network.linears["Cu"][1] = torch.nn.Tanh()
+    with pytest.warns(AtomnnWarning, match="will not give this potential back"):
+        changed.save(tmp_path / "model.safetensors")

@@ -1,5 +1,7 @@
 """From a `Model` to what the fused kernel takes."""
 
+from typing import cast
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -19,18 +21,17 @@ _MOST_POWER_CHANNELS, _MOST_CUBIC_DEGREE = 12, 6
 def plan_of(model: Model) -> Plan | None:
     """The sizes of the model's kernel, or None if the kernel cannot compute this model."""
     descriptor, hidden = model.descriptor, tuple(model.architecture.hidden)
-    if not isinstance(descriptor, Density) or model.encoder is not None:
+    if type(descriptor) is not Density or model.encoder is not None:
         return None
     if kernels.backend_on(model.device) is not kernels.cpu:
         return None
     shape = descriptor.channels
     if shape.n_power > _MOST_POWER_CHANNELS or shape.cubic_degree > _MOST_CUBIC_DEGREE:
         return None
-    # The modules themselves decide, since `Potential.network` lets a user change them.
-    expected = [(nn.Linear, width) if n == 0 else (nn.SiLU, None) for width in (*hidden, 1) for n in range(2)][:-1]
-    for layers in model.network.linears.values():
-        if [(type(layer), getattr(layer, "out_features", None)) for layer in layers.children()] != expected:
-            return None
+    if model.architecture.activation.lower() != "silu" or model.architecture.group_norm:
+        return None
+    if not model.network.is_as_built():  # `Potential.network` lets a user change the modules.
+        return None
     return Plan(descriptor.basis.n_radial, shape, hidden, model.architecture.dtype)
 
 
@@ -59,8 +60,9 @@ def fold(model: Model, met: np.ndarray, repulsion: Repulsion, uncertainty: Uncer
 
 def _network(model: Model, element: int) -> Tensor:
     symbol = model.network.elements[element]
-    parameters = model.network.linears[symbol].parameters()
-    parts = [parameter.T if parameter.ndim == 2 else parameter for parameter in parameters]
-    parts[0] = parts[0] * model.descriptor.scale[element, :, None]
-    parts[-2:] = [part * getattr(model.network, f"slope_{symbol}") for part in parts[-2:]]
-    return torch.cat([part.flatten() for part in parts])
+    linears = [layer for layer in cast(nn.Sequential, model.network.linears[symbol]) if isinstance(layer, nn.Linear)]
+    matrices, biases = [layer.weight.T for layer in linears], [layer.bias for layer in linears]
+    slope = getattr(model.network, f"slope_{symbol}")
+    matrices[0] = matrices[0] * model.descriptor.scale[element, :, None]
+    matrices[-1], biases[-1] = matrices[-1] * slope, biases[-1] * slope
+    return torch.cat([part.flatten() for layer in zip(matrices, biases, strict=True) for part in layer]).to(model.dtype)
