@@ -18,10 +18,9 @@ import numba
 import torch
 from numba.core import event
 
-# Numba checks only a kernel's own file for changes, so the files that kernels draw on go into the cache's name.
-_SOURCES = sorted(
-    path for name in ("jit", "kernels", "engine/fused") for path in (Path(__file__).parents[1] / name).rglob("*.py")
-)
+# Numba checks only a kernel's own file for changes. A kernel may bake in constants and code from any other module, so
+# all of the package's source goes into the cache's name.
+_SOURCES = sorted(Path(__file__).parents[1].rglob("*.py"))
 _VERSION = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:8]
 
 

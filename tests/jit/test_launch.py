@@ -1,11 +1,13 @@
 import multiprocessing
 import os
+import runpy
+import shutil
 import subprocess
 import sys
 
 import numpy as np
 import pytest
-from support import alloy
+from support import ROOT, alloy
 
 import atomnn
 
@@ -49,3 +51,18 @@ def test_a_forked_child_gets_threads_of_its_own():
     assert _threads_used() == [0, 1]
     with multiprocessing.get_context("fork").Pool(1) as pool:
         assert pool.apply_async(_threads_used).get(timeout=60) == [0, 1]
+
+
+def test_a_change_in_any_module_changes_the_name_of_the_cache(tmp_path):
+    shutil.copytree(ROOT / "atomnn", tmp_path / "atomnn", ignore=shutil.ignore_patterns("__pycache__"))
+
+    def version():
+        return runpy.run_path(tmp_path / "atomnn/jit/launch.py")["_VERSION"]
+
+    versions = [version(), version()]
+    for name in ("model/energy.py", "safeguards/uncertainty.py", "descriptors/density.py", "geometry/candidates.py"):
+        with (tmp_path / "atomnn" / name).open("a") as file:
+            file.write("CHANGED = 1\n")
+        versions.append(version())
+    assert versions[0] == versions[1]
+    assert len(set(versions)) == 5
