@@ -12,6 +12,9 @@ _RECORD: ContextVar[list[str] | None] = ContextVar("record", default=None)
 class InputError(ValueError):
     """A fault in a file, a structure or an option. The message names the cause."""
 
+    def __str__(self) -> str:
+        return printable(super().__str__())
+
 
 class TrainingError(RuntimeError):
     """Training cannot go on, as when the loss turns NaN. The files written so far are intact."""
@@ -27,6 +30,7 @@ class ExtrapolationWarning(AtomnnWarning):
 
 def warn(message: str, category: type[AtomnnWarning] = AtomnnWarning) -> None:
     """Warn at the line of the user's code that called the package."""
+    message = printable(message)
     if (record := _RECORD.get()) is not None:
         record.append(message)
     level, frame = 1, sys._getframe()
@@ -44,6 +48,11 @@ def recording_warnings() -> Iterator[list[str]]:
         yield record
     finally:
         _RECORD.reset(token)
+
+
+def printable(text: str) -> str:
+    """One line, in which control characters and the bytes of a name that is not UTF-8 are spelt out."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def listed(items: Sequence[str], most: int = 5) -> str:

@@ -1,9 +1,14 @@
 import gc
+import signal
+import sys
+import warnings
 
 import pytest
 import torch
 from ase.io import write
 from support import alloys, train
+
+from atomnn.cli import main
 
 torch.set_num_threads(1)
 gc.set_threshold(50_000)  # Compiling kernels makes many objects, and each full collection visits all of torch's.
@@ -43,3 +48,20 @@ def data_file(images, tmp_path_factory):
 def back_end(request, monkeypatch):
     if request.param == "reference":
         monkeypatch.setenv("ATOMNN_BACKEND", "reference")
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys, tmp_path):
+    """Runs the command in this process, and returns its status, output and messages."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["atomnn", *map(str, arguments)])
+        with warnings.catch_warnings():
+            warnings.simplefilter("default")
+            with pytest.raises(SystemExit) as stop:
+                main()
+        return stop.value.code, *capsys.readouterr()
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    return run

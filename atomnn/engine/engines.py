@@ -164,7 +164,7 @@ class TorchEngine:
         return scatter_sum(short, atoms.pair_atoms, len(atoms)) > 0
 
     def _environments(self, pairs: Candidates, own: slice, results: AtomResults) -> tuple[Environments, np.ndarray]:
-        """Some atoms, each as an image of its own, and their pairs' places. Fills their `nearest` and `unmet_species`."""
+        """Some atoms, each as its own image, and their pairs' places. Fills their `nearest` and `unmet_species`."""
         model, species = self._model, pairs.species[own]
         counts, most = (
             np.zeros((len(species), len(self._met)), np.int64),

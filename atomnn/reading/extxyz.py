@@ -13,14 +13,15 @@ from atomnn.geometry.frames import MAX_ATOMS
 from atomnn.reading.source import Source
 from atomnn.reading.values import FORTRAN_EXPONENT, numbers
 
-# In turn: a quoted value, a matrix in nested brackets, a key that ASE treats in its own way, and a stray quote.
+# In turn: an empty value, a quoted one, nested brackets, a key that ASE treats in its own way, and a stray quote.
 _PARTS = re.compile(
-    r"""(?P<quoted>"(?:\\.|[^"\\])*"|(?<==)'[^']*'|\\.)|(?P<matrix>\[\s*\[[-+.,\w\s\[\]]{0,999}?\]\s*\])"""
+    r"""(?P<empty>(?<==)(?:""|'')(?!\S)|(?<=\w=)(?=\s+[\w-]+=))"""
+    r"""|(?P<quoted>"(?:\\.|[^"\\])*"|(?<==)'[^']*'|\\.)|(?P<matrix>\[\s*\[[-+.,\w\s\[\]]{0,999}?\]\s*\])"""
     r"""|(?<!\S)(?P<key>lattice|stress|virial)(?=\s*=)|(?P<stray>["'])""",
     re.IGNORECASE,
 )
 _HELD = "\0"  # Before a key, hides it from ASE, which insists on 9 numbers and keeps one triangle of a stress.
-_COLUMNS = {"species": "species", "element": "species", "pos": "pos", "position": "pos", "positions": "pos", "z": "Z"}
+COLUMNS = {"species": "species", "element": "species", "pos": "pos", "position": "pos", "positions": "pos", "z": "Z"}
 
 
 def read_extxyz(source: Source) -> Iterator[Atoms]:
@@ -53,7 +54,7 @@ def _ends_inside_a_row(rows: list[str]) -> bool:
 
 
 def _frame(source: Source, index: int, comment: str, rows: list[str]) -> Atoms:
-    info = _parse_comment(comment)
+    info = parse_comment(comment)
     held = {key.removeprefix(_HELD): info.pop(key) for key in list(info) if key.startswith(_HELD)}
     declared = sum(map(int, info["Properties"].split(":")[2::3]))
     widths = [len(row.split()) for row in rows] or [declared]
@@ -71,7 +72,7 @@ def _frame(source: Source, index: int, comment: str, rows: list[str]) -> Atoms:
     return atoms
 
 
-def _parse_comment(line: str) -> dict[str, Any]:
+def parse_comment(line: str) -> dict[str, Any]:
     info = key_val_str_to_dict(_PARTS.sub(_mend, line)) if line.strip(" =\t\n") else {}
     spelt = {key.lower(): key for key in info}
     if key := spelt.get(f"{_HELD}lattice"):
@@ -84,7 +85,7 @@ def _parse_comment(line: str) -> dict[str, Any]:
             raise ValueError(f"pbc must be three of T and F, got {flags!r}")
         info["pbc"] = [word[0] in "t1" for word in words] * (3 // len(words))
     columns = str(info.pop(spelt.get("properties"), "species:S:1:pos:R:3")).split(":")
-    columns[::3] = [_COLUMNS.get(name.lower(), name) for name in columns[::3]]
+    columns[::3] = [COLUMNS.get(name.lower(), name) for name in columns[::3]]
     columns[1::3] = [kind.upper() for kind in columns[1::3]]
     if "pos" not in columns[::3] or not {"species", "Z", "symbols", "numbers"} & set(columns[::3]):
         raise ValueError(f"Properties must name the columns species and pos, got {':'.join(columns)[:80]!r}")
@@ -92,6 +93,8 @@ def _parse_comment(line: str) -> dict[str, Any]:
 
 
 def _mend(match: re.Match[str]) -> str:
+    if match["empty"] is not None:  # ASE would take the next key for the value.
+        return r'"_JSON \"\""'
     if match["matrix"]:
         return '"' + re.sub(r"[\[\]]", " ", match[0]) + '"'
     if match["stray"] == '"' and "=" in match.string:

@@ -1,8 +1,8 @@
-"""From a file to ASE's Atoms, and back."""
+"""From a file to ASE's Atoms."""
 
 import contextlib
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -12,13 +12,12 @@ from ase import Atoms
 from ase.io.formats import UnknownFileTypeError, filetype, get_compression, ioformats, open_with_compression
 from ase.io.trajectory import TrajectoryReader
 
-from atomnn.base.files import PathLike, replacing
-from atomnn.errors import InputError
+from atomnn.errors import InputError, printable
 from atomnn.reading import converted, potentials, programs
 from atomnn.reading.extxyz import read_extxyz
 from atomnn.reading.source import Source
 
-_OUTPUT_FORMATS = {".xyz": "extxyz", ".extxyz": "extxyz", ".traj": "traj"}
+SUFFIXES = {".xyz": "extxyz", ".extxyz": "extxyz", ".traj": "traj"}
 # Formats that ASE does not know, or knows only under one file name, by how their text begins
 _SIGNATURES = {
     "mtp": r"^[ \t]*BEGIN_CFG",
@@ -35,7 +34,7 @@ def format_of(source: Source) -> str:
     if source.path.is_dir():
         return "deepmd"
     # Before ASE's guess, for which "from_OUTCAR.xyz" is an OUTCAR.
-    if kind := _OUTPUT_FORMATS.get(Path(get_compression(source.path.name)[0]).suffix.lower()):
+    if kind := SUFFIXES.get(Path(get_compression(source.path.name)[0]).suffix.lower()):
         return kind
     with source.open() as file:
         head = file.read(2**16)
@@ -58,7 +57,7 @@ def read_file(source: Source) -> Iterator[Atoms]:
             yield atoms
             count += 1
     except Exception as error:  # ASE's readers raise every kind.
-        if isinstance(error, InputError) and str(error).startswith(source.name):
+        if isinstance(error, InputError) and str(error).startswith(printable(source.name)):
             raise
         cause = str(error) if isinstance(error, ValueError | OSError) else f"{type(error).__name__}: {error}"
         raise InputError(f"{source.name}, frame {count}: cannot read it: {cause}") from error
@@ -112,19 +111,3 @@ READERS: dict[str, Callable[[Source], Iterator[Atoms]]] = {
     "vasp-xml": programs.read_vasprun,
     **{kind: partial(programs.read_log, kind=kind) for kind in programs.LOGS},
 }
-
-
-def output_format(path: PathLike) -> str:
-    """ASE's name for the format of a file that is to hold labels."""
-    name, compression = get_compression(str(path))
-    kind = _OUTPUT_FORMATS.get(Path(name).suffix.lower())
-    if kind is None or (compression and kind != "extxyz"):
-        raise InputError(f"{path}: the output's name must end in .xyz, .extxyz, .xyz.gz or .traj")
-    return kind
-
-
-def write_file(path: PathLike, images: Iterable[Atoms]) -> None:
-    """Write frames with their labels, atomically."""
-    kind = output_format(path)
-    with replacing(path) as temporary:
-        ase.io.write(temporary.absolute(), list(images), kind, parallel=False)

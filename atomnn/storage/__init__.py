@@ -14,6 +14,7 @@ from atomnn.base.files import PathLike, replacing
 from atomnn.errors import InputError
 
 FORMAT_VERSION = 1
+_LARGEST_HEADER = 10**8  # bytes, as in safetensors itself
 
 
 def write(path: PathLike, kind: str, header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
@@ -42,10 +43,7 @@ def read(path: PathLike, kind: str) -> tuple[dict[str, Any], dict[str, Tensor]]:
         inside = Path(path) / f"{kind}.safetensors"
         raise InputError(f"{path}: no such {kind} file" + (f"; did you mean {inside}?" if inside.is_file() else ""))
     try:
-        with safetensors.safe_open(path, "pt") as file:
-            entry = (file.metadata() or {}).get("atomnn")
-            # Cloned, so that the model does not change or crash if the mapped file is written to.
-            tensors = {name: file.get_tensor(name).clone() for name in file.keys()} if entry else {}  # noqa: SIM118
+        entry = _metadata(Path(path)).get("atomnn")
         if not entry:
             raise InputError(f"{path} is a safetensors file, but not an atomnn {kind}")
         header = json.loads(entry)
@@ -54,6 +52,7 @@ def read(path: PathLike, kind: str) -> tuple[dict[str, Any], dict[str, Tensor]]:
                 f"{path} has format version {header['format_version']}, and this atomnn reads up to "
                 f"{FORMAT_VERSION}; upgrade atomnn"
             )
+        tensors = {name: tensor.clone() for name, tensor in safetensors.torch.load(Path(path).read_bytes()).items()}
         if header.pop("sha256") != _checksum(header, tensors):
             raise InputError(f"{path} is damaged: its contents do not match its checksum")
         if header["kind"] != kind:
@@ -63,6 +62,14 @@ def read(path: PathLike, kind: str) -> tuple[dict[str, Any], dict[str, Tensor]]:
     except (safetensors.SafetensorError, OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
         raise InputError(f"{path} is damaged, or not an atomnn {kind}: {error}") from error
     return header, tensors
+
+
+def _metadata(path: Path) -> dict[str, str]:
+    """By the format's specification, since `safetensors.safe_open` takes only names that are UTF-8."""
+    with path.open("rb") as file:
+        if (size := int.from_bytes(file.read(8), "little")) > _LARGEST_HEADER:
+            raise ValueError("its header is too large")
+        return dict(dict(json.loads(file.read(size))).get("__metadata__", {}))
 
 
 def _checksum(header: dict[str, Any], tensors: dict[str, Tensor]) -> str:

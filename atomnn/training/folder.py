@@ -26,6 +26,7 @@ class Folder:
     def __init__(self, path: Path, options: Options) -> None:
         self.path, self.model, self.checkpoint = path, path / "model.safetensors", path / _CHECKPOINT
         self.dropped, self._history, self.report = path / "dropped.csv", path / "history.csv", path / "report.html"
+        self._overwrite = options.overwrite
         # A run that was killed before its first checkpoint resumes by starting again.
         self._saved = (
             storage.read(self.checkpoint, "checkpoint") if options.resume and self.checkpoint.exists() else None
@@ -63,6 +64,8 @@ class Folder:
         """Start the history file, and clear away what a killed or replaced run left."""
         for leftover in [*self.path.glob(".partial-*"), self.dropped, self.report]:
             leftover.unlink(missing_ok=True)
+        if self._overwrite:  # Or `resume` would go on with the replaced run.
+            self.checkpoint.unlink(missing_ok=True)
         write_table(self._history, history)
 
     def add_row(self, row: Row) -> None:

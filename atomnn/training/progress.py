@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.progress import BarColumn, TextColumn, TimeRemainingColumn
 from rich.progress import Progress as Bar
 
+from atomnn.errors import printable
 from atomnn.geometry.frames import TERMS
 from atomnn.training.loop import Row
 
@@ -22,7 +23,7 @@ class Progress:
         self._task = self._bar.add_task("")
 
     def say(self, text: str) -> None:
-        self._console.print(text, soft_wrap=True)
+        self._console.print("\n".join(map(printable, text.split("\n"))), soft_wrap=True)
 
     @contextmanager
     def running(self, done: int, n_steps: int) -> Iterator[None]:

@@ -36,7 +36,7 @@ def on_edges(potential, seed):
         edge = random.choice([potential.cutoff, potential.predictor()._engine._repulsion.onset[a, b]])
         edge = random.choice([edge, float(np.float32(edge))]) * (1 + random.choice([0, 2e-16, 1e-8]) * random.normal())
         direction = random.choice([random.normal(size=3), np.eye(3)[0]])
-        places = np.outer([0, edge, -2.6], direction / np.linalg.norm(direction)) + [0, 0, 30 * k]
+        places = np.outer([0, edge, -2.6], direction / np.linalg.norm(direction)) + np.array([0, 0, 30 * k])
         atoms += Atoms([potential.elements[n] for n in (a, b, a)], places)[: random.choice([2, 2, 3])]
     return atoms
 

@@ -1,9 +1,7 @@
 import csv
 import json
-import signal
 import subprocess
 import sys
-import warnings
 from dataclasses import asdict
 
 import numpy as np
@@ -14,24 +12,6 @@ from ase.io import write
 from support import alloy, emt, unguarded, with_results
 
 import atomnn
-from atomnn.cli import main
-
-
-@pytest.fixture
-def cli(monkeypatch, capsys, tmp_path):
-    """Runs the command in this process, and returns its status, output and messages."""
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["atomnn", *map(str, arguments)])
-        with warnings.catch_warnings():
-            warnings.simplefilter("default")
-            with pytest.raises(SystemExit) as stop:
-                main()
-        return stop.value.code, *capsys.readouterr()
-
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(signal, "signal", lambda *_: None)
-    return run
 
 
 def assert_refused(result, message):

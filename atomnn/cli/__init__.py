@@ -1,6 +1,7 @@
 """The command line. Commands import what they need, so that `--help` does not wait for torch."""
 
 import json
+import os
 import signal
 import sys
 import warnings
@@ -8,13 +9,14 @@ from collections.abc import Callable
 from dataclasses import Field, asdict, fields
 from inspect import Parameter, Signature, signature
 from pathlib import Path
-from typing import Annotated, Any, NoReturn
+from typing import Annotated, Any
 
 import typer
 
 import atomnn
 from atomnn.base.validators import choice
-from atomnn.errors import InputError, TrainingError, counted, recording_warnings
+from atomnn.cli.terminal import fail, show
+from atomnn.errors import InputError, TrainingError, counted, printable, recording_warnings
 from atomnn.options import Options, Reading, read_config
 
 app = typer.Typer(
@@ -52,40 +54,37 @@ def _with_flags(*names: str) -> Callable[[Callable[..., None]], Callable[..., No
     return register
 
 
-def _refuse_to_replace(output: Path, inputs: list[Path]) -> None:
-    from atomnn.reading.paths import split_name
-
-    for path in (Path(split_name(name)[0]) for name in inputs):
-        if output.exists() and path.exists() and (path.samefile(output) or path.resolve() in output.resolve().parents):
-            raise InputError(f"{output} is also an input; writing to it would lose its labels")
-
-
-def _holds_labels(path: Path) -> bool:
-    from atomnn.reading import Reader
-
-    try:
-        return any(frame.labelled for frame, _ in Reader().with_labels(path))
-    except InputError:  # As for labels under competing keys
-        return path.stat().st_size > 0
+def _checkpoint_stamp(output: Path) -> int | None:
+    path = output / "checkpoint.safetensors"
+    return path.stat().st_mtime_ns if os.path.isfile(path) else None
 
 
 @_with_flags(*(option.name for option in fields(Options) if option.metadata["flag"] and option not in fields(Reading)))
 def train(files: Files, config: Config = None, **flags: Any) -> None:
     """Train a potential, and write model.safetensors, history.csv and report.html to DIR."""
-    options = (read_config(config) if config else {}) | {name: v for name, v in flags.items() if v is not None}
-    output = Options.checked(options).output
-    if output is None:
+    given = {name: value for name, value in flags.items() if value is not None}
+    options = read_config(config) if config else {}
+    if given.get("resume"):  # Flags override the file.
+        options.pop("overwrite", None)
+    options |= given
+    checked = Options.checked(options)
+    if (output := checked.output) is None:
         raise InputError("train needs an output folder: -o DIR")
+    earlier = _checkpoint_stamp(output)
     try:
         from atomnn.training.ranks import is_first, under_torchrun
 
         options.setdefault("distributed", under_torchrun())
         potential = atomnn.train(files, **options)
     except KeyboardInterrupt:
-        _fail("interrupted; the same command with --resume goes on from the last checkpoint", 130)
+        # Until a run that overwrites has saved, any checkpoint there is the earlier run's.
+        if checked.overwrite and _checkpoint_stamp(output) in (earlier, None):
+            fail("interrupted before the first checkpoint; the same command starts the run again", 130)
+        change = "--resume in place of --overwrite" if given.get("overwrite") else "--resume"
+        fail(f"interrupted; the same command with {change} goes on from the last checkpoint", 130)
     if is_first():
         _print_errors(potential.record["errors"])
-        print(f"The model is in {output / 'model.safetensors'}, and its report in {output / 'report.html'}")
+        show(f"The model is in {output / 'model.safetensors'}, and its report in {output / 'report.html'}")
 
 
 @_with_flags("device", "threads")
@@ -108,7 +107,7 @@ def evaluate(
         potential, reader = atomnn.load(model, options.device), Reader(options)
         frames = reader.labelled_frames(files)
         comparison = Comparison.of(frames, potential.predict_frames(frames))
-        print(*reader.notes.facts(), sep="\n", file=sys.stderr)
+        show(*reader.notes.facts(), file=sys.stderr)
         if report:
             from atomnn.inspection import check
             from atomnn.report import write_report
@@ -116,7 +115,7 @@ def evaluate(
 
             check({"the test set": frames})
             write_report(report, str(model), potential, {"test": comparison}, history_of(model, potential), said)
-    print(json.dumps(asdict(comparison.errors())) if as_json else comparison.errors())
+    show(json.dumps(asdict(comparison.errors())) if as_json else comparison.errors())
 
 
 @_with_flags()
@@ -129,14 +128,13 @@ def inspect(
     **flags: Any,
 ) -> None:
     """Print what the files hold, and warn of labels and structures that look wrong."""
+    from atomnn.cli.outputs import check_output, write_output
     from atomnn.inspection import check, summary
     from atomnn.reading import Reader
-    from atomnn.reading.formats import output_format, write_file
 
     reader = Reader(Reading.checked(flags))
     if output:
-        output_format(output)
-        _refuse_to_replace(output, files)
+        check_output(output, files)
     with recording_warnings() as said:
         frames, images = zip(*reader.with_labels(files), strict=True)
         parts: dict[str, list[Any]] = {}
@@ -145,12 +143,12 @@ def inspect(
         check(parts)
     found = summary.summarise(frames)
     if output:
-        write_file(output, map(reader.clean, frames, images))
+        write_output(output, map(reader.clean, frames, images))
     if as_json:
-        print(json.dumps(found | {"keys": reader.notes.keys(), "warnings": said}))
+        show(json.dumps(found | {"keys": reader.notes.keys(), "warnings": said}))
     else:
         written = [f"\nWrote {counted(len(frames), 'frame')} to {output}"] if output else []
-        print(*reader.notes.facts(), summary.as_text(found), *written, sep="\n")
+        show(*reader.notes.facts(), summary.as_text(found), *written)
 
 
 @_with_flags("device", "threads")
@@ -165,12 +163,13 @@ def predict(
     from ase.calculators.singlepoint import SinglePointCalculator
 
     from atomnn.base.runtime import using_threads
+    from atomnn.cli.outputs import check_output, write_output
     from atomnn.reading import Reader
-    from atomnn.reading.formats import output_format, write_file
+    from atomnn.reading.writing import output_format
 
     options = Options.checked(flags)
     is_trajectory = output_format(output) == "traj"
-    _refuse_to_replace(output, [model, *files])
+    check_output(output, [model, *files])
     potential, reader = atomnn.load(model, options.device), Reader(options)
     frames, originals = zip(*reader.structures(files), strict=True)
     with using_threads(options.threads):
@@ -184,8 +183,8 @@ def predict(
         # A .traj file keeps no arrays but ASE's own.
         (image.info if is_trajectory else image.arrays)["force_uncertainty"] = np.asarray(result.force_uncertainties[k])
         image.calc = SinglePointCalculator(image, **labels, energies=result.atom_energies[k])
-    write_file(output, images)
-    print(f"Wrote {counted(len(images), 'frame')} to {output}")
+    write_output(output, images)
+    show(f"Wrote {counted(len(images), 'frame')} to {output}")
 
 
 @_with_flags("device", "threads")
@@ -198,18 +197,16 @@ def select(
 ) -> None:
     """Write the frames that are most worth labelling: new to the model, and unlike each other."""
     from atomnn.base.runtime import using_threads
-    from atomnn.reading.formats import output_format, write_file
+    from atomnn.cli.outputs import check_output, refuse_labelled, write_output
 
     options = Options.checked(flags)
-    output_format(output)
-    _refuse_to_replace(output, [model, *files])
-    if output.is_file() and _holds_labels(output):
-        raise InputError(f"{output} holds labelled frames, which would be lost; choose another name")
+    check_output(output, [model, *files])
+    refuse_labelled(output)
     reading = {option.name: flags[option.name] for option in fields(Reading)}
     with using_threads(options.threads):
         images = atomnn.select(atomnn.load(model, options.device), files, n, **reading)
-    write_file(output, images)
-    print(f"Wrote {counted(len(images), 'frame')} to {output}")
+    write_output(output, images)
+    show(f"Wrote {counted(len(images), 'frame')} to {output}")
 
 
 @app.command()
@@ -224,7 +221,7 @@ def export(
     choice("lammps")("--to", to)
     from atomnn import lammps
 
-    print(lammps.export(model, output or model.parent / f"{model.stem}.mliap"))
+    show(lammps.export(model, output or model.parent / f"{model.stem}.mliap"))
 
 
 @app.command()
@@ -234,17 +231,17 @@ def info(model: ModelFile, as_json: AsJson = False) -> None:
 
     header, _ = storage.read(model, "model")
     if as_json:
-        print(json.dumps(header))
+        show(json.dumps(header))
         return
-    print(f"{model}: an atomnn model, format version {header['format_version']}")
+    show(f"{model}: an atomnn model, format version {header['format_version']}")
     training = header["training"] | {"dropped": counted(len(header["training"]["dropped"]), "frame")}
     settings = {k: v for k, v in header["settings"].items() if k not in header["architecture"] and v is not None}
     sections = {"Units": header["units"], "Model": header["architecture"], "Settings": settings, "Training": training}
     for title, entries in sections.items():
-        print(f"\n{title}")
+        show(f"\n{title}")
         for name, value in entries.items():
-            print(f"  {name:21}{_as_text(value)}")
-    print()
+            show(f"  {name:21}{_as_text(value)}")
+    show("")
     _print_errors(header["errors"])
 
 
@@ -258,25 +255,20 @@ def _print_errors(errors: dict[str, dict[str, Any]]) -> None:
     from atomnn.evaluation import Errors
 
     for part, values in errors.items():
-        print(f"Errors on the {'training' if part == 'train' else part} set: {Errors(**values)}")
-
-
-def _fail(message: str, status: int) -> NoReturn:
-    print(f"atomnn: {message}", file=sys.stderr)
-    sys.exit(status)
+        show(f"Errors on the {'training' if part == 'train' else part} set: {Errors(**values)}")
 
 
 def main() -> None:
     """Run a command. A fault in the input exits with status 2, and a failed run with status 1."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
+    warnings.showwarning = lambda message, *_, **__: show(f"warning: {printable(str(message))}", file=sys.stderr)
     try:
         app(prog_name="atomnn")
     except InputError as error:
-        _fail(f"error: {error}", 2)
+        fail(f"error: {error}", 2)
     except TrainingError as error:
-        _fail(f"error: {error}", 1)
+        fail(f"error: {error}", 1)
     except OSError as error:
-        _fail(f"error: cannot write {error.filename or 'the output'}: {error.strerror}; earlier files are intact", 1)
+        fail(f"error: cannot write {error.filename or 'the output'}: {error.strerror}; earlier files are intact", 1)
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)  # torchrun may send it while the interpreter shuts down.

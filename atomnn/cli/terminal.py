@@ -1,0 +1,18 @@
+"""What the commands print. A name from a file or from the user cannot steer the terminal."""
+
+import sys
+from typing import Any, NoReturn, TextIO
+
+from atomnn.errors import printable
+
+
+def show(*texts: Any, file: TextIO | None = None) -> None:
+    """Print each text as lines of its own."""
+    for text in texts:
+        print(*map(printable, str(text).split("\n")), sep="\n", file=file)
+
+
+def fail(message: str, status: int) -> NoReturn:
+    """End the command with one line."""
+    print(f"atomnn: {printable(message)}", file=sys.stderr)
+    sys.exit(status)

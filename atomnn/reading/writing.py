@@ -1,0 +1,99 @@
+"""Writing frames so that they read back with the same labels, whatever else they carry."""
+
+import io
+import json
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+import ase.io
+import numpy as np
+from ase import Atoms
+from ase.calculators.calculator import all_properties
+from ase.io.extxyz import key_val_dict_to_str, write_xyz
+from ase.io.formats import get_compression, open_with_compression
+from ase.spacegroup import Spacegroup
+
+from atomnn.base.files import PathLike
+from atomnn.errors import InputError, listed, warn
+from atomnn.reading.extxyz import COLUMNS, parse_comment
+from atomnn.reading.formats import SUFFIXES
+
+
+def output_format(path: PathLike) -> str:
+    """ASE's name for the format of a file that is to hold labels."""
+    name, compression = get_compression(str(path))
+    kind = SUFFIXES.get(Path(name).suffix.lower())
+    if kind is None or (compression and kind != "extxyz"):
+        raise InputError(f"{path}: the output's name must end in .xyz, .extxyz, .xyz.gz or .traj")
+    return kind
+
+
+def write_frames(path: Path, images: Iterable[Atoms]) -> None:
+    """In the format that the name asks for. The caller makes it atomic."""
+    if output_format(path) == "traj":
+        ase.io.write(path.absolute(), list(images), "traj", parallel=False)
+        return
+    left_out: dict[str, None] = {}
+    with io.TextIOWrapper(open_with_compression(str(path), "wb"), "utf-8") as file:
+        for atoms in images:
+            image = atoms.copy()
+            image.calc = atoms.calc
+            image.info = {key: v for key, value in atoms.info.items() if (v := _entry(key, value)) is not None}
+            image.arrays = {key: array for key, array in atoms.arrays.items() if _is_column(key, array)}
+            for before, after in ((atoms.info, image.info), (atoms.arrays, image.arrays)):
+                left_out |= {repr(key): None for key in before if key not in after}
+            write_xyz(file, image)
+    if left_out:
+        warn(f"extended XYZ cannot hold {listed(list(left_out))}, so the frames are written without")
+
+
+def _entry(key: Any, value: Any) -> Any:
+    """What to give ASE for an entry of `info`, or None if no spelling reads back.
+
+    ASE writes text as it is, so that an empty string or a backslash swallows the next key. Its JSON form can hold any.
+    """
+    if not isinstance(key, str) or not _reads_back(key, "1", "1"):
+        return None
+    is_vector = isinstance(value, np.ndarray) and value.dtype.kind in "ifb" and value.ndim < 2 and value.size > 0
+    if is_vector or isinstance(value, Real | np.bool_ | Spacegroup):
+        return value
+    if key in all_properties:  # ASE hands these to a calculator, which takes only numbers.
+        return value if _are_numbers(value) else None
+    if isinstance(value, str) and _reads_back(key, value, value):
+        return value
+    text = "_JSON " + json.dumps(value, skipkeys=True, default=_plain).replace("\\", "\\\\")
+    return text if _reads_back(key, text, None) else None
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)
+
+
+def _are_numbers(values: Any) -> bool:
+    return {isinstance(value, Real) for value in np.asarray(values, object).flat} == {True}
+
+
+@lru_cache(1024)
+def _reads_back(key: str, text: str, expected: str | None) -> bool:
+    """Whether this entry leaves the next one whole, and has the value expected."""
+    line = key_val_dict_to_str({key: text, "_next": 1})
+    try:
+        found = parse_comment(line)
+    except (ValueError, IndexError):
+        return False
+    whole = line.isprintable() and list(found) == [key, "_next", "Properties"]
+    return whole and expected in (None, str(found[key]))
+
+
+def _is_column(name: str, array: np.ndarray) -> bool:
+    if name in ("numbers", "positions"):
+        return True
+    if not re.fullmatch(r"[\w.+-]+", name) or name.lower() in COLUMNS or array.ndim > 2 or not array.size:
+        return False
+    if array.dtype.kind in "OU" and name not in all_properties:
+        return all(len(str(word).split()) == 1 and str(word).isprintable() for word in array.flat)
+    return array.dtype.kind in "fib"
