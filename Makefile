@@ -6,7 +6,7 @@ CONDA ?= micromamba
 ATOMNN_LAMMPS ?= $(CURDIR)/.lammps
 export ATOMNN_LAMMPS
 
-.PHONY: demo lint test lammps data benchmarks test-scatter test-install
+.PHONY: demo lint test test-slow lammps data benchmarks test-scatter test-install
 
 demo: .venv/.base
 	$(BIN)/atomnn train data/alloy_train.traj -o runs/demo --epochs 20 --overwrite
@@ -20,7 +20,11 @@ lint: .venv/.extra-dev
 	$(BIN)/lint-imports --no-cache
 
 test: lint
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow"
+
+# The longer examples, every benchmark at a tiny size, real signals, and the kernels with bounds checks.
+test-slow: .venv/.extra-dev
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal -m slow
 
 # LAMMPS with MPI, and atomnn in the Python that it embeds. Once it is there, `make test` runs the LAMMPS tests too.
 lammps:

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 
@@ -20,8 +19,6 @@ from atomnn.model.energy import Architecture, Model
 from atomnn.model.network import EnergyNetwork
 from atomnn.reading import Data, Reader
 from atomnn.safeguards import Safeguards
-from atomnn.safeguards.coverage import Coverage
-from atomnn.safeguards.uncertainty import Uncertainty
 
 UNITS = {"energy": "eV", "length": "Å", "force": "eV/Å", "stress": "eV/Å³"}
 _MOST_WARNINGS = 5
@@ -103,8 +100,7 @@ class Potential:
         if not self.network.is_as_built():
             warn(f"{path} will not give this potential back: it holds weights, and not changes to the networks' layers")
         tensors = storage.prefixed("model", self.model.state_dict())
-        for name, arrays in vars(self.safeguards).items():
-            tensors |= storage.prefixed(name, {key: torch.from_numpy(array) for key, array in vars(arrays).items()})
+        tensors |= {name: torch.from_numpy(array) for name, array in self.safeguards.arrays().items()}
         storage.write(path, "model", self.describe(), tensors)
 
 
@@ -120,11 +116,8 @@ def load(path: PathLike, device: str | torch.device = "cpu", *, encoder: nn.Modu
         with keeping_random_state(torch.device("cpu")):
             model = Model(Architecture(**header["architecture"]), encoder)
         model.load_state_dict(storage.section("model", tensors))
-        pairs = (len(model.network.elements),) * 2
-        shapes = {"met": pairs, "shortest": pairs, "crowding": (), "fewest": pairs[:1]}
-        coverage = Coverage(**_arrays("coverage", tensors, shapes))
-        blank = Uncertainty.unknown(model)
-        uncertainty = Uncertainty(**_arrays("uncertainty", tensors, {k: v.shape for k, v in vars(blank).items()}))
+        arrays = {name: tensor.numpy() for name, tensor in tensors.items() if not name.startswith("model.")}
+        safeguards = Safeguards.restored(model, arrays)
         record = {name: header[name] for name in ("settings", "training", "errors")}
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
@@ -134,13 +127,4 @@ def load(path: PathLike, device: str | torch.device = "cpu", *, encoder: nn.Modu
     done, planned = record["training"]["epochs_done"], record["settings"]["epochs"]
     if done < planned:
         warn(f"{path} is from an unfinished run, {done} epochs of {planned}; --resume completes it")
-    return Potential(model.to(target).eval(), Safeguards(coverage, uncertainty), record)
-
-
-def _arrays(name: str, tensors: dict[str, torch.Tensor], shapes: dict[str, tuple[int, ...]]) -> dict[str, np.ndarray]:
-    """One section of a file. The kernels do not check their indices, so the shapes must be right."""
-    arrays = {key: tensor.numpy() for key, tensor in storage.section(name, tensors).items()}
-    for key, shape in shapes.items():
-        if arrays[key].shape != shape:
-            raise ValueError(f"{name}.{key} has the shape {arrays[key].shape}, where {shape} is expected")
-    return arrays
+    return Potential(model.to(target).eval(), safeguards, record)

@@ -94,12 +94,12 @@ def _candidates(potential: Potential, prepared: Iterable[tuple[Frame, Atoms, Fra
 @torch.no_grad()
 def _most_novel(potential: Potential, atoms: Environments) -> tuple[Tensor, Tensor, Tensor]:
     """The rows, species and images of each image's most novel atoms."""
-    uncertainty = potential.safeguards.uncertainty
+    uncertainty, limits = potential.safeguards.uncertainty, potential.safeguards.limits.novelty
     rows = uncertainty.whitened(potential.model.descriptor.contract(atoms).values, atoms).float()
     # The features hardly see a neighbour whose element the atom's own has never met, but that is news.
     met = torch.from_numpy(potential.safeguards.coverage.met).to(rows.device)
     with_unmet = atoms.sublist_atoms[~met[atoms.species[atoms.sublist_atoms], atoms.sublist_species]].unique()
-    least = rows.new_tensor(uncertainty.limit[np.isfinite(uncertainty.limit)].max(initial=1))
+    least = rows.new_tensor(limits[np.isfinite(limits)].max(initial=1))
     rows[with_unmet] *= (least / rows[with_unmet].norm(dim=1, keepdim=True).clamp(min=1e-6)).clamp(min=1)
     kept = _leaders(rows.norm(dim=1), atoms.image).unique()
     return rows[kept], atoms.species[kept], atoms.image[kept]

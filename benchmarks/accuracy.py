@@ -18,7 +18,7 @@ import warnings
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from common import data, peak_gib
+from common import data, installed, peak_gib, size
 
 FOLDER = Path("runs/accuracy")
 PUBLISHED = ("si", "mo", "li", "cu", "pbte", "ethanol")
@@ -31,6 +31,7 @@ RUNS |= {(name, "accurate"): ({"preset": "accurate"}, 1) for name in PUBLISHED}
 RUNS |= {(name, "adam"): ({"optimizer": "adam"}, 1) for name in ("si", "li")}
 RUNS |= {(name, f"epochs{n}"): ({"epochs": n}, 1) for name, counts in SHORT_EPOCHS.items() for n in counts}
 RUNS |= {(name, "TorchNEP"): (None, 1) for name in SHORT_EPOCHS}
+RUNS = size(RUNS, {key: (RUNS[key][0], 1) for key in (("si", "default"), ("si", "TorchNEP"))})
 
 
 def ours(name, seed, options, path):
@@ -40,7 +41,9 @@ def ours(name, seed, options, path):
     warnings.simplefilter("ignore")
     atomnn.train(atomnn.read(data("li", "test"))[:2], epochs=1, progress=False)  # Loads the kernels.
     start = time.process_time()
-    potential = atomnn.train(data(name, "train"), seed=seed, threads=1, progress=False, **options)
+    potential = atomnn.train(
+        data(name, "train"), seed=seed, threads=1, progress=False, **options | size({}, {"epochs": 2})
+    )
     result = {"seconds": time.process_time() - start, "gib": peak_gib(), "cutoff": potential.cutoff}
     potential.save(path.with_suffix(".safetensors"))
     training, test = potential.record["training"], atomnn.read(data(name, "test"))
@@ -63,6 +66,8 @@ def measure(patterns):
         for seed in range(n_seeds):
             path = FOLDER / f"{name}-{variant}-{seed}.json"
             if path.exists() or not any(fnmatch.fnmatch(path.stem, pattern) for pattern in patterns):
+                continue
+            if options is None and not installed("torchnep", "calorine"):
                 continue
             path.touch()  # Claims the run, against a second copy of this script.
             try:

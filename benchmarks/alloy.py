@@ -7,6 +7,7 @@ from ase.build import bulk
 from ase.calculators.emt import EMT
 from ase.optimize import BFGS
 from ase.units import GPa
+from common import size
 from scipy.optimize import brentq
 
 import atomnn
@@ -43,10 +44,11 @@ def is_held_out(atoms):
 if __name__ == "__main__":
     images = atomnn.read(DATA / "alloy_train.traj")
     held = [atoms for atoms in images + atomnn.read(DATA / "alloy_test.traj") if is_held_out(atoms)]
-    potential = atomnn.train([atoms for atoms in images if not is_held_out(atoms)], threads=1, progress=False)
+    kept = [atoms for atoms in images if not is_held_out(atoms)]
+    potential = atomnn.train(kept, epochs=size(None, 5), threads=1, progress=False)
     print(f"Compositions held out: {atomnn.evaluate(potential, held)}")
     print("           a, Å     C11     C12     C44   vacancy, eV")
-    for symbol in ("Cu", "Ag", "Au"):
+    for symbol in size(("Cu", "Ag", "Au"), ["Cu"]):
         for name, calculator in (("EMT", EMT()), ("model", atomnn.Calculator(potential, dtype="float64"))):
             a, c11, c12, c44, vacancy = properties(symbol, calculator)
             print(f"{symbol} {name:6}{a:7.4f}{c11:8.1f}{c12:8.1f}{c44:8.1f}{vacancy:8.3f}")

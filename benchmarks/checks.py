@@ -4,7 +4,7 @@ import time
 import warnings
 from dataclasses import replace
 
-from common import data
+from common import data, size
 
 from atomnn.errors import recording_warnings
 from atomnn.inspection import check
@@ -34,7 +34,7 @@ def scaled(frame, *factors):
     return replace(frame, **{k: v * f for (k, v), f in zip(labels.items(), factors, strict=True) if v is not None})
 
 
-for name in SETS:
+for name in size(SETS, SETS[:1]):
     parts = {part: Reader().labelled_frames(path) for part in ("train", "test") if (path := data(name, part)).exists()}
     start = time.process_time()
     messages = said(parts)

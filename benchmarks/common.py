@@ -5,6 +5,7 @@ import resource
 import statistics
 import sys
 import time
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,19 @@ from ase import units
 from ase.build import bulk
 from ase.md.langevin import Langevin
 from ase.md.verlet import VelocityVerlet
+
+
+def size(full, tiny):
+    """With ATOMNN_TINY=1, the scripts only show that they run. Their figures then mean nothing."""
+    return tiny if os.environ.get("ATOMNN_TINY") else full
+
+
+def installed(*peers):
+    """Whether all these peers are there. It names one that is not."""
+    absent = [name for name in peers if not find_spec(name)]
+    if absent:
+        print(f"Skipping {' and '.join(absent)}, which `make benchmarks` installs")
+    return not absent
 
 
 def data(name, part):
@@ -24,7 +38,7 @@ def data(name, part):
 def median_seconds(rounds, **functions):
     """Time functions in turn, so that a busy moment slows them alike. Each gets one untimed call first."""
     times = {name: [] for name in functions}
-    for _ in range(rounds + 1):
+    for _ in range(size(rounds, 1) + 1):
         for name, function in functions.items():
             start = time.perf_counter()
             function()
@@ -45,13 +59,13 @@ def six_networks():
 
     torch.manual_seed(0)
     random, elements = np.random.default_rng(0), ["C", "H", "N", "O", "P", "S"]
-    images = {key: [(str(random.choice(elements)), torch.randn(384)) for _ in range(50)] for key in range(200)}
+    images = {key: [(str(random.choice(elements)), torch.randn(384)) for _ in range(50)] for key in range(size(200, 2))}
     return atomnn.EnergyNetwork(elements, n_features=384, hidden=(192, 192, 96, 48), activation="relu"), images
 
 
 def silicon(repeat, seed=0):
-    """8 · repeat³ atoms of rattled diamond, with 28 neighbours each within 5 Å."""
-    atoms = bulk("Si", a=5.46, cubic=True).repeat(repeat)
+    """8 · repeat³ atoms of rattled diamond, with 28 neighbours each within 5 Å. A tiny run has only copper's data."""
+    atoms = size(bulk("Si", a=5.46, cubic=True).repeat(repeat), bulk("Cu", a=3.6, cubic=True).repeat(2))
     atoms.rattle(0.08, seed=seed)
     return atoms
 
@@ -59,7 +73,7 @@ def silicon(repeat, seed=0):
 def heat(atoms, kelvin):
     """200 steps of 1 fs, with new velocities every 20."""
     dynamics, random = VelocityVerlet(atoms, units.fs), np.random.default_rng(0)
-    for _ in range(10):
+    for _ in range(size(10, 1)):
         spreads = np.sqrt(atoms.get_masses() * units.kB * kelvin)
         atoms.set_momenta(random.normal(size=(len(atoms), 3)) * spreads[:, None])
         dynamics.run(20)

@@ -5,7 +5,7 @@ import sys
 import numpy as np
 from ase import units
 from ase.md.verlet import VelocityVerlet
-from common import heat, silicon
+from common import heat, silicon, size
 
 import atomnn
 
@@ -13,7 +13,7 @@ atoms = silicon(4)
 atoms.calc = atomnn.Calculator(sys.argv[1], threads=1)
 heat(atoms, 1000)
 dynamics, rows = VelocityVerlet(atoms, units.fs), []
-for _ in range(1000):
+for _ in range(size(1000, 3)):
     dynamics.run(20)
     rows.append((1e3 * atoms.get_total_energy() / len(atoms), atoms.get_temperature()))
 energies, kelvins = np.transpose(rows)

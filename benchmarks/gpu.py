@@ -12,7 +12,7 @@ import warnings
 
 import numpy as np
 import torch
-from common import data, hot_trajectory, median_seconds, replay, silicon, six_networks
+from common import data, hot_trajectory, median_seconds, replay, silicon, six_networks, size
 
 import atomnn
 from atomnn.base.runtime import resolve_device
@@ -92,7 +92,7 @@ if __name__ == "__main__":
         sys.exit(str(error))
     warnings.simplefilter("ignore", atomnn.errors.AtomnnWarning)
     print(torch.cuda.get_device_name(device) if device.type == "cuda" else device, "with torch", torch.__version__)
-    epochs, copies = (5, 2) if arguments.short else (None, 10)
+    epochs, copies = size((5, 2), (1, 1)) if arguments.short else (None, 10)
     networks(device)
     training(device, epochs)
     dynamics(device, epochs, copies)

@@ -12,13 +12,13 @@ from pathlib import Path
 import numpy as np
 from ase.calculators.singlepoint import SinglePointCalculator
 from ase.io import Trajectory
-from common import peak_gib, silicon
+from common import peak_gib, silicon, size
 
 
 def write_frames(path, repeat, count):
     random = np.random.default_rng(0)
     with Trajectory(path, "w") as file:
-        for seed in range(count):
+        for seed in range(count := size(count, 1)):
             atoms = silicon(repeat, seed)
             forces, stress = random.normal(0, 0.5, (len(atoms), 3)), random.normal(0, 0.01, 6)
             energy = len(atoms) * random.normal(-5, 0.01)
@@ -32,7 +32,7 @@ def train(path, options):
     import atomnn
 
     with tempfile.TemporaryDirectory() as output:
-        atomnn.train(path, output=output, validation=0, threads=1, progress=False, **options)
+        atomnn.train(path, output=output, validation=0, threads=1, progress=False, **options | size({}, {"epochs": 1}))
         with (Path(output) / "history.csv").open() as file:
             seconds = statistics.median(float(row["seconds"]) for row in list(csv.DictReader(file))[1:])
     return seconds, peak_gib()

@@ -9,12 +9,12 @@ import sys
 os.environ["OMP_NUM_THREADS"] = "1"
 
 import ase.io
-from common import data, hot_trajectory, median_seconds, replay
+from common import data, hot_trajectory, median_seconds, replay, size
 from torchani.arch import simple_ani
 
 import atomnn
 
-STEPS = 200
+STEPS = size(200, 2)
 
 atoms, calculator = ase.io.read(data("3bpa", "test"), 0), atomnn.Calculator(sys.argv[1], threads=1)
 path = hot_trajectory(atoms, calculator, STEPS, kelvin=600)
@@ -25,7 +25,7 @@ times = median_seconds(5, ours=lambda: replay(atoms, calculator, path), ani=lamb
 ours, theirs = (1e6 * seconds / STEPS for seconds in times.values())
 print(f"{len(atoms)} atoms: atomnn {ours:.0f} µs a step, TorchANI {theirs:.0f} µs, ratio {theirs / ours:.1f}")
 
-images = [atoms.copy() for atoms in ase.io.read(data("ethanol", "test"), ":") * 10]
+images = [atoms.copy() for atoms in ase.io.read(data("ethanol", "test"), ":") * size(10, 1)]
 potential = atomnn.load(sys.argv[2])
 calculator = atomnn.Calculator(potential, threads=1)
 

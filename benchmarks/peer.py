@@ -13,7 +13,7 @@ from pathlib import Path
 import ase.io
 import numpy as np
 from calorine.calculators import CPUNEP
-from common import data
+from common import data, size
 from torchnep import train_nep
 
 # The radial and angular cutoffs, and the frames in a batch. PbTe has TorchNEP's default cutoffs.
@@ -48,7 +48,7 @@ def run(name, seed):
     """Its CPU seconds and test errors. It trains on every frame, with no validation to pay for."""
     training, test = prepared(name)
     start = sum(os.times()[:4])  # It featurises in child processes.
-    model = train(training, *SETTINGS[name], 120, seed)
+    model = train(training, *SETTINGS[name], size(120, 2), seed)
     seconds = sum(os.times()[:4]) - start
     errors = {"energy": [], "force": []}
     with tempfile.NamedTemporaryFile("w") as file:

@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from common import data
+from common import data, size
 
 LAUNCHERS = [], ["-m", "torch.distributed.run", "--nproc-per-node", "2"]
 
@@ -23,7 +23,7 @@ def epoch_seconds(launcher, batch_size):
             return statistics.median(float(row["seconds"]) for row in list(csv.DictReader(file))[1:])
 
 
-for batch_size in (4, 16, 64):
-    rounds = [[epoch_seconds(launcher, batch_size) for launcher in LAUNCHERS] for _ in range(3)]
+for batch_size in size((4, 16, 64), [4]):
+    rounds = [[epoch_seconds(launcher, batch_size) for launcher in LAUNCHERS] for _ in range(size(3, 1))]
     one, two = map(statistics.median, zip(*rounds, strict=True))
     print(f"Batches of {batch_size}: an epoch takes {one:.2f} s, and {two:.2f} s on two ranks; ratio {one / two:.2f}")

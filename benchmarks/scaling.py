@@ -11,7 +11,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
-from common import hot_trajectory, median_seconds, peak_gib, replay, silicon
+from common import hot_trajectory, median_seconds, peak_gib, replay, silicon, size
 
 import atomnn
 
@@ -19,7 +19,7 @@ MODEL, CONTEXT = sys.argv[1], multiprocessing.get_context("spawn")
 FIRST_FORCES = f"""
 import atomnn
 from ase.build import bulk
-atomnn.Calculator({MODEL!r}).get_forces(bulk("Si"))
+atomnn.Calculator({MODEL!r}).get_forces(bulk({size("Si", "Cu")!r}))
 """
 
 
@@ -45,10 +45,10 @@ def python(code):
 
 
 if __name__ == "__main__":
-    path = hot_trajectory(silicon(8), atomnn.Calculator(MODEL), 200)
+    path = hot_trajectory(silicon(8), atomnn.Calculator(MODEL), size(200, 2))
     with ProcessPoolExecutor(2, CONTEXT) as pool, CONTEXT.Manager() as manager:
         barrier, shares = manager.Barrier(2), []
-        for _ in range(15):
+        for _ in range(size(15, 1)):
             threads = step_time(path, 2)[0]
             jobs = [pool.submit(step_time, path, 1, 1, barrier) for _ in range(2)]
             shares.append(np.mean([job.result()[0] for job in jobs]) / 2 / threads)
@@ -57,7 +57,7 @@ if __name__ == "__main__":
         f"Two threads give {median:.0%} of the throughput of two processes; the quartiles are {low:.0%} and {high:.0%}"
     )
 
-    (small, _), (large, gib) = in_a_process(path[:20], 1, 1), in_a_process(path[:20], 1, 7)
+    (small, _), (large, gib) = in_a_process(path[:20], 1, 1), in_a_process(path[:20], 1, size(7, 2))
     print(
         f"4,096 atoms {small:.2f} µs, {4096 * 7**3:,} atoms {large:.2f} µs ({large / small:.2f} times), {gib:.2f} GiB"
     )

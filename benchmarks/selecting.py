@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 import ase.io
-from common import peak_gib, silicon
+from common import peak_gib, silicon, size
 
 
 def measure(model, path):
@@ -20,7 +20,7 @@ def measure(model, path):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        for count in (10_000, 100_000):
+        for count in size((10_000, 100_000), [110]):
             with (path := Path(folder) / "md.xyz").open("w") as file:
                 for seed in range(count):
                     ase.io.write(file, silicon(2, seed), "extxyz")

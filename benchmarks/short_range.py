@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from ase import Atoms
 from ase.data import atomic_numbers, covalent_radii
-from common import data
+from common import data, size
 
 import atomnn
 from atomnn.inspection.geometry import shortest_distances
@@ -33,7 +33,7 @@ def dimers(potential, shortest):
         trained = shortest.get(pair, potential.cutoff)
         start = min(0.7 * sum(covalent_radii[atomic_numbers[symbol]] for symbol in pair), 0.9 * trained)
         inner, outer = (
-            [Atoms(pair, [(0, 0, 0), (r, 0, 0)]) for r in np.linspace(start, end, 200, endpoint=end < start)]
+            [Atoms(pair, [(0, 0, 0), (r, 0, 0)]) for r in np.linspace(start, end, size(200, 5), endpoint=end < start)]
             for end in (0.2, trained)
         )
         yield (np.diff(potential.predict(inner).energies) > 0).all(), all(is_unknown(guarded, a) for a in outer)

@@ -8,7 +8,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
-from common import data
+from common import data, size
 
 import atomnn
 from atomnn.model.derivatives import NetworkPass
@@ -41,7 +41,7 @@ def seconds_per_epoch(images, keep):
 
 if __name__ == "__main__":
     clean = atomnn.read(data("si", "train"))
-    ratios = [np.divide(seconds_per_epoch(clean, 0.6), seconds_per_epoch(clean, 1)) for _ in range(5)]
+    ratios = [np.divide(seconds_per_epoch(clean, 0.6), seconds_per_epoch(clean, 1)) for _ in range(size(5, 1))]
     backward, whole = map(statistics.median, zip(*ratios, strict=True))
     print(f"keep=0.6: the backward pass takes {backward:.2f} of its full time, and the whole epoch {whole:.2f}")
 
@@ -52,7 +52,7 @@ if __name__ == "__main__":
         ("spoilt, keep=0.85", spoilt, {"keep": 0.85}),
         ("spoilt, huber=0.1", spoilt, {"huber": 0.1}),
     ):
-        potential = atomnn.train(images, threads=1, progress=False, **options)
+        potential = atomnn.train(images, epochs=size(None, 3), threads=1, progress=False, **options)
         errors = atomnn.evaluate(potential, data("si", "test"))
         print(f"{title:18} test RMSE {1e3 * errors.energy_rmse:5.1f} meV/atom {1e3 * errors.force_rmse:5.1f} meV/Å")
         if listed := {row["index"] for row in potential.record["training"]["dropped"]}:

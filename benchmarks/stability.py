@@ -9,7 +9,7 @@ import warnings
 import numpy as np
 from ase.build import bulk
 from ase.data import covalent_radii
-from common import data, langevin
+from common import data, langevin, silicon, size
 
 import atomnn
 
@@ -26,7 +26,9 @@ LOOK_EVERY = 50  # steps
 
 
 def simulate(name, kelvin, picoseconds, step, seed):
-    atoms = bulk("Si", a=5.45, cubic=True) * 2 if name == "si" else atomnn.read(data(name, "train"))[0]
+    atoms = (
+        size(bulk("Si", a=5.45, cubic=True) * 2, silicon(1)) if name == "si" else atomnn.read(data(name, "train"))[0]
+    )
     atoms.calc = atomnn.Calculator(f"runs/accuracy/{name}-default-0.safetensors", threads=1)
     first, second = np.triu_indices(len(atoms), 1)
     radii = covalent_radii[atoms.numbers[first]] + covalent_radii[atoms.numbers[second]]
@@ -35,7 +37,7 @@ def simulate(name, kelvin, picoseconds, step, seed):
     dynamics, closest, longest, temperatures = langevin(atoms, kelvin, step, seed), np.inf, 1, []
     with warnings.catch_warnings(record=True) as said:
         warnings.simplefilter("always")
-        for _ in range(round(1000 * picoseconds / step / LOOK_EVERY)):
+        for _ in range(size(round(1000 * picoseconds / step / LOOK_EVERY), 1)):
             dynamics.run(LOOK_EVERY)
             vectors = atoms.positions[second] - atoms.positions[first]
             if atoms.pbc.any():
@@ -51,5 +53,5 @@ def simulate(name, kelvin, picoseconds, step, seed):
 
 
 for run in sys.argv[1:] or RUNS:
-    for seed in range(5):
+    for seed in range(size(5, 1)):
         print(f"{run:13}seed {seed}: {simulate(*RUNS[run], seed)}", flush=True)

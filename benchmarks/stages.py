@@ -17,7 +17,7 @@ import time
 import ase.io
 import numba
 import numpy as np
-from common import silicon
+from common import silicon, size
 from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
@@ -33,7 +33,6 @@ from atomnn.jit.lanes import WIDTH
 from atomnn.jit.staging import repeat, staged
 from atomnn.kernels.shapes import degree_block
 from atomnn.reading.labels import structure
-from atomnn.safeguards.uncertainty import n_axes
 
 STAGES = ["gather", "pad", "expand", "squeeze", "mix", "invariants", "novelty", "network"]
 STAGES += ["invariants_gradient", "mix_gradient", "expand_gradient", "scatter"]
@@ -93,7 +92,7 @@ def work_per_atom(plan, pairs, sublists):
         "expand": pairs * plan.n_harmonics * plan.n_radial,
         "mix": mixing,
         "invariants": plan.n_harmonics * shape.n_power * (shape.n_power + 1) / 2 + shape.n_cubic * cubic,
-        "novelty": plan.widths[0] * (n_axes(plan.widths[0]) + 2),
+        "novelty": plan.widths[0] * (plan.n_axes + 2),
         "network": 2 * sum(a * b for a, b in itertools.pairwise((*plan.widths, 1))),
         "invariants_gradient": plan.n_harmonics * shape.n_power**2 + shape.n_cubic * len(gaunt),
         "mix_gradient": mixing,
@@ -103,8 +102,8 @@ def work_per_atom(plan, pairs, sublists):
 
 potential = atomnn.load(sys.argv[1])
 atoms = ase.io.read(sys.argv[2], 0) if sys.argv[2:] else silicon(8)
-frame = structure(atoms * round((4096 / len(atoms)) ** (1 / 3)), "the structure", None)
-model, plan = potential.model, plan_of(potential.model)
+frame = structure(atoms * round((size(4096, 32) / len(atoms)) ** (1 / 3)), "the structure", None)
+model, plan = potential.model, plan_of(potential.model, potential.safeguards)
 engine, species = Engine(model, potential.safeguards), model.species([frame])
 candidates = VerletList(potential.cutoff)(frame, species, 1)
 

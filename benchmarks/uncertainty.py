@@ -8,7 +8,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-from common import data, langevin
+from common import data, langevin, size
 from scipy.stats import mannwhitneyu, spearmanr
 
 import atomnn
@@ -19,7 +19,7 @@ FOLDER = Path("runs/accuracy")
 def model(name, seed):
     path = FOLDER / f"{name}-default-{seed}.safetensors"
     if not path.exists():
-        atomnn.train(data(name, "train"), seed=seed, threads=1, progress=False).save(path)
+        atomnn.train(data(name, "train"), seed=seed, epochs=size(None, 1), threads=1, progress=False).save(path)
     return atomnn.load(path)
 
 
@@ -40,8 +40,8 @@ def stated_in_dynamics(potential, start, kelvin):
     atoms = start.copy()
     atoms.calc = atomnn.Calculator(potential)
     dynamics = langevin(atoms, kelvin, 0.5, seed=0)
-    dynamics.run(4000)
-    return rms(atoms.calc.get_property("force_uncertainty", atoms) for _ in range(200) if dynamics.run(100))
+    dynamics.run(size(4000, 1))
+    return rms(atoms.calc.get_property("force_uncertainty", atoms) for _ in range(size(200, 3)) if dynamics.run(100))
 
 
 warnings.simplefilter("ignore")

@@ -12,11 +12,11 @@ DATA = Path(__file__).parent.parent / "data"
 
 def make_encoder():
     """Any module that maps [atoms, features] to [atoms, any width], one atom at a time."""
-    return nn.Sequential(nn.LazyLinear(256), nn.SiLU(), nn.Linear(256, 256), nn.SiLU(), nn.Linear(256, 64))
+    return nn.Sequential(nn.LazyLinear(512), nn.SiLU(), nn.Linear(512, 512), nn.SiLU(), nn.Linear(512, 64))
 
 
 torch.manual_seed(0)
-potential = atomnn.train(DATA / "alloy_train.traj", encoder=make_encoder(), max_atoms=64, epochs=5, learning_rate=4e-3)
+potential = atomnn.train(DATA / "alloy_train.traj", encoder=make_encoder(), max_atoms=64, epochs=8, learning_rate=1e-3)
 potential.save("runs/encoder.safetensors")
 
 # The file holds the encoder's weights, but not its code.

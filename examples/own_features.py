@@ -21,7 +21,7 @@ def featurise(atoms):
 
 
 def load(name):
-    frames = dict(enumerate(atomnn.read(DATA / name)[::3]))  # Every third frame, to be quick
+    frames = dict(enumerate(atomnn.read(DATA / name)))
     return {key: featurise(atoms) for key, atoms in frames.items()}, [a.get_potential_energy() for a in frames.values()]
 
 

@@ -1,5 +1,6 @@
 """Small structures with EMT labels, and other things that several test modules use."""
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,10 @@ from ase.calculators.singlepoint import SinglePointCalculator
 import atomnn
 from atomnn.base.runtime import resolve_device
 from atomnn.base.team import ALONE
+from atomnn.descriptors.density import Density
 from atomnn.options import Options
+from atomnn.storage import FORMAT_VERSION
+from atomnn.training import defaults
 from atomnn.training.data import gather
 from atomnn.training.dataset import Dataset
 from atomnn.training.defaults import with_defaults
@@ -19,6 +23,8 @@ from atomnn.training.loop import Trainer
 from atomnn.training.start import calibrate, new_model
 
 ROOT = Path(__file__).parent.parent
+LAMMPS = Path(os.environ.get("ATOMNN_LAMMPS", ROOT / ".lammps"))
+VERSIONS = [ROOT / "tests" / "stored" / str(version) for version in range(1, FORMAT_VERSION + 1)]
 
 # For tests whose structures are meant to be unlike the training data.
 unguarded = pytest.mark.filterwarnings("ignore:.*outside what the model knows:atomnn.ExtrapolationWarning")
@@ -108,3 +114,20 @@ def assert_same(found, expected, atol=1e-7):
         assert a.calc.results.keys() == b.calc.results.keys()
         for name, value in b.calc.results.items():
             np.testing.assert_allclose(a.calc.results[name], value, atol=atol)
+
+
+def change_the_defaults(monkeypatch):
+    """As a later release might."""
+    other = defaults.Preset({"n_radial": 3}, (3,), 1e3, 0.9)
+    monkeypatch.setattr(defaults, "PRESETS", dict.fromkeys(defaults.PRESETS, (other, other)))
+    monkeypatch.setattr(defaults, "_LEARNING_RATES", {"soap": 0.1, "adam": 0.1})
+    monkeypatch.setattr(defaults, "_ATOMS_PER_BATCH", 30)
+    monkeypatch.setattr(defaults, "default_cutoff", lambda _: 4.0)
+    monkeypatch.setitem(Density.defaults, "cubic_degree", (1, Density.defaults["cubic_degree"][1]))
+    for name, value in {"validation": 0.3, "seed": 9, "force_weight": 3.0, "huber": 0.01}.items():
+        monkeypatch.setattr(Options.__dataclass_fields__[name], "default", value)
+
+
+def need_lammps():
+    if not (LAMMPS / "bin/lmp").exists():
+        (pytest.fail if os.environ.get("ATOMNN_NEED_LAMMPS") else pytest.skip)("LAMMPS is absent; run `make lammps`")

@@ -32,7 +32,13 @@ def test_every_property_matches_predict(potential, model_file):
     atoms = alloy(50)
     atoms.calc = atomnn.Calculator(model_file, threads=1)
     agrees(atoms, potential, 1e-5)
-    assert atoms.get_potential_energy() == atoms.get_potential_energy(force_consistent=True)
+    # The free energy is the one whose slope is the force.
+    force, energies = atoms.get_forces()[3, 0], []
+    for step in (0.01, -0.02):
+        atoms.positions[3, 0] += step
+        energies.append(atoms.get_potential_energy(force_consistent=True))
+    assert abs(force) > 0.05
+    assert (energies[1] - energies[0]) / 0.02 == pytest.approx(force, abs=2e-3)
 
 
 @unguarded

@@ -42,27 +42,28 @@ def test_train_then_predict_relax_simulate_and_find_phonons(capsys):
     assert names["found"] == pytest.approx(names["frequencies"](EMT()), rel=0.05)
 
 
+@pytest.mark.slow
 def test_own_features(capsys):
     run("own_features.py")
     assert rmse("energy", capsys.readouterr().out) < 20
 
 
+@pytest.mark.slow
 def test_encoder(capsys):
     run("encoder.py")
     assert rmse("force", capsys.readouterr().out) < 80
 
 
+@pytest.mark.slow
 def test_active_learning(capsys):
     runpy.run_path(str(ROOT / "examples/active_learning.py"), run_name="__main__")
     first, *_, last = map(float, re.findall(r"RMSE (\d+)", capsys.readouterr().out))
     assert last < min(first / 4, 200)
 
 
+@pytest.mark.slow
 def test_the_code_in_the_readme(tmp_path):
-    """On a third of the frames, since `train.py` runs the same training on them all."""
-    (tmp_path / "data").mkdir()
-    for name in ("data/alloy_train.traj", "data/alloy_test.traj"):
-        ase.io.write(tmp_path / name, ase.io.read(ROOT / name, "::3"))
+    (tmp_path / "data").symlink_to(ROOT / "data")
     (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"), re.DOTALL)
     exec(code, names := {})
     assert names["atoms"].get_forces() == pytest.approx(EMT().get_forces(names["atoms"]), abs=0.15)

@@ -1,3 +1,4 @@
+import custom
 import numpy as np
 import pytest
 from ase import Atoms, units
@@ -9,6 +10,7 @@ from scipy.spatial.transform import Rotation
 from support import alloy, alloys, emt, train, unguarded, with_results
 
 import atomnn
+from atomnn.descriptors import DESCRIPTORS
 
 pytestmark = unguarded
 
@@ -156,3 +158,26 @@ def test_totals_of_a_hundred_thousand_electronvolts_keep_their_precision():
     assert offsets.max() < -1e5 * 0.7
     plain, large = (train(data, epochs=5).predict(images).energies for data in (images, shifted))
     np.testing.assert_allclose(large - offsets, plain, atol=1e-4)
+
+
+# A check from above, and a descriptor that it must catch
+FAULTS = {
+    "forces": (lambda p: test_forces_and_stress_match_finite_differences(p, alloy(100), None), custom.WrongSlope),
+    "dynamics": (test_dynamics_conserve_energy, custom.WrongSlope),
+    "rotation": (lambda p: test_rotation_reflection_translation_and_permutation(p, alloy(100), 1), custom.Anisotropic),
+    "cutoff": (test_energy_and_forces_are_continuous_at_the_cutoff, custom.Abrupt),
+    "supercell": (lambda p: test_a_supercell_has_the_multiple_of_the_energy(p, alloy(100)), custom.Nonlocal),
+    "cluster": (lambda p: test_a_periodic_atom_has_the_energy_that_it_has_inside_a_cluster(p, wire()), custom.Nonlocal),
+    "batch": (lambda p: test_a_frame_has_the_same_energy_alone_and_in_any_batch(p, 1000), custom.Nonlocal),
+}
+
+
+@pytest.mark.parametrize(("check", "broken"), FAULTS.values(), ids=FAULTS)
+def test_the_checks_pass_a_sound_model_and_catch_a_broken_one(images, monkeypatch, tmp_path, check, broken):
+    monkeypatch.setitem(DESCRIPTORS, "custom", custom.Moments)
+    options = {"isolated_energies": {"Cu": 3.51, "Ag": 2.96, "Au": 3.8}, "epochs": 10, "batch_size": 3}
+    train(images, descriptor="custom", dtype="float64", **options).save(path := tmp_path / "model.safetensors")
+    check(atomnn.load(path))
+    monkeypatch.setitem(DESCRIPTORS, "custom", broken)
+    with pytest.raises(AssertionError):
+        check(atomnn.load(path))

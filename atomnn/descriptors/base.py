@@ -11,7 +11,10 @@ from atomnn.base.team import ALONE, Team
 from atomnn.base.validators import Check, within_limit
 from atomnn.errors import InputError, listed
 from atomnn.geometry.environments import Environments
+from atomnn.kernels.reference import Autodiff
 from atomnn.kernels.shapes import Contraction
+
+__all__ = ["Autodiff", "Batches", "Descriptor"]
 
 Batches = Callable[[], Iterable[Environments]]
 
@@ -22,13 +25,17 @@ class Descriptor(nn.Module, ABC):
     The expansion has one row for each atom, or for each sublist, and no parameters, so training computes it once.
     Where there is a cutoff, feature 0 must be the smooth count of neighbours Σ_j (1 − r²/r_c²)². The model uses it to
     give a lone atom its own energy.
+
+    A subclass with parameters also gives `contract`, most simply as an `Autodiff`.
     """
 
     # Name -> (default, check) of each setting. The settings are stored in the model, as JSON.
     defaults: ClassVar[dict[str, tuple[Any, Check]]]
     per_shell: ClassVar[bool] = False  # The other name under which a subclass may set `per_sublist`
     # Added to each feature's variance, so that one that barely varies in training is not blown up.
-    variance_floor: ClassVar[float]
+    variance_floor: ClassVar[float] = 1e-3
+    # The tensors that `inherit` hands down element by element. It copies any other whole.
+    by_element: ClassVar[frozenset[str]] = frozenset({"mean", "scale"})
 
     mean: Tensor
     scale: Tensor
@@ -89,6 +96,10 @@ class Descriptor(nn.Module, ABC):
         """The features, before standardisation. By default they are the rows themselves."""
         return _Regrouping(self.rows(atoms), atoms.order)
 
+    def pair_weights(self) -> list[Tensor]:
+        """Its parameters of shape [element, neighbour, l, k, channel], which SOAP rotates. Others take plain Adam."""
+        return []
+
     def standardise(self, features: Tensor, species: Tensor) -> Tensor:
         """Centre and scale features by their element's statistics."""
         return (features - self.mean.index_select(0, species)) * self.scale.index_select(0, species)
@@ -111,9 +122,13 @@ class Descriptor(nn.Module, ABC):
     @torch.no_grad()
     def inherit(self, old: Self, rows: Tensor, places: Tensor) -> None:
         """After `calibrate`, give the elements at `places` the state of those at `rows` in a trained descriptor."""
-        if old.n_features != self.n_features:
+        own, theirs = self.state_dict(), old.state_dict()
+        whole = own.keys() - self.by_element
+        # Nothing tells which entries of any other tensor belong to which element.
+        if old.n_features != self.n_features or any(own[name].shape != theirs[name].shape for name in whole):
             new = listed([symbol for symbol in self.elements if symbol not in old.elements])
             raise InputError(f"the model to start from cannot learn {new}, since its features are tied to its elements")
+        self.load_state_dict({name: theirs[name] for name in whole}, strict=False)
         self.mean[places], self.scale[places] = old.mean[rows].to(self.mean), old.scale[rows].to(self.scale)
 
 

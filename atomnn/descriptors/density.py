@@ -40,6 +40,7 @@ class Density(Descriptor):
     }
     per_sublist = True
     variance_floor = 0.01
+    by_element = Descriptor.by_element | {"weights", "whitening", "centre"}
 
     whitening: Tensor
     centre: Tensor
@@ -82,6 +83,9 @@ class Density(Descriptor):
 
     def expand_jvp(self, atoms: Environments, tangent: Tensor) -> Tensor:
         return backend(atoms).expand_jvp(atoms, self.basis, tangent)
+
+    def pair_weights(self) -> list[Tensor]:
+        return [self.weights]
 
     def folded(self, blocks: Tensor | None = None, centres: Tensor | slice = _ALL) -> tuple[Tensor, Tensor]:
         """The weights and the bias of `Mixing`, for all or some of its blocks and central elements."""

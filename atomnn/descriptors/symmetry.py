@@ -80,8 +80,6 @@ def _kernels(atoms: Environments) -> ModuleType:
 class SymmetryFunctions(Descriptor):
     """A default of None follows the cutoff. Numbers replace it, so a stored model does not depend on the rule."""
 
-    variance_floor = 1e-3
-
     def __init__(self, elements: Sequence[str], given: dict[str, Any]) -> None:
         cutoff = _CUTOFF("cutoff", given.get("cutoff", self.defaults["cutoff"][0]))
         super().__init__(elements, self._derived(cutoff, given) | given)

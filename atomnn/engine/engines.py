@@ -12,7 +12,7 @@ from atomnn.engine.fused.folding import fold, plan_of
 from atomnn.engine.fused.kernel import Weights, compiled
 from atomnn.engine.fused.pairs import VOIGT
 from atomnn.engine.fused.plan import Plan
-from atomnn.engine.results import AtomResults
+from atomnn.engine.results import MOST_NOVELTY, AtomResults
 from atomnn.geometry.candidates import Candidates, within_cutoff
 from atomnn.geometry.environments import Environments, FrameArrays
 from atomnn.geometry.neighbors import MIN_DISTANCE
@@ -21,8 +21,6 @@ from atomnn.kernels import backend
 from atomnn.model.derivatives import Chunk
 from atomnn.model.energy import Model
 from atomnn.safeguards import Safeguards
-from atomnn.safeguards.repulsion import Repulsion, fall
-from atomnn.safeguards.uncertainty import MOST_NOVELTY, Uncertainty
 
 _TILES_PER_THREAD = 8  # Fewer do not repay waking it.
 _MOST_PAIRS = 200_000  # Of squeezed atoms, at once
@@ -35,15 +33,20 @@ class _Networks(Protocol):
 
 
 class Engine:
-    """The networks, by the faster way that fits, and the repulsion. `max_atoms` bounds the graph that torch holds."""
+    """The energy of a potential: the networks, by the faster way that fits, with the repulsion and the floor.
+
+    `max_atoms` bounds the graph that torch holds.
+    """
 
     def __init__(self, model: Model, safeguards: Safeguards, max_atoms: int | None = None) -> None:
-        coverage, uncertainty = safeguards.coverage, safeguards.uncertainty
-        self._repulsion = Repulsion.of(model.architecture.elements, model.descriptor.cutoff or 1, coverage)
-        parts, plan = (model, coverage.met, self._repulsion, uncertainty), plan_of(model)
-        self.networks: _Networks = FusedEngine(fold(*parts), plan) if plan else TorchEngine(*parts, max_atoms)
-        self._exact = model.has_lone_energy.cpu().numpy()
-        self._floor, self._cushion = uncertainty.floor + model.intercepts(), uncertainty.cushion
+        plan = plan_of(model, safeguards)
+        self.networks: _Networks = (
+            FusedEngine(fold(model, safeguards), plan) if plan else TorchEngine(model, safeguards, max_atoms)
+        )
+        self._repulsion, self._cutoff = safeguards.repulsion, model.descriptor.cutoff or 0
+        self._exact, intercepts = model.has_lone_energy.cpu().numpy(), model.intercepts()
+        self._floor = safeguards.floor.start + intercepts
+        self._levelled = partial(safeguards.floor.levelled, intercepts=intercepts)
 
     def __call__(self, pairs: Candidates, threads: int, by_pair: bool = False) -> AtomResults:
         results = self.networks(pairs, threads, by_pair, True)
@@ -63,15 +66,9 @@ class Engine:
             results.novelty[np.isinf(results.nearest) & self._exact[species]] = 0
         return results
 
-    def _levelled(self, energies: np.ndarray, species: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The energies once they level off below the floor, and their slopes against those given."""
-        floor, cushion = self._floor[species], self._cushion[species]
-        depth = np.clip((floor - energies) / cushion, 0, 1)
-        return np.where(depth > 0, floor - cushion * fall(depth), energies), (1 - depth) ** 2 * (1 + 2 * depth)
-
     def _repel(self, pairs: Candidates, atoms: np.ndarray, threads: int, by_pair: bool, results: AtomResults) -> None:
         """Work out anew some atoms that are squeezed or below the floor, as `repulsion` describes."""
-        centres, sources, real = pairs.around(atoms, self._repulsion.cutoff)
+        centres, sources, real = pairs.around(atoms, self._cutoff)
         own, neighbors = pairs.species[atoms], pairs.neighbors[sources]
         others, vectors = pairs.species[neighbors], torch.from_numpy(real).requires_grad_()
         moved, pair_energies = self._repulsion.move(vectors, torch.from_numpy(centres), own, others)
@@ -123,10 +120,9 @@ class FusedEngine:
 class TorchEngine:
     """For any descriptor, network and device."""
 
-    def __init__(
-        self, model: Model, met: np.ndarray, repulsion: Repulsion, uncertainty: Uncertainty, max_atoms: int | None
-    ) -> None:
-        self._model, self._met, self._repulsion, self._uncertainty = model, met, repulsion, uncertainty
+    def __init__(self, model: Model, safeguards: Safeguards, max_atoms: int | None) -> None:
+        self._model, self._met = model, safeguards.coverage.met
+        self._repulsion, self._uncertainty = safeguards.repulsion, safeguards.uncertainty
         self._max_atoms = max_atoms or default_max_atoms(model.device)
 
     def __call__(self, pairs: Candidates, threads: int, by_pair: bool, mark_squeezed: bool) -> AtomResults:
@@ -146,7 +142,7 @@ class TorchEngine:
                 results.counts[own] = counts.cpu().numpy()
                 gradients = chunk.pair_gradients()
                 if mark_squeezed:
-                    squeezed = self._too_close(atoms) | (counts > self._repulsion.crowding)
+                    squeezed = self._too_close(atoms) | (counts > float(self._repulsion.crowding))
                     results.squeezed[own] = squeezed.cpu().numpy()
                     gradients.masked_fill_(squeezed[atoms.pair_atoms, None], 0)
                 if by_pair:

@@ -6,8 +6,6 @@ from atomnn.engine.results import AtomResults
 from atomnn.errors import counted, listed
 from atomnn.safeguards import Safeguards
 
-_SPARSE = 0.6  # Of the smallest count of neighbours in the data
-
 
 def unknown_atoms(safeguards: Safeguards, atoms: AtomResults, species: np.ndarray) -> np.ndarray:
     """The atoms that are too novel, have too few neighbours, or are squeezed or below the floor, in order.
@@ -15,8 +13,8 @@ def unknown_atoms(safeguards: Safeguards, atoms: AtomResults, species: np.ndarra
     Features stay bounded as neighbours leave, so novelty alone can miss a small cluster. `Coverage.local_gaps` speaks
     for an atom that has no neighbour at all.
     """
-    coverage, uncertainty = safeguards.coverage, safeguards.uncertainty
-    beyond = (atoms.novelty > uncertainty.limit[species]) | (atoms.counts < (_SPARSE * coverage.fewest)[species])
+    limits = safeguards.limits
+    beyond = (atoms.novelty > limits.novelty[species]) | (atoms.counts < limits.count[species])
     return np.flatnonzero((beyond & (atoms.nearest < np.inf)) | atoms.squeezed | atoms.below_floor)
 
 

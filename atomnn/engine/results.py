@@ -6,6 +6,8 @@ import numpy as np
 
 from atomnn.geometry.candidates import Candidates
 
+MOST_NOVELTY = 1e15  # Stands for any overflow
+
 
 class AtomResults(NamedTuple):
     """What an engine gives.

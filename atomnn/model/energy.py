@@ -20,13 +20,14 @@ from atomnn.geometry.neighbors import find_neighbors
 from atomnn.model.batch import FeatureBatch
 from atomnn.model.network import EnergyNetwork
 
-# The smooth count of neighbours below which an atom starts to turn into a lone one: one neighbour at 0.54 r_c.
-LONELY = 0.5
-
 
 @dataclass(frozen=True)
 class Architecture:
-    """All that is needed to build a `Model` before its weights are loaded. It is stored as JSON."""
+    """All that is needed to build a `Model` before its weights are loaded. It is stored as JSON.
+
+    `lone_count` is the smooth count of neighbours below which an atom starts to turn into a lone one. The default is
+    that of one neighbour at 0.54 r_c.
+    """
 
     elements: list[str]
     descriptor: str
@@ -36,6 +37,7 @@ class Architecture:
     group_norm: int
     isolated_energies: dict[str, float]
     dtype: str
+    lone_count: float = 0.5
 
 
 class Model(nn.Module):
@@ -130,7 +132,8 @@ class Model(nn.Module):
         if not self.architecture.isolated_energies:
             return energies
         # The share is exactly 1 with no neighbour, and reaches 0 with two continuous derivatives.
-        share = (1 - features[:, 0].double() / LONELY).clamp(min=0) ** 3 * self.has_lone_energy[species]
+        loneliness = (1 - features[:, 0].double() / self.architecture.lone_count).clamp(min=0)
+        share = loneliness**3 * self.has_lone_energy[species]
         return (1 - share) * energies + share * self.lone_energies[species]
 
 

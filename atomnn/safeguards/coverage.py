@@ -29,6 +29,12 @@ class Coverage:
     crowding: np.ndarray
     fewest: np.ndarray
 
+    @classmethod
+    def none(cls, n_elements: int) -> Self:
+        """That of no data."""
+        met, fewest = np.zeros((n_elements, n_elements), bool), np.full(n_elements, np.inf)
+        return cls(np.eye(n_elements), met, met[0].copy(), np.full(met.shape, np.inf), np.array(0.0), fewest)
+
     def gaps(
         self,
         architecture: Architecture,

@@ -7,12 +7,10 @@ the ZBL repulsion pays for the rest of the way:
 
 First all of an atom's neighbours move by one factor, if they are too many. Then each pair that is still too short moves
 by itself. Both shifts are exactly zero within the data, so training never meets them.
-
-A network can also have a hole where no distance is short. So its energy levels off, a little below the lowest in
-the data.
 """
 
-from typing import NamedTuple, Self, TypeVar
+from dataclasses import dataclass
+from typing import Self, TypeVar
 
 import numpy as np
 import torch
@@ -26,24 +24,32 @@ from atomnn.safeguards.coverage import Coverage
 # The universal screening function of Ziegler, Biersack and Littmark: amplitudes and rates, and its length in Å.
 _SCREENING = (0.18175, 3.19980), (0.50986, 0.94229), (0.28022, 0.40290), (0.02817, 0.20162)
 _SCREENING_LENGTH = 0.46850
-_FROZEN_SCALE = 0.9  # Compressed this much past the onset of crowding, an environment no longer changes.
+_FROZEN_SCALE = 0.9
 _Values = TypeVar("_Values", Tensor, np.ndarray)
 
 
-class Repulsion(NamedTuple):
+@dataclass(frozen=True)
+class Repulsion:
     """Where the repulsion takes over. Pairs are indexed [element, neighbouring element].
 
-    numbers:  [elements] atomic numbers
-    onset:    Å below which a pair starts to be moved
-    frozen:   Å below which the networks see it at a fixed distance
-    crowding: the smooth count of neighbours, Σ (1 − r²/r_c²)², above which they all start to be moved
+    numbers:          [elements] atomic numbers
+    cutoff:           [] Å
+    onset:            Å below which a pair starts to be moved
+    frozen:           Å below which the networks see it at a fixed distance
+    crowding:         [] the smooth count of neighbours, Σ (1 − r²/r_c²)², above which they all start to be moved
+    frozen_scale:     [] compressed by this factor past that count, an environment no longer changes
+    screening:        [4, 2] the amplitudes and rates of the screening function
+    screening_length: [] Å
     """
 
     numbers: np.ndarray
+    cutoff: np.ndarray
     onset: np.ndarray
     frozen: np.ndarray
-    crowding: float
-    cutoff: float
+    crowding: np.ndarray
+    frozen_scale: np.ndarray
+    screening: np.ndarray
+    screening_length: np.ndarray
 
     @classmethod
     def of(cls, elements: list[str], cutoff: float, coverage: Coverage) -> Self:
@@ -52,7 +58,16 @@ class Repulsion(NamedTuple):
         shortest, radii = np.minimum(coverage.shortest, cutoff), covalent_radii[numbers]
         frozen = np.clip(0.7 * (radii[:, None] + radii), 0.75 * shortest, 0.9 * shortest)
         onset = np.maximum(0.9 * shortest, frozen + 0.04 * shortest)
-        return cls(numbers, onset, frozen, 1.2 * float(coverage.crowding) + 1, cutoff)
+        return cls(
+            numbers=numbers,
+            cutoff=np.array(float(cutoff)),
+            onset=onset,
+            frozen=frozen,
+            crowding=np.array(1.2 * coverage.crowding + 1),
+            frozen_scale=np.array(_FROZEN_SCALE),
+            screening=np.array(_SCREENING),
+            screening_length=np.array(_SCREENING_LENGTH),
+        )
 
     def move(self, vectors: Tensor, centres: Tensor, own: np.ndarray, others: np.ndarray) -> tuple[Tensor, Tensor]:
         """The vectors that the networks see, and each pair's half of the repulsion. Both can be differentiated.
@@ -62,18 +77,27 @@ class Repulsion(NamedTuple):
         pair = own[centres.numpy()], others
         onset, frozen = (torch.from_numpy(table[pair]) for table in (self.onset, self.frozen))
         distances = vectors.norm(dim=1)
-        scales = self._compression((distances / self.cutoff) ** 2, centres, len(own))
-        moved = _level_off(distances * (_level_off(scales, 1.0, _FROZEN_SCALE) / scales)[centres], onset, frozen)
+        scales = self._compression((distances / float(self.cutoff)) ** 2, centres, len(own))
+        moved = _level_off(
+            distances * (_level_off(scales, 1.0, float(self.frozen_scale)) / scales)[centres], onset, frozen
+        )
         first, second = (torch.from_numpy(self.numbers[species]).double() for species in pair)
-        real, seen = zbl(torch.stack([distances, moved]), first, second, self.cutoff)
+        real, seen = self.zbl(torch.stack([distances, moved]), first, second)
         return vectors * (moved / distances)[:, None], (real - seen) / 2
+
+    def zbl(self, distances: Tensor, first: Tensor, second: Tensor) -> Tensor:
+        """The screened repulsion of two nuclei with these charges, in eV, brought smoothly to zero at the cutoff."""
+        reduced = distances * (first**0.23 + second**0.23) / float(self.screening_length)
+        screening = sum(amplitude * torch.exp(-rate * reduced) for amplitude, rate in self.screening.tolist())
+        taper = (1 - (distances / float(self.cutoff)) ** 8).clamp(min=0) ** 3
+        return units.Hartree * units.Bohr * first * second / distances * screening * taper
 
     def _compression(self, squares: Tensor, centres: Tensor, n_atoms: int) -> Tensor:
         """[atoms] the factor by which an environment has shrunk since its count was `crowding`, and at most 1."""
 
         def newton(stretch: Tensor, squares: Tensor) -> Tensor:
             roots = (1 - stretch[centres] * squares).clamp(min=0)
-            excess = (scatter_sum(roots**2, centres, n_atoms) - self.crowding).clamp(min=0)
+            excess = (scatter_sum(roots**2, centres, n_atoms) - float(self.crowding)).clamp(min=0)
             return stretch + excess / scatter_sum(2 * roots * squares, centres, n_atoms).detach().clamp(min=1e-100)
 
         # The count is convex in the squared stretch, so the steps approach the root from below.
@@ -95,11 +119,3 @@ def _level_off(x: Tensor, onset: Tensor | float, frozen: Tensor | float) -> Tens
 def fall(u: _Values) -> _Values:
     """From 0 to ½ as u goes from 0 to 1, with the slope (1 − u)² (1 + 2u)."""
     return u - u**3 + u**4 / 2
-
-
-def zbl(distances: Tensor, first: Tensor, second: Tensor, cutoff: float) -> Tensor:
-    """The screened repulsion of two nuclei with these charges, in eV, brought smoothly to zero at the cutoff."""
-    reduced = distances * (first**0.23 + second**0.23) / _SCREENING_LENGTH
-    screening = sum(amplitude * torch.exp(-rate * reduced) for amplitude, rate in _SCREENING)
-    taper = (1 - (distances / cutoff) ** 8).clamp(min=0) ** 3
-    return units.Hartree * units.Bohr * first * second / distances * screening * taper

@@ -15,49 +15,51 @@ from torch import Tensor
 from atomnn.geometry.environments import Environments
 from atomnn.model.energy import Model
 
-MOST_NOVELTY = 1e15  # Stands for any overflow
 # Novelty and force both grow as atoms move further, and errors grow faster. Frames of one temperature cannot show
 # by how much, so this sum of the two powers is fixed.
 _GROWTH = 1.4
-
-
-def n_axes(n_features: int) -> int:
-    """Axes of the covariance that are kept."""
-    return min(32, max(n_features // 2, 1))
+_NOVELTY_OFFSET, _FORCE_OFFSET = 0.1, 0.02  # They leave some error to a familiar atom at rest.
+_MOST_AXES = 32
 
 
 @dataclass(frozen=True)
 class Uncertainty:
     """With y = (features − centre) · scale, novelty² = |y|² − |y @ axes|². The first index is the element.
 
+    The expected error is size · √((novelty_offset + novelty²)^(growth − power) · (force_offset + F²)^power), where F is
+    the RMS component of the atom's force over force_scale, that of the training set in eV/Å.
+
     centre, scale: [elements, features]
     axes:          [elements, features, axes] orthogonal, each shorter than 1
-    limit:         [elements] the novelty beyond which an atom is unknown
-    size, power:   [elements] the expected error is size · `trend`(novelty, forces / force_scale, power)
-    force_scale:   [elements] the RMS force component of the training set, in eV/Å
-    floor:         [elements] eV from the intercept, below which an atom's energy starts to level off
-    cushion:       [elements] eV further down, by which it has stopped
+    the others:    [elements]
     """
 
     centre: np.ndarray
     scale: np.ndarray
     axes: np.ndarray
-    limit: np.ndarray
     size: np.ndarray
     power: np.ndarray
+    growth: np.ndarray
     force_scale: np.ndarray
-    floor: np.ndarray
-    cushion: np.ndarray
+    novelty_offset: np.ndarray
+    force_offset: np.ndarray
 
     @classmethod
     def unknown(cls, model: Model) -> Self:
         """No atom is novel, and every expected error is NaN. Precomputed features need no room, having no forces."""
         n_elements, n_features = model.descriptor.mean.shape
         n_features *= bool(model.descriptor.cutoff)
-        rows = np.zeros((2, n_elements, n_features), np.float32)
-        axes = np.zeros((n_elements, n_features, n_axes(n_features)), np.float32)
+        rows, ones = np.zeros((n_elements, n_features), np.float32), np.ones(n_elements)
         return cls(
-            rows[0], rows[1], axes, *(np.full(n_elements, value) for value in (np.inf, np.nan, 0.0, 1.0, -np.inf, 1.0))
+            centre=rows,
+            scale=rows.copy(),
+            axes=np.zeros((*rows.shape, min(_MOST_AXES, max(n_features // 2, 1))), np.float32),
+            size=np.nan * ones,
+            power=0 * ones,
+            growth=_GROWTH * ones,
+            force_scale=ones,
+            novelty_offset=_NOVELTY_OFFSET * ones,
+            force_offset=_FORCE_OFFSET * ones,
         )
 
     def whitened(self, features: Tensor, atoms: Environments) -> Tensor:
@@ -73,10 +75,6 @@ class Uncertainty:
 
     def errors(self, novelty: np.ndarray, forces: np.ndarray, species: np.ndarray) -> np.ndarray:
         """[atoms] the expected error of a force component in eV/Å, given the predicted forces."""
-        return self.size[species] * trend(novelty, forces / self.force_scale[species, None], self.power[species])
-
-
-def trend(novelty: np.ndarray, forces: np.ndarray, power: np.ndarray | float) -> np.ndarray:
-    """How an error grows with the novelty and the relative force. The floors leave some to a familiar atom at rest."""
-    squares = np.einsum("ax,ax->a", forces, forces) / 3
-    return np.sqrt((0.1 + novelty**2) ** (_GROWTH - power) * (0.02 + squares) ** power)
+        squares, power = np.einsum("ax,ax->a", forces, forces) / (3 * self.force_scale**2)[species], self.power[species]
+        by_novelty = (self.novelty_offset[species] + novelty**2) ** (self.growth[species] - power)
+        return self.size[species] * np.sqrt(by_novelty * (self.force_offset[species] + squares) ** power)

@@ -12,15 +12,16 @@ from torch import Tensor
 
 from atomnn.base.files import PathLike, replacing
 from atomnn.errors import InputError
+from atomnn.storage.migrations import migrate
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _LARGEST_HEADER = 10**8  # bytes, as in safetensors itself
 
 
 def write(path: PathLike, kind: str, header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
     """Store a "model" or a "checkpoint", atomically."""
     tensors = _on_host(tensors)
-    header = json.loads(json.dumps({"kind": kind, "format_version": FORMAT_VERSION, **header}))
+    header = json.loads(json.dumps({"kind": kind, **header, "format_version": FORMAT_VERSION}))
     # One entry only: safetensors writes several in a random order, and equal models should be equal files.
     metadata = {"atomnn": json.dumps({**header, "sha256": _checksum(header, tensors)})}
     with replacing(path) as temporary:
@@ -38,7 +39,7 @@ def _on_host(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
 
 
 def read(path: PathLike, kind: str) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    """The header and the tensors, on the CPU, of a file that is whole and of the kind expected."""
+    """The header and the tensors, on the CPU and in today's form, of a file that is whole and of this kind."""
     if not Path(path).is_file():
         inside = Path(path) / f"{kind}.safetensors"
         raise InputError(f"{path}: no such {kind} file" + (f"; did you mean {inside}?" if inside.is_file() else ""))
@@ -57,6 +58,7 @@ def read(path: PathLike, kind: str) -> tuple[dict[str, Any], dict[str, Tensor]]:
             raise InputError(f"{path} is damaged: its contents do not match its checksum")
         if header["kind"] != kind:
             raise InputError(f"{path} is a {header['kind']}, where a {kind} is expected")
+        migrate(header, tensors, FORMAT_VERSION)
     except InputError:
         raise
     except (safetensors.SafetensorError, OSError, ValueError, KeyError, TypeError, RuntimeError) as error:

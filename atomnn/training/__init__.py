@@ -2,6 +2,7 @@
 
 import time
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -18,7 +19,7 @@ from atomnn.options import Options, read_config
 from atomnn.potential import Potential
 from atomnn.reading import Data, Energies
 from atomnn.training.briefing import briefing
-from atomnn.training.data import TrainingData, gather
+from atomnn.training.data import Split, TrainingData, gather
 from atomnn.training.dataset import Dataset
 from atomnn.training.defaults import default_threads, with_defaults
 from atomnn.training.folder import Folder, differences
@@ -26,6 +27,7 @@ from atomnn.training.loop import Trainer
 from atomnn.training.origin import Origin
 from atomnn.training.progress import Progress
 from atomnn.training.ranks import joined
+from atomnn.training.resuming import as_before
 from atomnn.training.run import Run
 from atomnn.training.start import calibrate, new_model
 from atomnn.training.stores import StreamedStore
@@ -60,13 +62,20 @@ def train(
                 held.enter_context(claiming(settings.output))
                 folder = Folder(settings.output, settings)
             progress = Progress(settings.progress and not team.rank)
+            earlier, _ = team.from_first((folder.earlier_run() if folder else {}, {}))
+            settings = as_before(settings, given, earlier, device)
 
-            data = gather(images, energies, settings)
+            data = gather(images, energies, settings, Split(**earlier["split"]) if earlier else None)
             data = origin.widen(data) if origin else data
-            settings = with_defaults(settings, data, device)
+            # Again, since a setting that was off may now have a default that comes from the data.
+            settings = as_before(with_defaults(settings, data, device), given, earlier, device)
             model = new_model(settings, data, encoder).to(device)
+            settings = replace(settings, descriptor_settings=model.descriptor.settings)
             if folder or team.size > 1:
-                _check_same_run(_identity(settings, data, encoder, origin), folder, team)
+                identity = _identity(settings, data, encoder, origin)
+                if folder:
+                    folder.check_same_run(identity, data.split)
+                _check_same_on_all_ranks(identity, team)
             held.enter_context(using_threads(settings.threads or default_threads(settings, data, model)))
 
             dataset = _dataset(data, model, settings, folder, team)
@@ -101,9 +110,7 @@ def _identity(options: Options, data: TrainingData, encoder: nn.Module | None, o
     return options.settings() | data.fingerprint() | {"encoder": shapes, "init": origin and origin.name}
 
 
-def _check_same_run(identity: dict[str, Any], folder: Folder | None, team: Team) -> None:
-    if folder:
-        folder.check_same_run(identity)
+def _check_same_on_all_ranks(identity: dict[str, Any], team: Team) -> None:
     first, _ = team.from_first((identity, {}))
     if team.rank and (changes := differences(first, identity)):
         text = "; ".join(f"{name}: {theirs} against {own}" for name, theirs, own in changes)

@@ -1,4 +1,4 @@
-"""Fitting a trained model's `Uncertainty`: the spread of its features, and the error that goes with a novelty."""
+"""Fitting a trained model's safeguards: the range of its features and energies, and the errors to expect."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,14 +12,16 @@ from atomnn.base.team import Team
 from atomnn.geometry.environments import Environments
 from atomnn.model.derivatives import NetworkPass
 from atomnn.model.energy import Model
-from atomnn.safeguards.uncertainty import Uncertainty, trend
+from atomnn.safeguards import Safeguards
+from atomnn.safeguards.coverage import Coverage
+from atomnn.safeguards.floor import Floor
+from atomnn.safeguards.limits import Limits
+from atomnn.safeguards.uncertainty import Uncertainty
 from atomnn.training.dataset import Dataset
 
 _MOST_FEATURES = 1024  # Of more, an even sample is used.
 _MOST_TRAINING_ATOMS = 30_000  # Whose force errors are computed
 _LEAST_VARIANCE = 1e-3  # Of standardised features, for data in which nothing moves
-_MARGIN = 3.5  # From the largest novelty in the data to the guard's limit
-_DEPTH, _LEAST_DEPTH = 0.25, 0.2  # From the lowest energy of an atom to the floor: a share of their range, and eV
 _POWERS = 0.0, 0.1, 0.2, 0.3, 0.4, 0.5
 _INTERVAL, _SIGMAS = 0.9, 1.645  # A normal error is within so many standard deviations so often.
 
@@ -44,17 +46,18 @@ class Sample(NamedTuple):
 
 
 @torch.no_grad()
-def fit_uncertainty(
-    model: Model, dataset: Dataset, fitted: np.ndarray, max_atoms: int, scale: float
-) -> tuple[Uncertainty, int]:
-    """From the `fitted` frames of both sets. Also returns the number of validation atoms that calibrate it.
+def fit_safeguards(
+    model: Model, dataset: Dataset, coverage: Coverage, fitted: np.ndarray, max_atoms: int, scale: float
+) -> tuple[Safeguards, int]:
+    """From the `fitted` frames of both sets. Also returns the number of validation atoms that calibrate the errors.
 
     With no labelled force at all, the size of an error is guessed to be `scale`, that of an atom's energy, over 1 Å.
     """
     model.eval()
     training, validation = np.intersect1d(fitted, dataset.training), np.intersect1d(fitted, dataset.validation)
     spread = _spread(model, dataset.chunks(training, max_atoms), dataset.team)
-    largest, (lowest, highest) = np.ones(len(spread.limit)), np.outer([np.inf, -np.inf], np.ones(len(spread.limit)))
+    rows = np.ones(len(spread.size))
+    largest, (lowest, highest) = rows.copy(), np.outer([np.inf, -np.inf], rows)
     for atoms in dataset.chunks(fitted, max_atoms):
         features = model.descriptor.contract(atoms).values
         np.maximum.at(largest, atoms.species.cpu().numpy(), spread.whitened(features, atoms).norm(dim=1).cpu().numpy())
@@ -64,29 +67,28 @@ def fit_uncertainty(
         np.maximum.at(highest, species, energies)
     maxima = dataset.team.gather(largest[None], -lowest[None], highest[None])
     largest, lowest, highest = np.max(maxima, 1) * [[1], [-1], [1]]
-    depth = np.maximum(_LEAST_DEPTH, _DEPTH * (highest - lowest))
     lone = model.lone_energies.masked_fill(~model.has_lone_energy, np.inf).cpu().numpy()
-    floor = np.where(np.isfinite(lowest), np.minimum(lowest, lone) - depth - model.intercepts(), -np.inf)
+    floor = Floor.below(*(energies - model.intercepts() for energies in (lowest, highest, lone)))
 
     training = np.random.default_rng(0).permutation(training[dataset.counts[training, 1] > 0])
     training = next(dataset.pack(training, _MOST_TRAINING_ATOMS), training)
     seen, unseen = (Sample.of(model, dataset, spread, frames, max_atoms) for frames in (training, validation))
-    rows = np.ones(len(largest))
-    size, power, force_scale = scale * rows, 0.0, scale
-    if len(forces := np.concatenate([seen.forces, unseen.forces])):
-        force_scale = max(float(np.sqrt(np.mean(forces**2))), 1e-3)
-        size, power = fit_errors(seen, unseen, len(rows), force_scale)
-    law = {"size": size, "power": power * rows, "force_scale": force_scale * rows}
-    return replace(spread, limit=_MARGIN * largest, floor=floor, cushion=2 * depth, **law), len(unseen.errors)
+    uncertainty = replace(spread, size=scale * rows, force_scale=scale * rows)
+    if len(seen.forces) or len(unseen.forces):
+        uncertainty = fit_errors(spread, seen, unseen)
+    parts = {"floor": floor, "uncertainty": uncertainty, "limits": Limits.around(largest, coverage.fewest)}
+    return replace(Safeguards.unfitted(model, coverage), **parts), len(unseen.errors)  # type: ignore[arg-type]
 
 
-def fit_errors(seen: Sample, unseen: Sample, n_elements: int, force_scale: float) -> tuple[np.ndarray, float]:
-    """`Uncertainty.size` and its power.
+def fit_errors(spread: Uncertainty, seen: Sample, unseen: Sample) -> Uncertainty:
+    """With the size, the power and the scale of the forces filled in.
 
     Training atoms are many, so they help to say how the error varies with the element and the force. But theirs are
     too small, so the validation atoms alone set the scale, if there are any.
     """
     species, novelty, forces, errors = map(np.concatenate, zip(seen, unseen, strict=True))
+    ones = np.ones(len(spread.size))
+    law = replace(spread, size=ones, force_scale=max(float(np.sqrt(np.mean(forces**2))), 1e-3) * ones)
     held = (np.arange(len(species)) >= len(seen.species)).astype(int)
     weights = np.where(held, 1, min(1, max(held.sum(), 300) / max(len(seen.species), 1)))
     # Without the floor, atoms whose force is zero by symmetry would decide the fit.
@@ -95,15 +97,16 @@ def fit_errors(seen: Sample, unseen: Sample, n_elements: int, force_scale: float
 
     def fit(power: float) -> tuple[float, float, np.ndarray]:
         """The negative log-likelihood of exponentially distributed lengths, and the elements' relative sizes."""
-        expected = trend(novelty, forces / force_scale, power)
+        expected = replace(law, power=power * ones).errors(novelty, forces, species)
         expected *= (np.bincount(held, weights * lengths / expected) / np.bincount(held, weights).clip(1e-9))[held]
         # The added 1 keeps an element with few atoms near the others.
-        sums, counts = (np.bincount(species, w, n_elements) + 1 for w in (weights * lengths / expected, weights))
+        sums, counts = (np.bincount(species, w, len(ones)) + 1 for w in (weights * lengths / expected, weights))
         return float(weights @ np.log(expected * (sums / counts)[species])), power, sums / counts
 
     _, power, sizes = min(map(fit, _POWERS), key=lambda found: found[0])
-    ratios = np.abs(errors) / (sizes[species] * trend(novelty, forces / force_scale, power))[:, None]
-    return sizes * max(np.quantile(ratios[held == held.max()], _INTERVAL) / _SIGMAS, 1e-6), power
+    law = replace(law, size=sizes, power=power * ones)
+    ratios = np.abs(errors) / law.errors(novelty, forces, species)[:, None]
+    return replace(law, size=sizes * max(np.quantile(ratios[held == held.max()], _INTERVAL) / _SIGMAS, 1e-6))
 
 
 def _novelty(model: Model, spread: Uncertainty, atoms: Environments) -> Tensor:

@@ -1,6 +1,7 @@
 """From the user's data to training frames, validation frames and the energies of lone atoms."""
 
 import hashlib
+import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,12 +10,24 @@ import numpy as np
 from ase.data import atomic_numbers, chemical_symbols
 
 from atomnn.errors import InputError, warn
-from atomnn.geometry.compositions import unfixed_compositions
 from atomnn.geometry.frames import Frame
 from atomnn.inspection.geometry import ISOLATION, is_isolated
 from atomnn.options import Options
 from atomnn.reading import Data, Energies, Reader
 from atomnn.reading.features import energies_by_key
+from atomnn.training.split import in_blocks
+
+
+@dataclass(frozen=True)
+class Split:
+    """How the labelled frames were divided. A checkpoint keeps it, so that a resumed run does not depend on the rules.
+
+    isolation: Å from its periodic images, from which a single atom counted as isolated and was taken out
+    held_out:  which of the other frames validate, if a fraction was asked for
+    """
+
+    isolation: float
+    held_out: list[int] | None
 
 
 @dataclass(frozen=True)
@@ -26,6 +39,7 @@ class TrainingData:
     elements: list[str]
     isolated_energies: dict[str, float]
     facts: list[str]
+    split: Split
 
     def fingerprint(self) -> dict[str, Any]:
         """Tells whether a later run has the same numbers, wherever its files are."""
@@ -33,17 +47,25 @@ class TrainingData:
         return {name: _digest(frames) for name, frames in parts.items()} | {"isolated energies": self.isolated_energies}
 
 
-def gather(data: Data, energies: Energies | None, options: Options) -> TrainingData:
-    """Read, weigh and split."""
+def gather(data: Data, energies: Energies | None, options: Options, split: Split | None = None) -> TrainingData:
+    """Read, weigh and split, as an earlier run did if its `split` is given."""
     if isinstance(data, Mapping):
         energies = energies_by_key(data, energies)
     reader = Reader(options)
-    frames, isolated = _take_isolated(reader.labelled_frames(data, energies), options)
+    isolation = split.isolation if split else max(ISOLATION, options.cutoff or 0)
+    frames, isolated = _take_isolated(reader.labelled_frames(data, energies), isolation, options)
     if not frames:
         raise InputError("there is nothing to train on: every labelled frame is an isolated atom")
     if isinstance(options.validation, float):
-        training, validation = split(frames, options.validation, options.seed)
+        held_out = split.held_out if split else None
+        if held_out is None:
+            held_out = in_blocks(frames, options.validation, options.seed).tolist()
+        # Other data than the earlier run's is refused later, by name, and until then needs a training frame.
+        held = np.isin(range(len(frames)), held_out)
+        held[0] &= not held.all()
+        training, validation = (list(itertools.compress(frames, part)) for part in (~held, held))
     else:
+        held_out = None
         training, validation = frames, reader.labelled_frames(options.validation, energies)
     present = set(np.unique(np.concatenate([frame.numbers for frame in training])).tolist())
     elements = [chemical_symbols[z] for z in sorted(present | {atomic_numbers[symbol] for symbol in isolated})]
@@ -59,34 +81,10 @@ def gather(data: Data, energies: Energies | None, options: Options) -> TrainingD
         [replace(frame, weight=frame.weight * weights.get(frame.group, 1.0)) for frame in part]
         for part in (training, validation)
     )
-    return TrainingData(training, validation, elements, isolated, reader.notes.facts())
+    return TrainingData(training, validation, elements, isolated, reader.notes.facts(), Split(isolation, held_out))
 
 
-def split(frames: list[Frame], fraction: float, seed: int) -> tuple[list[Frame], list[Frame]]:
-    """Hold out short blocks, spread over the data. Single frames of MD would have near copies in the training set."""
-    n_held = min(round(fraction * len(frames)), len(frames) - 1)
-    if not n_held:
-        return frames, []
-    n_blocks = max(min(n_held, 8), round(n_held / 8))
-    random = np.random.default_rng(seed)
-    held = np.zeros(len(frames), bool)
-    stretches = np.array_split(np.arange(len(frames)), n_blocks)
-    for stretch, block in zip(stretches, np.array_split(np.arange(n_held), n_blocks), strict=True):
-        held[stretch[random.integers(len(stretch) - len(block) + 1) :][: len(block)]] = True
-
-    # A frame goes back if only it can teach an element, or fix the energy of a composition.
-    counts = np.array([np.bincount(frame.numbers, minlength=len(chemical_symbols)) for frame in frames])
-    counts = counts[:, counts.any(0)]
-    has_energy = np.array([frame.energy is not None for frame in frames])
-    while True:
-        unfixed = np.abs(counts @ unfixed_compositions(counts[has_energy & ~held])).max(1) > 1e-4
-        needed = held & ((unfixed & has_energy) | counts[:, ~counts[~held].any(0)].any(1))
-        if not needed.any():
-            return [frames[k] for k in np.flatnonzero(~held)], [frames[k] for k in np.flatnonzero(held)]
-        held[needed.argmax()] = False
-
-
-def _take_isolated(frames: list[Frame], options: Options) -> tuple[list[Frame], dict[str, float]]:
+def _take_isolated(frames: list[Frame], isolation: float, options: Options) -> tuple[list[Frame], dict[str, float]]:
     """Take out the frames of isolated atoms. The model gives their energies exactly, so they need no fit."""
     given = options.isolated_energies or {}
     if unknown := sorted(given.keys() - atomic_numbers.keys()):
@@ -96,7 +94,7 @@ def _take_isolated(frames: list[Frame], options: Options) -> tuple[list[Frame], 
     rest = []
     found: dict[str, list[float]] = {}
     for frame in frames:
-        if frame.energy is not None and is_isolated(frame, max(ISOLATION, options.cutoff or 0)):
+        if frame.energy is not None and is_isolated(frame, isolation):
             found.setdefault(chemical_symbols[frame.numbers[0]], []).append(frame.energy)
         else:
             rest.append(frame)

@@ -74,7 +74,7 @@ def _descriptor(options: Options, preset: Preset, frames: list[Frame]) -> dict[s
     if options.cutoff is not None and settings.setdefault("cutoff", options.cutoff) != options.cutoff:
         raise InputError(f"cutoff is {options.cutoff}, but descriptor_settings has {settings['cutoff']}")
     if (features := frames[0].features) is not None:
-        if settings or options.descriptor != Options.descriptor:
+        if settings.keys() - {"n_features"} or options.descriptor not in (Options.descriptor, "given"):
             raise InputError("precomputed features take no descriptor, descriptor_settings or cutoff")
         return {"descriptor": "given", "descriptor_settings": {"n_features": features.shape[1]}}
     if options.descriptor == Options.descriptor:

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 from collections.abc import Iterable
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,10 @@ import torch
 from atomnn import storage
 from atomnn.base.files import naming, replacing
 from atomnn.base.team import Parcel
-from atomnn.errors import InputError, warn
-from atomnn.options import Options
+from atomnn.errors import InputError, counted, warn
+from atomnn.options import Options, Reading
 from atomnn.potential import Potential
+from atomnn.training.data import Split
 from atomnn.training.loop import Row, Trainer
 
 _CHECKPOINT = "checkpoint.safetensors"
@@ -38,13 +40,20 @@ class Folder:
                     missing = ", and has no checkpoint to resume from" if options.resume else ""
                     raise InputError(f"{existing} exists{missing}; give --overwrite to replace it{resume}")
 
-    def check_same_run(self, identity: dict[str, Any]) -> None:
-        """Refuse to resume with other data or settings. Later checkpoints carry `identity`."""
-        self._identity = identity
+    def earlier_run(self) -> dict[str, Any]:
+        """The header of the checkpoint to resume from, which is empty if there is none."""
+        return self._saved[0] if self._saved else {}
+
+    def check_same_run(self, identity: dict[str, Any], split: Split) -> None:
+        """Refuse to resume with other data or settings. Later checkpoints carry `identity` and `split`."""
+        self._identity, self._split = identity, split
         if self._saved is None:
             return
-        # The size of the chunks changes only the rounding, and its default follows the device.
-        if changes := differences(self._saved[0]["identity"] | {"max_atoms": identity["max_atoms"]}, identity):
+        before = self._saved[0]["identity"]
+        # A setting that is newer than the checkpoint is no difference, and the chunks change only the rounding.
+        settings = json.loads(json.dumps(identity["descriptor_settings"])) | before["descriptor_settings"]
+        before = before | {"descriptor_settings": settings, "max_atoms": identity["max_atoms"]}
+        if changes := differences(before, {name: value for name, value in identity.items() if name in before}):
             text = "; ".join(f"{name}: was {before}, is now {now}" for name, before, now in changes)
             raise InputError(f"cannot resume from {self.checkpoint}, because the run differs. {text}")
 
@@ -52,11 +61,9 @@ class Folder:
         """The header and the tensors to resume from, both empty if there is no checkpoint."""
         (header, tensors), self._saved = self._saved or ({}, {}), None
         if header:
-            before = f"{header['hardware']}, in chunks of {header['identity']['max_atoms']} atoms"
-            if before != (now := f"{_hardware(trainer)}, in chunks of {self._identity['max_atoms']} atoms"):
-                text = f"the checkpoint is from {before}, and the run goes on with {now}".replace(
-                    " 1 threads", " 1 thread"
-                )
+            before = _described(header["hardware"], header["identity"]["max_atoms"])
+            if before != (now := _described(_hardware(trainer), self._identity["max_atoms"])):
+                text = f"the checkpoint is from {before}, and the run goes on with {now}"
                 warn(f"{text}. That rounds differently, so the model will not be exactly that of an unbroken run")
         return header, tensors
 
@@ -75,7 +82,14 @@ class Folder:
 
     def save_checkpoint(self, trainer: Trainer, history: list[Row]) -> None:
         numbers, tensors = trainer.state()
-        header = {"identity": self._identity, "hardware": _hardware(trainer), "trainer": numbers, "history": history}
+        header = {
+            "identity": self._identity,
+            "split": asdict(self._split),
+            "reading": {option.name: getattr(trainer.options, option.name) for option in fields(Reading)},
+            "hardware": _hardware(trainer),
+            "trainer": numbers,
+            "history": history,
+        }
         storage.write(self.checkpoint, "checkpoint", header, tensors)
 
 
@@ -111,6 +125,10 @@ def _as_csv(rows: Iterable[Iterable[Any]]) -> bytes:
     return text.getvalue().encode(errors="backslashreplace")
 
 
-def _hardware(trainer: Trainer) -> str:
-    size = trainer.dataset.team.size
-    return f"{size} ranks of " * (size > 1) + f"{trainer.model.device.type} with {torch.get_num_threads()} threads"
+def _hardware(trainer: Trainer) -> dict[str, Any]:
+    return {"ranks": trainer.dataset.team.size, "device": trainer.model.device.type, "threads": torch.get_num_threads()}
+
+
+def _described(hardware: dict[str, Any], max_atoms: int) -> str:
+    ranks = f"{hardware['ranks']} ranks of " * (hardware["ranks"] > 1)
+    return f"{ranks}{hardware['device']} with {counted(hardware['threads'], 'thread')}, in chunks of {max_atoms} atoms"

@@ -18,7 +18,7 @@ _AVERAGED = 0.05  # Share of the steps so far that the averaged weights remember
 
 
 class Optimizer:
-    """With "soap", the element networks' layers and the descriptor's weights are rotated, and the rest is not."""
+    """With "soap", the element networks' layers and the descriptor's `pair_weights` are rotated, and nothing else."""
 
     def __init__(self, model: Model, options: Options, scale: float, absent: np.ndarray | None = None) -> None:
         """The weights of the [elements] that are `absent` from the data do not decay, which would erase them."""
@@ -32,7 +32,7 @@ class Optimizer:
         if options.optimizer == "soap":
             depths = zip(*model.network.linears.values(), strict=True)
             self._stacks += [_Layers(layers) for layers in depths if isinstance(layers[0], nn.Linear)]
-            self._stacks += [_Mixing(weights) for weights in model.descriptor.parameters()]
+            self._stacks += [_Mixing(weights) for weights in model.descriptor.pair_weights()]
         self._moments = [RotatedMoments(stack.gradient()) for stack in self._stacks]
         rotated = [parameter for stack in self._stacks for parameter in stack.parameters]
         anchored = absent is not None and absent.any()
@@ -116,13 +116,13 @@ def _parameters_of(model: Model, symbol: str) -> list[Tensor]:
 
 
 def _anchors(model: Model, matrices: list[Tensor], absent: np.ndarray) -> list[Tensor]:
-    """What each matrix decays toward: zero, or its first value where it belongs to an absent element."""
-    networks = itertools.compress(model.network.linears.values(), absent)
+    """What each matrix decays toward: zero, or its first value where it may belong to an absent element."""
+    networks = [*itertools.compress(model.network.linears.values(), absent), model.descriptor]
     shares: dict[Tensor, Tensor] = {
         parameter: torch.ones(()) for network in networks for parameter in network.parameters()
     }
     pairs = torch.from_numpy(absent[:, None] | absent)[..., None, None, None].to(model.device)
-    shares |= dict.fromkeys(model.descriptor.parameters(), pairs)
+    shares |= dict.fromkeys(model.descriptor.pair_weights(), pairs)
     return [matrix.detach() * shares.get(matrix, 0) for matrix in matrices]
 
 

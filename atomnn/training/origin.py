@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,8 +16,8 @@ from atomnn.model.derivatives import NetworkPass
 from atomnn.model.energy import Model
 from atomnn.options import Options
 from atomnn.potential import Potential, load
+from atomnn.safeguards import Safeguards
 from atomnn.safeguards.coverage import Coverage
-from atomnn.safeguards.uncertainty import Uncertainty
 from atomnn.training.data import TrainingData
 from atomnn.training.dataset import Dataset
 
@@ -79,6 +79,7 @@ class Origin:
     def hand_down(self, model: Model, dataset: Dataset, max_atoms: int) -> None:
         """Overwrite a calibrated model's weights with the old ones, and move them to the new data's zero."""
         old, coverage = self._old, self._potential.safeguards.coverage
+        model.architecture = replace(model.architecture, lone_count=old.architecture.lone_count)
         # An element that was only ever an isolated atom has no trained weights.
         rows = np.flatnonzero(coverage.met.any(1) | coverage.alone)
         model.descriptor.inherit(old.descriptor, torch.from_numpy(rows), torch.from_numpy(self._places[rows]))
@@ -146,16 +147,26 @@ class Origin:
         closest = np.minimum(shortest, new.shortest), np.array(max(old.crowding, new.crowding))
         return Coverage(unfixed, met | new.met, alone | new.alone, *closest, np.minimum(fewest, new.fewest))
 
-    def uncertainty(self, new: Uncertainty, state: str, untouched: np.ndarray) -> tuple[Uncertainty, str]:
-        """The old one for the [elements] whose weights are `untouched`, and what to say of the whole."""
-        old, rows = self._potential.safeguards.uncertainty, np.flatnonzero(untouched[self._places])
-        arrays = {field.name: getattr(new, field.name).copy() for field in fields(new)}
-        for name, array in arrays.items():
-            array[self._places[rows]] = getattr(old, name)[rows]
+    def safeguards(self, new: Safeguards, state: str, untouched: np.ndarray) -> tuple[Safeguards, str]:
+        """The old calibration for the [elements] whose weights are `untouched`, and what to say of the whole."""
+        old, rows = self._potential.safeguards, np.flatnonzero(untouched[self._places])
+        parts = {}
+        for name in ("floor", "uncertainty", "limits"):
+            arrays = {}
+            for key, array in vars(getattr(new, name)).items():
+                arrays[key], kept = _same_width(array, getattr(getattr(old, name), key))
+                arrays[key][self._places[rows]] = kept[rows]
+            parts[name] = replace(getattr(new, name), **arrays)
         before = self._potential.record["training"]["uncertainty"]
         if len(rows) == len(untouched) or (len(rows) and not before.startswith("calibrated")):
             state = before
-        return Uncertainty(**arrays), state
+        return replace(new, **parts), state
+
+
+def _same_width(*arrays: np.ndarray) -> list[np.ndarray]:
+    """Copies. Models may differ in the axes that their covariance keeps, and an axis of zeros changes nothing."""
+    width = max(array.shape[-1] for array in arrays)
+    return [np.pad(a, [(0, 0), (0, 0), (0, width - a.shape[2])]) if a.ndim == 3 else a.copy() for a in arrays]
 
 
 def find_shifts(compositions: np.ndarray, errors: np.ndarray, is_new: np.ndarray) -> np.ndarray:

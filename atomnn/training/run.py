@@ -16,8 +16,7 @@ from atomnn.evaluation import Comparison
 from atomnn.inspection.labels import unfitted_energies
 from atomnn.potential import Potential
 from atomnn.safeguards import Safeguards
-from atomnn.safeguards.uncertainty import Uncertainty
-from atomnn.training.calibration import fit_uncertainty
+from atomnn.training.calibration import fit_safeguards
 from atomnn.training.folder import Folder, write_table
 from atomnn.training.loop import Row, Trainer
 from atomnn.training.origin import Origin
@@ -137,19 +136,18 @@ class Run:
     def _potential(self, epochs_done: int, errors: dict[str, Any], dropped: list[Row], finished: bool) -> Potential:
         """Only a finished model gets its uncertainty, which takes about as long as an epoch."""
         trainer, model, fitted = self._trainer, self._trainer.model, self._fitted()
-        uncertainty, state = Uncertainty.unknown(model), "none"
-        if finished and model.descriptor.cutoff:
-            assert trainer.options.max_atoms
-            uncertainty, count = fit_uncertainty(
-                model, trainer.dataset, fitted, trainer.options.max_atoms, trainer.scale
-            )
-            state = f"calibrated on {counted(count, 'validation atom')}" if count else "uncalibrated"
         coverage = trainer.dataset.coverage(fitted)
         if self._origin:
             coverage = self._origin.coverage(coverage, trained=epochs_done > 0)
-            if state != "none":
+        safeguards, state = Safeguards.unfitted(model, coverage), "none"
+        if finished and model.descriptor.cutoff:
+            assert trainer.options.max_atoms
+            max_atoms = trainer.options.max_atoms
+            safeguards, count = fit_safeguards(model, trainer.dataset, coverage, fitted, max_atoms, trainer.scale)
+            state = f"calibrated on {counted(count, 'validation atom')}" if count else "uncalibrated"
+            if self._origin:
                 untouched = ~trainer.dataset.compositions[fitted].any(0) | (epochs_done == 0)
-                uncertainty, state = self._origin.uncertainty(uncertainty, state, untouched)
+                safeguards, state = self._origin.safeguards(safeguards, state, untouched)
         training = {
             "init": self._origin and self._origin.name,
             "epochs_done": epochs_done,
@@ -159,7 +157,7 @@ class Run:
             "uncertainty": state,
         }
         record = {"settings": trainer.options.settings(), "training": training, "errors": errors}
-        return Potential(model, Safeguards(coverage, uncertainty), record)
+        return Potential(model, safeguards, record)
 
     def _fitted(self) -> np.ndarray:
         """The frames of both sets that have a weight, and were not dropped."""

@@ -60,10 +60,8 @@ def assert_alike(first, second):
     torch.testing.assert_close(*states, rtol=0, atol=1e-8)
     for name, array in vars(first.safeguards.coverage).items():
         np.testing.assert_array_equal(array, getattr(second.safeguards.coverage, name))
-    for name in ("limit", "size", "floor"):
-        np.testing.assert_allclose(
-            getattr(first.safeguards.uncertainty, name), getattr(second.safeguards.uncertainty, name), rtol=1e-6
-        )
+    for name in ("limits.novelty", "uncertainty.size", "floor.start"):
+        np.testing.assert_allclose(first.safeguards.arrays()[name], second.safeguards.arrays()[name], rtol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -180,12 +178,13 @@ def test_the_calculator_and_select_agree_with_the_cpu(name):
     assert picks[0] == picks[1]
 
 
-def test_the_commands_take_the_device(tmp_path, monkeypatch):
+@pytest.mark.parametrize("preset", ["default", "fast"])
+def test_the_commands_take_the_device(tmp_path, monkeypatch, preset):
     write(data := tmp_path / "data.traj", images := alloys(12))
     model, out, devices, expand = tmp_path / "model.safetensors", tmp_path / "out.traj", set(), reference.expand
     monkeypatch.setattr(reference, "expand", lambda a, basis: devices.add(a.vectors.device.type) or expand(a, basis))
     for command in (
-        ["train", data, "-o", tmp_path, "--epochs", 1],
+        ["train", data, "-o", tmp_path, "--epochs", 1, "--preset", preset],
         ["evaluate", model, data],
         ["select", model, data, "-n", 1, "-o", out],
         ["predict", model, data, "-o", out],

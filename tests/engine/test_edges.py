@@ -33,7 +33,7 @@ def on_edges(potential, seed):
     random, atoms = np.random.default_rng(seed), Atoms()
     for k in range(random.integers(1, 12)):
         a, b = random.integers(3, size=2)
-        edge = random.choice([potential.cutoff, potential.predictor()._engine._repulsion.onset[a, b]])
+        edge = random.choice([potential.cutoff, potential.safeguards.repulsion.onset[a, b]])
         edge = random.choice([edge, float(np.float32(edge))]) * (1 + random.choice([0, 2e-16, 1e-8]) * random.normal())
         direction = random.choice([random.normal(size=3), np.eye(3)[0]])
         places = np.outer([0, edge, -2.6], direction / np.linalg.norm(direction)) + np.array([0, 0, 30 * k])

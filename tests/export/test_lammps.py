@@ -1,45 +1,49 @@
 """The exported model in the real LAMMPS, against the ASE calculator."""
 
+import json
 import os
 import pickletools
 import re
 import shutil
 import subprocess
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import pytest
 from ase import Atoms, units
 from ase.build import bulk
-from support import ROOT, alloy, alloys, train, unguarded
+from pinned import PROBES
+from support import LAMMPS, ROOT, VERSIONS, alloy, alloys, need_lammps, train, unguarded
 
 import atomnn
 from atomnn.lammps import export
 
-PREFIX = Path(os.environ.get("ATOMNN_LAMMPS", ROOT / ".lammps"))
 TYPES = ["Au", "Cu", "Ag", "Cu"]  # Not the model's order, and one element twice
 
 
-@pytest.fixture(scope="module")
-def folder(potential):
-    """Open MPI does not run as root, so root runs it as nobody, who must be able to reach all that it needs.
-
-    The copy brings the kernels that training `potential` compiled. LAMMPS's Python compiles the fused kernel itself.
-    """
-    if not (PREFIX / "bin/lmp").exists():
-        (pytest.fail if os.environ.get("ATOMNN_NEED_LAMMPS") else pytest.skip)("LAMMPS is absent; run `make lammps`")
+@contextmanager
+def reachable_copy(*left_out):
+    """Open MPI does not run as root, so root runs it as nobody, who must be able to reach all that it needs."""
+    need_lammps()
     with tempfile.TemporaryDirectory() as name:
-        left_out = shutil.ignore_patterns("*.pyc*", "*.tmp.*", "kernel.evaluate_*")
-        shutil.copytree(ROOT / "atomnn", Path(name) / "atomnn", ignore=left_out)
+        shutil.copytree(ROOT / "atomnn", Path(name) / "atomnn", ignore=shutil.ignore_patterns(*left_out))
         for path in (Path(name), *Path(name).rglob("__pycache__")):
             path.chmod(0o777)  # Numba reads a cache only where it can write.
         yield Path(name)
 
 
+@pytest.fixture(scope="module")
+def folder(potential):
+    """The copy brings the kernels that training `potential` compiled. LAMMPS compiles the fused kernel itself."""
+    with reachable_copy("*.pyc*", "*.tmp.*", "kernel.evaluate_*") as path:
+        yield path
+
+
 def run_lammps(folder, script, ranks):
     (folder / "in.test").write_text(script)
-    environment = {"PATH": f"{PREFIX / 'bin'}{os.pathsep}{os.defpath}", "HOME": str(folder), "PYTHONPATH": str(folder)}
+    environment = {"PATH": f"{LAMMPS / 'bin'}{os.pathsep}{os.defpath}", "HOME": str(folder), "PYTHONPATH": str(folder)}
     environment |= {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,sm"}  # Shared memory, and no search for networks
     environment |= {"OMPI_MCA_mpi_yield_when_idle": "1"}  # A rank that waits leaves its core to the other tests.
     command = ["mpirun", "--timeout", "120", "--oversubscribe", "-np", str(ranks), "lmp", "-in", "in.test"]
@@ -109,6 +113,32 @@ def structures():
 def test_lammps_agrees_with_the_calculator(folder, potential, images, kind, ranks):
     if kind == "torch":
         potential = train(images, activation="tanh", group_norm=2, isolated_energies={"Ag": 2.96})
+    assert_agrees(folder, potential, ranks)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("options", [{}, {"activation": "tanh"}], ids=["fused", "torch"])
+@unguarded
+def test_lammps_compiles_every_kernel_that_it_needs(images, options):
+    with reachable_copy("__pycache__") as folder:
+        assert_agrees(folder, train(images, **options), 1)
+
+
+@pytest.mark.parametrize("stored", VERSIONS, ids=lambda folder: folder.name)
+def test_a_stored_export_gives_what_its_model_did(folder, stored):
+    shutil.copy(stored / "density.mliap", folder)
+    lines = 'units metal\n# Make the box\npair_style mliap unified "density.mliap" 0\npair_coeff * * Au Cu Cu Cu'
+    names = ["ordinary", "close pair", "crowded"]
+    script = "".join(script_for(upright(PROBES[name].copy()), lines, k) for k, name in enumerate(names))
+    process = run_lammps(folder, script, 1)
+    assert process.returncode == 0, process.stdout + process.stderr
+    expected = json.loads((stored / "safeguards.json").read_text())["density"]
+    for k, name in enumerate(names):
+        energies = np.loadtxt(folder / f"{k}.dump", skiprows=9)[:, 4]
+        np.testing.assert_allclose(energies, expected[name]["energies"], rtol=1e-4, atol=1e-4)
+
+
+def assert_agrees(folder, potential, ranks):
     lines = exported(potential, folder)
     script = "".join(script_for(atoms, lines, k) for k, atoms in enumerate(structures()))
     process = run_lammps(folder, script, ranks)

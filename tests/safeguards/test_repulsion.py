@@ -11,7 +11,6 @@ from ase.neighborlist import neighbor_list
 from support import alloy, train, unguarded
 
 import atomnn
-from atomnn.safeguards.repulsion import zbl
 
 pytestmark = unguarded
 
@@ -41,8 +40,8 @@ def test_a_close_dimer_has_the_published_repulsion_and_a_constant(model):
     np.testing.assert_allclose(np.diff(energies), np.diff(published_zbl(29, 79, distances)), rtol=1e-4)
 
 
-def test_the_repulsion_ends_at_the_cutoff():
-    near, at = zbl(torch.tensor([4.99, 5.0]), torch.tensor(79.0), torch.tensor(79.0), 5.0)
+def test_the_repulsion_ends_at_the_cutoff(potential):
+    near, at = potential.safeguards.repulsion.zbl(torch.tensor([4.99, 5.0]), torch.tensor(79.0), torch.tensor(79.0))
     assert 0 == at < near < 1e-6
 
 

@@ -11,7 +11,6 @@ from support import alloy, alloys, emt, train, unguarded
 import atomnn
 from atomnn import ExtrapolationWarning
 from atomnn.errors import AtomnnWarning
-from atomnn.safeguards.uncertainty import trend
 from atomnn.training.calibration import Sample, fit_errors
 
 
@@ -39,18 +38,22 @@ def test_the_stated_error_follows_the_true_one():
     assert spearmanr(rms(result.force_uncertainties), rms(errors))[0] > 0.7
 
 
-def test_calibration_recovers_a_known_law_and_takes_its_scale_from_validation():
+def test_calibration_follows_errors_of_another_form_and_takes_its_scale_from_validation(potential):
+    """The errors are linear in novelty and force, which the law is not, and twice as large in validation."""
     random = np.random.default_rng(0)
 
-    def sample(sizes):
+    def sample(factor):
         species, novelty = random.integers(2, size=5000), random.lognormal(0, 0.5, 5000)
         forces = random.normal(size=(5000, 3)) * random.lognormal(0, 1, (5000, 1))
-        spread = np.array(sizes)[species] * trend(novelty, forces, 0.3)
-        return Sample(species, novelty, forces, spread[:, None] * random.normal(size=(5000, 3)))
+        true = factor * np.array([0.01, 0.03])[species] * novelty * (1 + 0.2 * np.linalg.norm(forces, axis=1))
+        return Sample(species, novelty, forces, true[:, None] * random.normal(size=(5000, 3))), true
 
-    sizes, power = fit_errors(sample([0.01, 0.03]), sample([0.02, 0.06]), 2, 1.0)
-    np.testing.assert_allclose(sizes, [0.02, 0.06], rtol=0.1)
-    assert power == 0.3
+    law, (fresh, true) = fit_errors(potential.safeguards.uncertainty, sample(1)[0], sample(2)[0]), sample(2)
+    stated = law.errors(fresh.novelty, fresh.forces, fresh.species)
+    for element in range(2):
+        inside = np.abs(fresh.errors) < 1.645 * stated[:, None]
+        assert inside[fresh.species == element].mean() == pytest.approx(0.9, abs=0.03)
+    assert np.median(np.abs(np.log(stated / true))) < 0.15
 
 
 def test_it_is_stored_and_is_the_same_for_a_turned_and_shuffled_structure(potential, model_file):

@@ -22,7 +22,7 @@ def test_a_saved_model_predicts_the_same(potential, model_file, images):
 
 def test_the_file_records_version_units_settings_and_errors(model_file):
     header, _ = storage.read(model_file, "model")
-    assert (header["format_version"], header["units"]["energy"], header["settings"]["epochs"]) == (1, "eV", 30)
+    assert (header["format_version"], header["units"]["energy"], header["settings"]["epochs"]) == (2, "eV", 30)
     assert header["errors"]["validation"]["frames"] == 2
 
 
@@ -83,3 +83,11 @@ def test_a_header_with_huge_sizes_is_refused(model_file, tmp_path, sizes):
     storage.write(tmp_path / "huge", "model", header, tensors)
     with pytest.raises(InputError, match=r"huge: .*where the limit is"):
         atomnn.load(tmp_path / "huge")
+
+
+@pytest.mark.parametrize("name", ["repulsion.onset", "floor.start", "uncertainty.axes", "coverage.met"])
+def test_an_array_of_the_wrong_size_is_refused(model_file, tmp_path, name):
+    header, tensors = storage.read(model_file, "model")
+    storage.write(tmp_path / "short", "model", header, tensors | {name: tensors[name][1:]})
+    with pytest.raises(InputError, match=f"{name} has the shape"):
+        atomnn.load(tmp_path / "short")

@@ -1,20 +1,22 @@
-"""Files that earlier versions wrote. Running this module adds those of the current format version."""
+"""Files that earlier versions wrote. `PYTHONPATH=tests python` on this module adds the current version's."""
 
 import json
+import pickle
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
+import pinned
 import pytest
 from ase.io import write
-from support import ROOT, alloys, feature_images, interrupt, train
+from ase.neighborlist import neighbor_list
+from support import VERSIONS, alloys, change_the_defaults, feature_images, interrupt, train
 
 import atomnn
-from atomnn.storage import FORMAT_VERSION
+from atomnn.safeguards import floor, limits, repulsion, uncertainty
 from atomnn.training import run
 from atomnn.training.loop import Trainer
 
-STORED = ROOT / "tests" / "stored"
-VERSIONS = [STORED / str(version) for version in range(1, FORMAT_VERSION + 1)]
 MODELS = {
     "density": {"isolated_energies": {"Au": 3.8}},
     "behler": {"descriptor": "behler", "group_norm": 2},
@@ -39,9 +41,47 @@ def test_a_stored_model_predicts_what_it_did(folder, name):
 
 
 @pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
-def test_a_stored_checkpoint_resumes_to_the_model_it_would_have_reached(folder, tmp_path):
+@pytest.mark.parametrize("name", pinned.NAMES)
+def test_its_safeguards_answer_as_they_did_whatever_the_constants_are_now(folder, name, monkeypatch):
+    for module in (floor, limits, repulsion, uncertainty):
+        for key, value in vars(module).items():
+            if key.isupper() and key.startswith("_"):
+                monkeypatch.setattr(module, key, value // 2 if isinstance(value, int) else 0.7 * np.array(value))
+    found = pinned.answers(folder / f"{name}.safetensors")
+    for probe, expected in json.loads((folder / "safeguards.json").read_text())[name].items():
+        for key, values in expected.items():
+            np.testing.assert_allclose(found[probe][key], values, rtol=1e-6, atol=1e-7, err_msg=f"{probe}: {key}")
+
+
+@pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
+@pytest.mark.parametrize("name", MODELS)
+def test_it_is_whole_once_saved_anew(folder, name, tmp_path):
+    (old := atomnn.load(folder / f"{name}.safetensors")).save(tmp_path / "new")
+    new = atomnn.load(tmp_path / "new")
+    assert new.describe() == old.describe()
+    np.testing.assert_equal(new.safeguards.arrays(), old.safeguards.arrays())
+    assert predictions(new, folder) == predictions(old, folder)
+
+
+@pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
+def test_a_stored_export_gives_a_pair_style_with_the_same_energies(folder, monkeypatch):
+    """With a stand-in for LAMMPS. `test_lammps` has the real one."""
+    monkeypatch.setattr("atomnn.lammps._give_torch_its_own_blas", lambda: None)
+    style, atoms = pickle.loads((folder / "density.mliap").read_bytes()), pinned.PROBES["close pair"]
+    (i, j, vectors), species = neighbor_list("ijD", atoms, 2 * style.rcutfac), (atoms.numbers == 79).astype(np.int32)
+    sizes = {"natomneigh": len(atoms), "nlistatoms": len(atoms), "npairs": len(i), "numneighs": np.bincount(i)}
+    data = SimpleNamespace(**sizes, ielems=species, jelems=species[j], rij=vectors, update_pair_forces=len)
+    style._compute(data)
+    expected = json.loads((folder / "safeguards.json").read_text())["density"]["close pair"]["energies"]
+    np.testing.assert_allclose(data.eatoms, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
+@pytest.mark.parametrize("options", [RUN, {}], ids=["the same options", "no options"])
+def test_a_stored_checkpoint_resumes_to_the_model_it_would_have_reached(folder, options, tmp_path, monkeypatch):
+    change_the_defaults(monkeypatch)
     shutil.copy(folder / "checkpoint.safetensors", tmp_path)
-    resumed = train(folder / "data.traj", output=tmp_path, resume=True, **RUN)
+    resumed = atomnn.train(folder / "data.traj", output=tmp_path, resume=True, progress=False, **options)
     expected = json.loads((folder / "expected.json").read_text())["resumed"]
     np.testing.assert_allclose(predictions(resumed, folder), expected, atol=1e-6)
 
@@ -57,6 +97,7 @@ if __name__ == "__main__":
         potential.save(folder / f"{name}.safetensors")
         expected[name] = predictions(potential, folder)
     (folder / "expected.json").write_text(json.dumps(expected))
+    pinned.write(folder)
     run._SAVING_INTERVAL = 0
     interrupt(pytest.MonkeyPatch(), Trainer, "run_epoch", 3, lambda: train(data, output=folder, **RUN))
     for unwanted in ("model.safetensors", "history.csv"):

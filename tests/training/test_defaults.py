@@ -9,7 +9,7 @@ from support import alloy, emt, make_trainer, train, with_results
 from atomnn.descriptors import density
 from atomnn.options import Options
 from atomnn.reading.labels import structure
-from atomnn.training.data import TrainingData
+from atomnn.training.data import Split, TrainingData
 from atomnn.training.defaults import default_cutoff, with_defaults
 
 
@@ -52,7 +52,7 @@ def test_batches_and_epochs_count_atoms_and_not_frames():
 
 def test_a_few_huge_frames_still_get_enough_steps():
     frames = [structure(bulk("Cu") * 30, "test", k) for k in range(4)]
-    options = with_defaults(Options(), TrainingData(frames, [], ["Cu"], {}, []), torch.device("cpu"))
+    options = with_defaults(Options(), TrainingData(frames, [], ["Cu"], {}, [], Split(6, [])), torch.device("cpu"))
     assert (options.batch_size, options.epochs) == (1, 125)
 
 

@@ -14,7 +14,6 @@ from torch import nn
 import atomnn
 from atomnn.potential import Potential
 from atomnn.safeguards import Safeguards
-from atomnn.safeguards.uncertainty import Uncertainty
 from atomnn.training.loop import Step
 
 
@@ -40,10 +39,8 @@ def assert_equal(first, second):
 
 def written_out(trainer, images, huber):
     """The documented loss, from `predict` and NumPy alone."""
-    coverage, unknown = trainer.dataset.coverage(trainer.dataset.training), Uncertainty.unknown(trainer.model)
-    result = Potential(trainer.model, Safeguards(replace(coverage, unfixed=np.zeros((3, 3))), unknown), {}).predict(
-        images
-    )
+    coverage = replace(trainer.dataset.coverage(trainer.dataset.training), unfixed=np.zeros((3, 3)))
+    result = Potential(trainer.model, Safeguards.unfitted(trainer.model, coverage), {}).predict(images)
     terms = {"energy": [], "forces": [], "stress": []}
     for k, atoms in enumerate(images):
         weight = atoms.info.get("weight", 1) * (0.5 if atoms.info.get("config_type") == "rare" else 1)

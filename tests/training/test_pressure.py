@@ -27,23 +27,17 @@ def pressure_error(potential, images):
     return (predicted - [atoms.get_stress() for atoms in images])[:, :3].mean() / GPa
 
 
-@pytest.fixture(scope="module")
-def misled_error():
-    """The energy error of a model that takes the smaller offset at its word."""
-    misled = train(copper(-1.5), stress_offset=False, **OPTIONS)
-    return atomnn.evaluate(misled, copper(count=20, seed=1)).energy_rmse
-
-
 @pytest.mark.parametrize(("offset", "word"), [(2.4, "tensile"), (-1.5, "compressive")])
 @unguarded
-def test_an_offset_is_found_named_and_kept_out_of_the_model(offset, word, misled_error):
+def test_an_offset_is_found_named_and_kept_out_of_the_model(offset, word):
     with pytest.warns(AtomnnWarning, match=f"GPa more {word}"):
         potential = train(copper(offset), **OPTIONS)
     assert potential.record["training"]["stress_offset"] / GPa == pytest.approx(offset, abs=0.1)
     assert potential.record["errors"]["train"]["stress_rmse"] < 0.1 * GPa
     test = copper(count=20, seed=1)
     assert abs(pressure_error(potential, test)) < 0.1
-    assert atomnn.evaluate(potential, test).energy_rmse < 0.5 * misled_error
+    misled = train(copper(offset), stress_offset=False, **OPTIONS)
+    assert atomnn.evaluate(potential, test).energy_rmse < 0.5 * atomnn.evaluate(misled, test).energy_rmse
 
 
 @unguarded

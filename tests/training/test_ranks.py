@@ -110,10 +110,11 @@ def test_a_fault_on_one_rank_stops_both_with_its_message(folders, name, message)
     assert re.match(message, first)
 
 
+@pytest.mark.slow
 def test_a_rank_that_dies_ends_the_job_and_the_run_resumes(data_file, tmp_path):
     """The ranks start without torchrun, which would itself kill the survivor."""
     config, output, copy = tmp_path / "options.toml", tmp_path / "run", tmp_path / "copy"
-    config.write_text('dtype = "float64"\npreset = "fast"\nhidden = [8]\nbatch_size = 6\nepochs = 15\nthreads = 1\n')
+    config.write_text('dtype = "float64"\npreset = "fast"\nbatch_size = 6\nepochs = 30\nthreads = 1\n')
     arguments = ["-m", "atomnn", "train", data_file, "-o", output, "--config", config]
     shared = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "TORCHELASTIC_RUN_ID": "test"}
     first, second = (

@@ -4,14 +4,15 @@ import signal
 import subprocess
 import sys
 import time
+import warnings
 
 import pytest
 import torch
-from support import alloys, feature_images, interrupt, same_weights, train
+from support import alloys, change_the_defaults, feature_images, interrupt, same_weights, train
 from torch import nn
 
 import atomnn
-from atomnn import InputError, TrainingError
+from atomnn import InputError, TrainingError, storage
 from atomnn.errors import AtomnnWarning
 from atomnn.training import run
 from atomnn.training.loop import Trainer
@@ -24,7 +25,7 @@ def save_every_epoch(monkeypatch):
     monkeypatch.setattr(run, "_SAVING_INTERVAL", 0)
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture
 def empty_report(monkeypatch):
     """Drawing the figures would take most of each short run."""
     monkeypatch.setattr("atomnn.report.write_report", lambda path, *_: path.touch())
@@ -35,7 +36,7 @@ def without_times(folder):
 
 
 @pytest.mark.parametrize(("owner", "name"), [(Trainer, "take_step"), (os, "fsync")])
-def test_a_run_stopped_at_any_step_or_write_resumes_exactly(images, tmp_path, monkeypatch, owner, name):
+def test_a_run_stopped_at_any_step_or_write_resumes_exactly(images, tmp_path, monkeypatch, empty_report, owner, name):
     train(images, output=(whole := tmp_path / "whole"), **OPTIONS)
     for calls in range(100):
         out = tmp_path / str(calls)
@@ -59,11 +60,12 @@ def test_an_encoder_with_dropout_resumes_exactly(tmp_path, monkeypatch, optimize
     assert same_weights(start(output=tmp_path, resume=True), start())
 
 
+@pytest.mark.slow
 def test_real_signals_one_after_another(data_file, tmp_path):
-    train(data_file, output=tmp_path / "whole", epochs=45)
+    train(data_file, output=tmp_path / "whole", epochs=200)
     out = tmp_path / "out"
-    command = [sys.executable, "-m", "atomnn", "train", data_file, "-o", out, "--epochs=45", "--threads=1", "--resume"]
-    for lines, number, status in ((8, signal.SIGINT, 130), (16, signal.SIGTERM, 130), (24, signal.SIGKILL, -9)):
+    command = [sys.executable, "-m", "atomnn", "train", data_file, "-o", out, "--epochs=200", "--threads=1", "--resume"]
+    for lines, number, status in ((30, signal.SIGINT, 130), (70, signal.SIGTERM, 130), (110, signal.SIGKILL, -9)):
         # A shell's background job inherits an ignored SIGINT.
         listen = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731
         process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=listen)
@@ -140,3 +142,34 @@ def test_a_second_run_cannot_write_to_a_folder_in_use(images, tmp_path, monkeypa
         first = train(images, output=tmp_path)
     assert len(refusals) == 2
     assert same_weights(first, train(images, output=tmp_path, resume=True))
+
+
+@pytest.mark.parametrize("kind", ["structures", "features"])
+def test_what_is_not_given_again_comes_from_the_checkpoint(images, tmp_path, monkeypatch, empty_report, kind):
+    data, options = feature_images(20), OPTIONS | {"seed": 3, "validation": 0.2, "hidden": [5], "optimizer": "adam"}
+    if kind == "structures":
+        data, options = [images], options | {"descriptor_settings": {"n_cubic": 2}, "energy_unit": "Ry", "cutoff": 4.5}
+    with warnings.catch_warnings(action="ignore"):  # Forces in Ry are large.
+        expected = train(*data, **options)
+        assert interrupt(monkeypatch, Trainer, "run_epoch", 2, lambda: train(*data, output=tmp_path, **options))
+        change_the_defaults(monkeypatch)
+        monkeypatch.setattr("atomnn.training.data.in_blocks", None)
+        resumed = atomnn.train(*data, output=tmp_path, resume=True, progress=False)
+    assert same_weights(resumed, expected)
+    assert resumed.record == expected.record
+
+
+def test_a_checkpoint_that_is_older_than_an_option_resumes(images, tmp_path, monkeypatch, empty_report):
+    assert interrupt(monkeypatch, Trainer, "run_epoch", 1, lambda: train(images, output=tmp_path))
+    header, tensors = storage.read(path := tmp_path / "checkpoint.safetensors", "checkpoint")
+    del header["identity"]["balance"], header["identity"]["descriptor_settings"]["cubic_degree"]
+    storage.write(path, "checkpoint", header, tensors)
+    assert same_weights(train(images, output=tmp_path, resume=True), train(images))
+
+
+def test_files_that_the_run_had_must_be_given_again(images, model_file, tmp_path, empty_report):
+    files = {"validation": alloys(2, start=99), "init": model_file}
+    train(images, output=tmp_path, learning_rate=1e-4, **files)
+    for name in files:
+        with pytest.raises(InputError, match=f"again as {name}"):
+            train(images, output=tmp_path, resume=True, **files | {name: None})

@@ -13,8 +13,13 @@ from atomnn import InputError
 from atomnn.base.runtime import using_threads
 from atomnn.descriptors.density import Density
 from atomnn.reading import Reader
-from atomnn.training.data import split
 from atomnn.training.loop import Trainer
+from atomnn.training.split import in_blocks
+
+
+def split(frames, fraction, seed):
+    held = in_blocks(frames, fraction, seed)
+    return [frame for frame in frames if frame.index not in held], [frames[k] for k in held]
 
 
 def history(folder):

@@ -11,14 +11,13 @@ from atomnn.descriptors.density import Density
 from atomnn.engine.fused.kernel import Weights
 from atomnn.engine.fused.plan import Plan
 from atomnn.model.energy import Model
-from atomnn.safeguards.repulsion import Repulsion
-from atomnn.safeguards.uncertainty import Uncertainty
+from atomnn.safeguards import Safeguards
 
 # The invariants are written out term by term, and beyond these sizes they would take minutes to compile.
 _MOST_POWER_CHANNELS, _MOST_CUBIC_DEGREE = 12, 6
 
 
-def plan_of(model: Model) -> Plan | None:
+def plan_of(model: Model, safeguards: Safeguards) -> Plan | None:
     """The sizes of the model's kernel, or None if the kernel cannot compute this model."""
     descriptor, hidden = model.descriptor, tuple(model.architecture.hidden)
     if type(descriptor) is not Density or model.encoder is not None:
@@ -32,28 +31,30 @@ def plan_of(model: Model) -> Plan | None:
         return None
     if not model.network.is_as_built():  # `Potential.network` lets a user change the modules.
         return None
-    return Plan(descriptor.basis.n_radial, shape, hidden, model.architecture.dtype)
+    architecture, n_axes = model.architecture, safeguards.uncertainty.axes.shape[2]
+    return Plan(descriptor.basis.n_radial, shape, hidden, architecture.dtype, n_axes, architecture.lone_count)
 
 
 @torch.no_grad()
-def fold(model: Model, met: np.ndarray, repulsion: Repulsion, uncertainty: Uncertainty) -> Weights:
+def fold(model: Model, safeguards: Safeguards) -> Weights:
     """Copy the numbers of a model that has a plan."""
-    descriptor, n_elements = model.descriptor, len(met)
+    descriptor, n_elements = model.descriptor, len(model.network.elements)
     assert isinstance(descriptor, Density)
+    repulsion, uncertainty, cutoff = safeguards.repulsion, safeguards.uncertainty, descriptor.basis.cutoff
     mixing, bias = descriptor.folded()
-    intercepts = torch.stack([getattr(model.network, f"intercept_{symbol}") for symbol in descriptor.elements])
+    intercepts = torch.from_numpy(model.intercepts())
     lone = torch.stack([model.has_lone_energy, (model.lone_energies - intercepts) * model.has_lone_energy], 1)
     networks = torch.stack([_network(model, element) for element in range(n_elements)])
     axes = (uncertainty.axes * uncertainty.scale[..., None]).reshape(n_elements, -1)
     return Weights(
-        cutoff=repulsion.cutoff,
-        constants=bias.new_tensor([1 / repulsion.cutoff, repulsion.cutoff, repulsion.crowding]).numpy(),
+        cutoff=cutoff,
+        constants=bias.new_tensor([1 / cutoff, cutoff, float(repulsion.crowding)]).numpy(),
         mixing=mixing.reshape(n_elements, -1).numpy(),
         bias=bias.numpy(),
         networks=torch.cat([lone.to(model.dtype), descriptor.mean, networks], 1).numpy(),
         offsets=torch.stack([intercepts, model.lone_energies], 1).numpy(),
-        met=met,
-        onsets=bias.new_tensor(repulsion.onset / repulsion.cutoff).numpy(),
+        met=safeguards.coverage.met,
+        onsets=bias.new_tensor(repulsion.onset / cutoff).numpy(),
         novelty=bias.new_tensor(np.hstack([uncertainty.centre, uncertainty.scale, axes])).numpy(),
     )
 

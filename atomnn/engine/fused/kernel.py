@@ -12,13 +12,12 @@ from atomnn.engine.fused.network import network
 from atomnn.engine.fused.novelty import novelty, squeeze
 from atomnn.engine.fused.pairs import expand, expand_gradient
 from atomnn.engine.fused.plan import COUNT, ENERGY, N_RESULTS, NOVELTY, SHARE, SLOT_WIDTH, SQUEEZE, VIRIAL, Plan
-from atomnn.engine.results import AtomResults
+from atomnn.engine.results import MOST_NOVELTY, AtomResults
 from atomnn.geometry.candidates import Candidates
 from atomnn.jit.lanes import WIDTH, as_floats, as_rows, empty
 from atomnn.jit.launch import kernel
 from atomnn.jit.staging import Static
 from atomnn.jit.tiles import inner
-from atomnn.safeguards.uncertainty import MOST_NOVELTY
 
 # Numba checks a signed index for a negative value at every use.
 _unsigned = np.uint64

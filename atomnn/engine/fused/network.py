@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from atomnn.engine.fused.plan import ENERGY, SHARE, Plan
 from atomnn.jit.products import outer_sum
 from atomnn.jit.staging import Block, exp, maximum, repeat, staged
-from atomnn.model.energy import LONELY
 
 
 def _multiply(plan: Plan, out: Block, vector: Block, matrix: Block, bias: Block | None = None) -> None:
@@ -31,7 +30,7 @@ def network(plan: Plan, memory: Block, weights: Block) -> None:
     matrices, biases = parts[::2], parts[1::2]
     features, layers = work.layers[0], [*work.layers, work.results[ENERGY : ENERGY + 1]]
 
-    loneliness = maximum(1 - features[0] * (1 / LONELY), 0) * lone[0]
+    loneliness = maximum(1 - features[0] * (1 / plan.lone_count), 0) * lone[0]
     share = work.results[SHARE] = loneliness * loneliness * loneliness
     for k in repeat(len(features)):
         features[k] -= mean[k]
@@ -49,4 +48,4 @@ def network(plan: Plan, memory: Block, weights: Block) -> None:
         for k in repeat(plan.hidden[n]):
             layers[n + 1][k] *= work.slopes[n][k]
         _multiply(plan, layers[n], layers[n + 1], matrices[n].transposed())
-    features[0] += (work.results[ENERGY] - lone[1]) * loneliness * loneliness * (3 / LONELY)
+    features[0] += (work.results[ENERGY] - lone[1]) * loneliness * loneliness * (3 / plan.lone_count)

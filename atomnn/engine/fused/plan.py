@@ -6,7 +6,6 @@ from typing import NamedTuple
 from atomnn.jit.lanes import WIDTH
 from atomnn.jit.staging import Block
 from atomnn.kernels.shapes import Channels
-from atomnn.safeguards.uncertainty import n_axes
 
 # Slots whose basis functions are held at once. They should fit in the first-level cache beside the density.
 SLOTS = 16
@@ -47,6 +46,8 @@ class Plan(NamedTuple):
     channels: Channels
     hidden: tuple[int, ...]
     dtype: str
+    n_axes: int
+    lone_count: float
 
     @property
     def n_harmonics(self) -> int:
@@ -64,7 +65,7 @@ class Plan(NamedTuple):
     def _fixed_shapes(self) -> list[tuple[int, ...]]:
         basis = (SLOTS, self.n_harmonics), (SLOTS, self.n_radial)
         layers = [(width,) for width in self.widths + self.hidden]
-        results = (N_RESULTS,), (n_axes(self.channels.n_features),)
+        results = (N_RESULTS,), (self.n_axes,)
         return [*results, *basis, (self.channels.n_channels, self.n_harmonics), *layers]
 
     @property

@@ -1,0 +1,68 @@
+"""From the header and tensors of any format version to those of the current one, a version at a time.
+
+A step is history, so it uses no constant of today's code. It writes out the numbers that its version kept in the
+source, and gives each new field or option the value that leaves that version's results as they were.
+"""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from ase.data import atomic_numbers, covalent_radii
+from torch import Tensor
+
+Header = dict[str, Any]
+Tensors = dict[str, Tensor]
+
+
+def _model_from_1(header: Header, tensors: Tensors) -> None:
+    architecture = header["architecture"]
+    architecture["lone_count"] = 0.5
+    numbers = np.array([atomic_numbers[symbol] for symbol in architecture["elements"]])
+    cutoff, ones = float(architecture["descriptor_settings"].get("cutoff") or 1), np.ones(len(numbers))
+    shortest, radii = np.minimum(tensors["coverage.shortest"].numpy(), cutoff), covalent_radii[numbers]
+    frozen = np.clip(0.7 * (radii[:, None] + radii), 0.75 * shortest, 0.9 * shortest)
+    added = {
+        "repulsion.numbers": numbers,
+        "repulsion.cutoff": cutoff,
+        "repulsion.onset": np.maximum(0.9 * shortest, frozen + 0.04 * shortest),
+        "repulsion.frozen": frozen,
+        "repulsion.crowding": 1.2 * float(tensors["coverage.crowding"]) + 1,
+        "repulsion.frozen_scale": 0.9,
+        "repulsion.screening": [[0.18175, 3.19980], [0.50986, 0.94229], [0.28022, 0.40290], [0.02817, 0.20162]],
+        "repulsion.screening_length": 0.46850,
+        "uncertainty.growth": 1.4 * ones,
+        "uncertainty.novelty_offset": 0.1 * ones,
+        "uncertainty.force_offset": 0.02 * ones,
+        "limits.count": 0.6 * tensors["coverage.fewest"].numpy(),
+    }
+    tensors |= {name: torch.from_numpy(np.array(value)) for name, value in added.items()}
+    for old, new in (("limit", "limits.novelty"), ("floor", "floor.start"), ("cushion", "floor.width")):
+        tensors[new] = tensors.pop(f"uncertainty.{old}")
+
+
+def _checkpoint_from_1(header: Header, tensors: Tensors) -> None:
+    identity = header["identity"]
+    if identity["descriptor"] == "density":
+        defaults = {"n_radial": 8, "degree": 4, "n_power": 6, "n_cubic": 24, "cubic_degree": 4}
+        identity["descriptor_settings"] = defaults | identity["descriptor_settings"]
+    ((ranks, device, threads),) = re.findall(r"^(?:(\d+) ranks of )?(\w+) with (\d+) threads$", header["hardware"])
+    header["hardware"] = {"ranks": int(ranks or 1), "device": device, "threads": int(threads)}
+    # It did not note which frames it held out. None stands for its rule, `training.split.in_blocks`.
+    header["split"] = {"held_out": None, "isolation": max(6.0, identity["cutoff"] or 0)}
+    header["reading"] = {}
+
+
+# (kind, version) -> what turns it into the next version, in place
+_STEPS: dict[tuple[str, int], Callable[[Header, Tensors], None]] = {
+    ("model", 1): _model_from_1,
+    ("checkpoint", 1): _checkpoint_from_1,
+}
+
+
+def migrate(header: Header, tensors: Tensors, target: int) -> None:
+    """In place. `format_version` goes on saying what the file has."""
+    for version in range(header["format_version"], target):
+        _STEPS[header["kind"], version](header, tensors)

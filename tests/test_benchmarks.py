@@ -1,0 +1,98 @@
+"""Each benchmark runs at a tiny size, with the frames in data/ standing in for the reference sets."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import ase.io
+import pytest
+from support import LAMMPS, ROOT, need_lammps
+
+import atomnn
+
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::atomnn.errors.AtomnnWarning")]
+SOLID, MOLECULE = (f"runs/accuracy/{name}-default-0.safetensors" for name in ("mo", "3bpa"))
+
+# Script -> its arguments, and words of its last result
+SCRIPTS = {
+    "accuracy": ([], "si         default"),
+    "active": ([], "random"),
+    "alloy": ([], "Cu model"),
+    "calculator": ([SOLID, "nep.txt"], "force_uncertainty adds"),
+    "checks": ([], "faults"),
+    "drift": ([SOLID], "meV/atom/ps"),
+    "elements": ([], "elements in the model"),
+    "gpu": (["--device", "cpu", "--short"], "the aim is 5e7"),
+    "group_norm": ([], "validation RMSE"),
+    "in_lammps": ([SOLID, "absent"], "µs per atom"),
+    "memory": ([], "Ten times the data"),
+    "molecules": ([MOLECULE, MOLECULE], "a loop"),
+    "network": ([], "enable_grad"),
+    "peer": (["mo", "5 5", "nep.txt"], ""),
+    "ranks": ([], "on two ranks"),
+    "scaling": ([SOLID], "First forces"),
+    "selecting": ([SOLID], "GiB"),
+    "short_range": ([], "cells:"),
+    "spoilt": ([], "huber=0.1"),
+    "stability": (["molecule", "crystal"], "crystal      seed 0"),
+    "stages": ([SOLID], "lanes"),
+    "symmetry": (["--seconds", "0"], "TorchANI | 8-atom cell"),
+    "uncertainty": (["3bpa"], "AUROC"),
+}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """With the reference sets, and the models that accuracy.py would leave."""
+    folder = tmp_path_factory.mktemp("benchmarks")
+    for source, step, names in (
+        ("alloy", 9, ["si", "mo", "li", "limonitio", "mixed85"]),
+        ("molecules", 1, ["3bpa", "ethanol"]),
+    ):
+        for part in ("test", "train"):
+            images = ase.io.read(ROOT / f"data/{source}_{part}.traj", f"::{step}")
+            images = [atoms for atoms in images if source == "alloy" or atoms.info["config_type"] == "CH3CH2OH"]
+            for name in names:
+                (folder / name).mkdir(exist_ok=True)
+                ase.io.write(folder / name / f"{part}.xyz.gz", images)
+        potential = atomnn.train(images, epochs=10, progress=False)
+        for name in names[:2]:
+            potential.save(folder / f"runs/accuracy/{name}-default-0.safetensors")
+    return folder
+
+
+def run(script, folder, cwd):
+    environment = os.environ | {
+        "ATOMNN_TINY": "1",
+        "ATOMNN_DATA": str(folder),
+        "GLOO_SOCKET_IFNAME": socket.if_indextoname(1),
+    }
+    environment |= {"OMPI_MCA_btl": "self,sm", "OMPI_MCA_pml": "ob1"}
+    if script == "in_lammps":  # The Python in LAMMPS is the first on the PATH, and it is to run this checkout.
+        environment |= {"PATH": f"{LAMMPS / 'bin'}{os.pathsep}{os.defpath}", "PYTHONPATH": str(ROOT)}
+    command = [sys.executable, ROOT / f"benchmarks/{script}.py", *SCRIPTS[script][0]]
+    process = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True, timeout=900)
+    assert process.returncode == 0, process.stdout + process.stderr
+    return process.stdout
+
+
+def test_none_is_left_out():
+    assert {path.stem for path in (ROOT / "benchmarks").glob("*.py")} == {*SCRIPTS, "common"}
+
+
+@pytest.mark.parametrize("script", SCRIPTS)
+def test_it_runs(script, folder, tmp_path):
+    shutil.copytree(folder / "runs", tmp_path / "runs")
+    if script == "peer" or (script == "calculator" and find_spec("calorine")):
+        if not (find_spec("torchnep") and find_spec("calorine")):
+            pytest.skip("needs the peers that `make benchmarks` installs")
+        run("peer", folder, tmp_path)
+        assert Path(tmp_path, "nep.txt").read_text().startswith("nep")
+    if script == "in_lammps":
+        need_lammps()
+    if script != "peer":
+        assert SCRIPTS[script][1] in run(script, folder, tmp_path)
