@@ -1,18 +1,25 @@
 """Errors of a potential against labels."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, Self
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from types import MappingProxyType
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from atomnn.base.files import PathLike
 from atomnn.engine.prediction import Prediction
-from atomnn.errors import counted
+from atomnn.errors import counted, listed, printable, warn
 from atomnn.geometry.frames import TERMS, Frame, label_counts
+from atomnn.inspection.kinds import groups
 from atomnn.options import Reading
 from atomnn.potential import Potential, load
 from atomnn.reading import Data, Energies, Reader
+from atomnn.safeguards.uncertainty import SIGMAS
+
+_MOST_GROUPS_SHOWN = 15
+# The stated error has failed where the true one is so many times as large, and so small a share is in its interval.
+_FAR_BEYOND, _FEW_INSIDE, _FEWEST_COMPONENTS = 3.0, 0.6, 20
 
 
 @dataclass(frozen=True)
@@ -27,6 +34,16 @@ class Errors:
     force_mae: float | None
     stress_rmse: float | None
     stress_mae: float | None
+
+    groups: ClassVar[Mapping[str, "Errors"]] = MappingProxyType({})  # Only `GroupedErrors` has any.
+
+    @staticmethod
+    def from_dict(values: dict[str, Any]) -> "Errors":
+        """The reverse of `asdict`."""
+        totals = {name: value for name, value in values.items() if name != "groups"}
+        if "groups" not in values:
+            return Errors(**totals)
+        return GroupedErrors(**totals, groups={name: Errors(**own) for name, own in values["groups"].items()})
 
     @classmethod
     def from_sums(cls, sizes: np.ndarray, counts: np.ndarray, squares: np.ndarray, absolutes: np.ndarray) -> Self:
@@ -47,22 +64,84 @@ class Errors:
 
 
 @dataclass(frozen=True)
-class Comparison:
-    """Labelled frames beside a model's predictions. `squares` and `absolutes` are [frames, 3] sums of errors."""
+class GroupedErrors(Errors):
+    """Of frames that fall into several groups, as `inspection.kinds.groups` finds them."""
+
+    groups: dict[str, Errors] = field(default_factory=dict)  # type: ignore[misc]
+
+    def __str__(self) -> str:
+        def cells(errors: Errors) -> str:
+            values = (getattr(errors, f"{term}_rmse") for term in TERMS)
+            return f"{errors.frames:8}" + "".join(f"{'-':>10}" if v is None else f"{1e3 * v:10.2f}" for v in values)
+
+        worst = sorted(self.groups.items(), key=lambda item: (-(item[1].force_rmse or 0), -(item[1].energy_rmse or 0)))
+        lines = [f"{'frames':>8}" + "".join(f"{term:>10}" for term in TERMS) + "  RMSE by group"]
+        lines += [f"{cells(errors)}  {printable(name)}" for name, errors in worst[:_MOST_GROUPS_SHOWN]]
+        if len(worst) > _MOST_GROUPS_SHOWN:
+            lines.append(f"  and {counted(len(worst) - _MOST_GROUPS_SHOWN, 'group')} with smaller errors")
+        return "\n".join([super().__str__(), *lines])
+
+
+@dataclass(frozen=True)
+class ErrorSums:
+    """`squares` and `absolutes` are [frames, 3] sums of each frame's errors."""
 
     frames: Sequence[Frame]
-    predicted: Prediction
     squares: np.ndarray
     absolutes: np.ndarray
 
+    def errors(self, chosen: Sequence[int] | np.ndarray | None = None) -> Errors:
+        """Of all the frames, or of some."""
+        rows = list(range(len(self.frames)) if chosen is None else chosen)
+        frames = [self.frames[k] for k in rows]
+        sizes = np.array([len(frame) for frame in frames])
+        return Errors.from_sums(sizes, label_counts(frames), self.squares[rows], self.absolutes[rows])
+
+    def by_group(self, *sets: np.ndarray) -> list[Errors]:
+        """Of each set of frames, with its groups if the frames of all sets have more than one."""
+        found, results = groups(self.frames), []
+        for chosen in sets:
+            members = np.isin(range(len(self.frames)), chosen)
+            parts = {name: self.errors(own) for name, part in found.items() if len(own := part[members[part]])}
+            errors = self.errors(chosen)
+            results.append(GroupedErrors(**vars(errors), groups=parts) if len(found) > 1 else errors)
+        return results
+
+
+@dataclass(frozen=True)
+class Comparison(ErrorSums):
+    """Labelled frames beside a model's predictions."""
+
+    predicted: Prediction
+
     @classmethod
     def of(cls, frames: Sequence[Frame], predicted: Prediction) -> Self:
-        comparison = cls(frames, predicted, *np.zeros((2, len(frames), 3)))
+        comparison = cls(frames, np.zeros((len(frames), 3)), np.zeros((len(frames), 3)), predicted)
         for term in range(len(TERMS)):
             for k, label, value in comparison.values(term):
                 error = np.abs(value - label)
                 comparison.squares[k, term], comparison.absolutes[k, term] = (error**2).sum(), error.sum()
         return comparison
+
+    def verdict(self) -> Errors:
+        """The errors with their groups. It warns of frames whose forces are much worse than the model states."""
+        sums = np.zeros((len(self.frames), 4))
+        for k, label, value in self.values(1):
+            if (stated := self.predicted.force_uncertainties[k]) is not None:
+                inside = np.abs(value - label) < SIGMAS * stated[:, None]
+                sums[k] = label.size, inside.sum(), self.squares[k, 1], 3 * stated @ stated
+        found = []
+        for name, part in groups(self.frames).items():
+            count, inside, true, stated = sums[part].sum(0)
+            if count >= _FEWEST_COMPONENTS and inside < _FEW_INSIDE * count and true > _FAR_BEYOND**2 * stated:
+                sizes = f"{1e3 * (true / count) ** 0.5:.0f} meV/Å against {1e3 * (stated / count) ** 0.5:.0f}"
+                found.append(f"{name!r} ({sizes}, with {inside / count:.0%} inside the 90% interval)")
+        if found:
+            warn(
+                f"the force errors are far beyond the stated force_uncertainty for {listed(found, 3)}. Do not rely on "
+                "it for such frames; put some of them into the training and validation data"
+            )
+        return self.by_group(np.arange(len(self.frames)))[0]
 
     def values(self, term: int) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
         """Each frame that has a kind of label, by its place in `TERMS`, with the label and the prediction."""
@@ -73,13 +152,6 @@ class Comparison:
                 value = (predicted.energies[k], predicted.forces[k], predicted.stresses[k])[term]
                 size = 1 if term else len(frame)
                 yield k, np.atleast_1d(label) / size, np.atleast_1d(np.asarray(value)) / size
-
-    def errors(self, chosen: Sequence[int] | None = None) -> Errors:
-        """Of all the frames, or of some."""
-        rows = list(range(len(self.frames)) if chosen is None else chosen)
-        frames = [self.frames[k] for k in rows]
-        sizes = np.array([len(frame) for frame in frames])
-        return Errors.from_sums(sizes, label_counts(frames), self.squares[rows], self.absolutes[rows])
 
 
 def evaluate(
@@ -97,4 +169,4 @@ def evaluate(
     if not isinstance(potential, Potential):
         potential = load(potential)
     frames = Reader(Reading.checked(options)).labelled_frames(images, energies)
-    return Comparison.of(frames, potential.predict_frames(frames, max_atoms)).errors()
+    return Comparison.of(frames, potential.predict_frames(frames, max_atoms)).verdict()

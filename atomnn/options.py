@@ -113,6 +113,7 @@ class Options(Reading):
     isolated_energies: dict[str, float] | None = _option(None, table_of(number()), "A lone atom's energy, by element.")
     batch_size: int | None = _option(None, integer(1), "Frames in a batch.")
     learning_rate: float | None = _option(None, number(above=0), "Adam's largest learning rate.")
+    early_stop: bool | None = _option(None, boolean, "End the run sooner if the validation error stalls.")
     weight_decay: float | None = _option(None, number(0), "Decoupled decay of the weight matrices.")
     energy_weight: float | None = _option(None, number(0), "Weight of the squared error of energy per atom.")
     force_weight: float = _option(1.0, number(0), "Weight of the squared error of a force component.")

@@ -5,15 +5,17 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
 from atomnn import storage
 from atomnn.base.files import PathLike
-from atomnn.base.runtime import keeping_random_state, resolve_device, resolve_dtype
+from atomnn.base.runtime import default_max_atoms, keeping_random_state, resolve_device, resolve_dtype
 from atomnn.base.validators import integer
-from atomnn.engine.prediction import Prediction, Predictor
+from atomnn.engine.prediction import Prediction, Predictor, batches
 from atomnn.errors import ExtrapolationWarning, InputError, warn
+from atomnn.geometry.environments import Environments
 from atomnn.geometry.frames import Frame
 from atomnn.model.energy import Architecture, Model
 from atomnn.model.network import EnergyNetwork
@@ -75,6 +77,23 @@ class Potential:
             warn(f"{frame.name}: {text}{more}", ExtrapolationWarning)
         return prediction
 
+    @torch.inference_mode(False)
+    @torch.no_grad()
+    def features(self, images: Data) -> list[np.ndarray]:
+        """For each image, the [atoms, features] that its atoms' networks take, or the encoder if there is one.
+
+        They are standardised for each element, and mean something else for each, so compare atoms of one element.
+        """
+        model, found = self.model, []
+        max_atoms = default_max_atoms(model.device)
+        for frames in batches(Reader().unlabelled_frames(images), max_atoms, len):
+            parts, atoms = [], Environments.join(list(map(model.prepare, frames)), len(self.elements), model.device)
+            for chunk in atoms.chunks(max_atoms):
+                rows = model.descriptor.standardise(model.descriptor.contract(chunk).values, chunk.species[chunk.order])
+                parts.append(torch.empty_like(rows).index_copy_(0, chunk.order, rows).cpu())
+            found += [rows.numpy() for rows in torch.cat(parts).double().split(list(map(len, frames)))]
+        return found
+
     def doubt_uncertainty(self) -> None:
         """Warn if `force_uncertainty` is not to be taken at its word."""
         state = self.record["training"]["uncertainty"]
@@ -124,7 +143,7 @@ def load(path: PathLike, device: str | torch.device = "cpu", *, encoder: nn.Modu
     except (KeyError, TypeError, ValueError, RuntimeError) as error:
         what = "its header" if encoder is None else "this encoder"
         raise InputError(f"{path}: its weights do not fit {what}: {' '.join(str(error).split())}") from error
-    done, planned = record["training"]["epochs_done"], record["settings"]["epochs"]
+    done, planned = record["training"]["epochs_done"], record["training"]["epochs_planned"]
     if done < planned:
         warn(f"{path} is from an unfinished run, {done} epochs of {planned}; --resume completes it")
     return Potential(model.to(target).eval(), safeguards, record)

@@ -115,7 +115,7 @@ def main():
     print("\n| Peer | System | Precision | Quantity | atomnn, ms | Peer, ms | Ratio | Largest difference |")
     print("|---|---|---|---|---:|---:|---:|---:|")
     systems = {"256 molecules": molecules(256), "64-atom cell": cell(2), "1000-atom cell": cell(5)}
-    systems = size(systems, {"3 molecules": molecules(3), "8-atom cell": cell(1)})
+    systems = size(systems, {"3 molecules": molecules(3), "64-atom cell": cell(2)})
     behler, ani = (make_descriptor(name, ELEMENTS, {}) for name in ("behler", "ani"))
 
     for system, images in systems.items():

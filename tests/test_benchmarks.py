@@ -40,7 +40,7 @@ SCRIPTS = {
     "spoilt": ([], "huber=0.1"),
     "stability": (["molecule", "crystal"], "crystal      seed 0"),
     "stages": ([SOLID], "lanes"),
-    "symmetry": (["--seconds", "0"], "TorchANI | 8-atom cell"),
+    "symmetry": (["--seconds", "0"], "TorchANI | 64-atom cell"),
     "uncertainty": (["3bpa"], "AUROC"),
 }
 

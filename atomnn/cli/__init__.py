@@ -108,6 +108,7 @@ def evaluate(
         frames = reader.labelled_frames(files)
         comparison = Comparison.of(frames, potential.predict_frames(frames))
         show(*reader.notes.facts(), file=sys.stderr)
+        errors = comparison.verdict()
         if report:
             from atomnn.inspection import check
             from atomnn.report import write_report
@@ -115,7 +116,7 @@ def evaluate(
 
             check({"the test set": frames})
             write_report(report, str(model), potential, {"test": comparison}, history_of(model, potential), said)
-    show(json.dumps(asdict(comparison.errors())) if as_json else comparison.errors())
+    show(json.dumps(asdict(errors)) if as_json else errors)
 
 
 @_with_flags()
@@ -255,7 +256,7 @@ def _print_errors(errors: dict[str, dict[str, Any]]) -> None:
     from atomnn.evaluation import Errors
 
     for part, values in errors.items():
-        show(f"Errors on the {'training' if part == 'train' else part} set: {Errors(**values)}")
+        show(f"Errors on the {'training' if part == 'train' else part} set: {Errors.from_dict(values)}")
 
 
 def main() -> None:

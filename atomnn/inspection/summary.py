@@ -10,6 +10,7 @@ from ase.data import chemical_symbols
 from atomnn.errors import counted, listed
 from atomnn.geometry.frames import Frame
 from atomnn.inspection.geometry import ISOLATION, is_isolated, shortest_distances
+from atomnn.inspection.spacing import default_cutoff
 
 _RANGES = {
     "atoms_per_frame": "",
@@ -23,7 +24,8 @@ _RANGES = {
 def summarise(frames: Sequence[Frame]) -> dict[str, Any]:
     """Plain values, for JSON. The ranges leave out isolated atoms."""
     numbers, counts = np.unique(np.concatenate([frame.numbers for frame in frames]), return_counts=True)
-    crowd = [frame for frame in frames if not is_isolated(frame)]
+    reach = max(ISOLATION, default_cutoff(frames))
+    crowd = [frame for frame in frames if not is_isolated(frame, reach)]
     values: list[list[Any]] = [
         [len(frame) for frame in crowd],
         [frame.volume / len(frame) for frame in crowd if frame.pbc.all()],
@@ -31,7 +33,7 @@ def summarise(frames: Sequence[Frame]) -> dict[str, Any]:
         [frame.forces for frame in crowd if frame.forces is not None],
         [frame.stress for frame in crowd if frame.stress is not None],
     ]
-    lone = [(frame.energy, frame.numbers[0]) for frame in frames if frame.energy is not None and is_isolated(frame)]
+    lone = [(f.energy, f.numbers[0]) for f in frames if f.energy is not None and is_isolated(f, reach)]
     return {
         "frames": len(frames),
         "atoms": int(counts.sum()),

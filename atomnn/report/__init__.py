@@ -13,6 +13,7 @@ from atomnn.base.files import PathLike, replacing
 from atomnn.errors import counted, listed
 from atomnn.evaluation import Comparison, Errors
 from atomnn.geometry.frames import TERMS, frame_errors, label_counts
+from atomnn.inspection.kinds import groups
 from atomnn.potential import Potential
 from atomnn.report import curves, plots
 from atomnn.report.markup import Html, figure, table, tag
@@ -96,10 +97,14 @@ def _breakdowns(sets: Sets) -> Iterator[Html]:
     if rows := [[name, *row] for name, comparison in sets.items() for row in _by_element(comparison)]:
         yield tag("h2", "Force errors by element")
         yield table(["set", "element", "atoms", "RMSE\nmeV/Å", "MAE\nmeV/Å", "RMS force\nmeV/Å"], rows)
-    if any(frame.group for comparison in sets.values() for frame in comparison.frames):
-        yield tag("h2", "Errors by config_type")
-        rows = [[name, *row] for name, comparison in sets.items() for row in _by_group(comparison)]
-        yield table(["set", "config_type", "frames", *_ERROR_HEADS], rows)
+    found, first, rows = groups([frame for comparison in sets.values() for frame in comparison.frames]), 0, []
+    for name, comparison in sets.items():
+        last = first + len(comparison.frames)
+        own = {group: part[(first <= part) & (part < last)] - first for group, part in found.items()}
+        rows, first = rows + [[name, *row] for row in _by_group(comparison, own)], last
+    if len(found) > 1:
+        yield tag("h2", "Errors by group")
+        yield table(["set", "group", "frames", *_ERROR_HEADS], rows)
     yield tag("h2", "Worst frames")
     yield tag("p", f"The {_WORST_FRAMES} worst of each set for each kind of label. Indices start at 0.")
     heads = [
@@ -123,11 +128,8 @@ def _by_element(comparison: Comparison) -> Iterator[list[Any]]:
         yield [chemical_symbols[z], int(sums[z, 0]), 1e3 * square**0.5, 1e3 * absolute, 1e3 * size**0.5]
 
 
-def _by_group(comparison: Comparison) -> Iterator[list[Any]]:
-    groups: dict[str, list[int]] = {}
-    for k, frame in enumerate(comparison.frames):
-        groups.setdefault(frame.group or "(none)", []).append(k)
-    ranked = sorted(groups.items(), key=lambda item: -len(item[1]))
+def _by_group(comparison: Comparison, parts: dict[str, np.ndarray]) -> Iterator[list[Any]]:
+    ranked = sorted(((name, list(part)) for name, part in parts.items() if len(part)), key=lambda item: -len(item[1]))
     if rest := ranked[_MOST_GROUPS:]:
         ranked[_MOST_GROUPS:] = [(f"({len(rest)} others)", [k for _, members in rest for k in members])]
     return ([name, *_error_cells(comparison.errors(members))] for name, members in ranked)

@@ -19,7 +19,7 @@ class Coverage:
     alone:    [elements] whether an atom was ever without a neighbour
     shortest: [elements, elements] the shortest distance in Å, or infinity; validation frames count too
     crowding: [] the largest smooth count of neighbours, Σ (1 − r²/r_c²)², likewise
-    fewest:   [elements] the smallest such count, likewise
+    fewest:   [elements] the smallest such count of an atom that has a neighbour, likewise
     """
 
     unfixed: np.ndarray
@@ -95,7 +95,7 @@ class Extremes(NamedTuple):
     pairs:    [pairs, 3] a frame, and two elements that are neighbours in it
     shortest: [pairs] their shortest distance
     elements: [present, 3] a frame, an element in it, and whether one of its atoms has no neighbour
-    counts:   [present, 2] the smallest and the largest smooth count of those atoms' neighbours
+    counts:   [present, 2] the smallest smooth count of those that have neighbours, and the largest
     """
 
     pairs: np.ndarray
@@ -114,7 +114,7 @@ class Extremes(NamedTuple):
             counts = np.bincount(atoms, np.add.reduceat((1 - squares / cutoff**2) ** 2, starts), len(frame.species))
             nearest = np.sqrt(np.minimum.reduceat(squares, starts))
         pairs, shortest = _minima(frame.species[atoms] * 256 + frame.sublist_species, nearest)
-        elements, fewest = _minima(frame.species, counts)
+        elements, fewest = _minima(frame.species, np.where(frame.sublist_counts > 0, counts, np.inf))
         alone = np.isin(elements, frame.species[frame.sublist_counts == 0])
         return cls(
             np.column_stack([np.full_like(pairs, index), *np.divmod(pairs, 256)]),

@@ -20,6 +20,7 @@ from atomnn.model.energy import Model
 _GROWTH = 1.4
 _NOVELTY_OFFSET, _FORCE_OFFSET = 0.1, 0.02  # They leave some error to a familiar atom at rest.
 _MOST_AXES = 32
+INTERVAL, SIGMAS = 0.9, 1.645  # A normal error is within so many standard deviations so often.
 
 
 @dataclass(frozen=True)

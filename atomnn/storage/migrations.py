@@ -20,6 +20,7 @@ Tensors = dict[str, Tensor]
 def _model_from_1(header: Header, tensors: Tensors) -> None:
     architecture = header["architecture"]
     architecture["lone_count"] = 0.5
+    header["settings"]["early_stop"], header["training"]["epochs_planned"] = False, header["settings"]["epochs"]
     numbers = np.array([atomic_numbers[symbol] for symbol in architecture["elements"]])
     cutoff, ones = float(architecture["descriptor_settings"].get("cutoff") or 1), np.ones(len(numbers))
     shortest, radii = np.minimum(tensors["coverage.shortest"].numpy(), cutoff), covalent_radii[numbers]
@@ -52,7 +53,7 @@ def _checkpoint_from_1(header: Header, tensors: Tensors) -> None:
     header["hardware"] = {"ranks": int(ranks or 1), "device": device, "threads": int(threads)}
     # It did not note which frames it held out. None stands for its rule, `training.split.in_blocks`.
     header["split"] = {"held_out": None, "isolation": max(6.0, identity["cutoff"] or 0)}
-    header["reading"] = {}
+    header["reading"], header["trainer"]["schedule"], identity["early_stop"] = {}, {}, False
 
 
 # (kind, version) -> what turns it into the next version, in place

@@ -16,14 +16,13 @@ from atomnn.safeguards import Safeguards
 from atomnn.safeguards.coverage import Coverage
 from atomnn.safeguards.floor import Floor
 from atomnn.safeguards.limits import Limits
-from atomnn.safeguards.uncertainty import Uncertainty
+from atomnn.safeguards.uncertainty import INTERVAL, SIGMAS, Uncertainty
 from atomnn.training.dataset import Dataset
 
 _MOST_FEATURES = 1024  # Of more, an even sample is used.
 _MOST_TRAINING_ATOMS = 30_000  # Whose force errors are computed
 _LEAST_VARIANCE = 1e-3  # Of standardised features, for data in which nothing moves
 _POWERS = 0.0, 0.1, 0.2, 0.3, 0.4, 0.5
-_INTERVAL, _SIGMAS = 0.9, 1.645  # A normal error is within so many standard deviations so often.
 
 
 class Sample(NamedTuple):
@@ -106,7 +105,7 @@ def fit_errors(spread: Uncertainty, seen: Sample, unseen: Sample) -> Uncertainty
     _, power, sizes = min(map(fit, _POWERS), key=lambda found: found[0])
     law = replace(law, size=sizes, power=power * ones)
     ratios = np.abs(errors) / law.errors(novelty, forces, species)[:, None]
-    return replace(law, size=sizes * max(np.quantile(ratios[held == held.max()], _INTERVAL) / _SIGMAS, 1e-6))
+    return replace(law, size=sizes * max(np.quantile(ratios[held == held.max()], INTERVAL) / SIGMAS, 1e-6))
 
 
 def _novelty(model: Model, spread: Uncertainty, atoms: Environments) -> Tensor:

@@ -9,13 +9,17 @@ from typing import Any
 import numpy as np
 from ase.data import atomic_numbers, chemical_symbols
 
+from atomnn.base.validators import number
+from atomnn.descriptors import DESCRIPTORS
 from atomnn.errors import InputError, warn
 from atomnn.geometry.frames import Frame
 from atomnn.inspection.geometry import ISOLATION, is_isolated
+from atomnn.inspection.spacing import default_cutoff
 from atomnn.options import Options
 from atomnn.reading import Data, Energies, Reader
 from atomnn.reading.features import energies_by_key
-from atomnn.training.split import in_blocks
+from atomnn.reading.notes import frame_names
+from atomnn.training.split import by_kind, in_blocks
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,7 @@ class Split:
 
 @dataclass(frozen=True)
 class TrainingData:
-    """`elements` are in the order of the periodic table, and `facts` say what was read."""
+    """`elements` are in the order of the periodic table, and `facts` say what was read. Features have cutoff 0."""
 
     training: list[Frame]
     validation: list[Frame]
@@ -40,6 +44,7 @@ class TrainingData:
     isolated_energies: dict[str, float]
     facts: list[str]
     split: Split
+    cutoff: float
 
     def fingerprint(self) -> dict[str, Any]:
         """Tells whether a later run has the same numbers, wherever its files are."""
@@ -52,14 +57,19 @@ def gather(data: Data, energies: Energies | None, options: Options, split: Split
     if isinstance(data, Mapping):
         energies = energies_by_key(data, energies)
     reader = Reader(options)
-    isolation = split.isolation if split else max(ISOLATION, options.cutoff or 0)
-    frames, isolated = _take_isolated(reader.labelled_frames(data, energies), isolation, options)
+    frames = reader.labelled_frames(data, energies)
+    cutoff = _cutoff(options, frames)
+    isolation = split.isolation if split else max(ISOLATION, cutoff)
+    frames, isolated = _take_isolated(frames, isolation, options)
+    if near := [frame for frame in frames if is_isolated(frame)]:
+        text = f"one atom that has images within the cutoff of {cutoff:g} Å is a crystal, and not an isolated atom"
+        reader.notes.fact(f"{frame_names(near)}: {text}")
     if not frames:
         raise InputError("there is nothing to train on: every labelled frame is an isolated atom")
     if isinstance(options.validation, float):
         held_out = split.held_out if split else None
         if held_out is None:
-            held_out = in_blocks(frames, options.validation, options.seed).tolist()
+            held_out = (in_blocks if split else by_kind)(frames, options.validation, options.seed).tolist()
         # Other data than the earlier run's is refused later, by name, and until then needs a training frame.
         held = np.isin(range(len(frames)), held_out)
         held[0] &= not held.all()
@@ -81,7 +91,21 @@ def gather(data: Data, energies: Energies | None, options: Options, split: Split
         [replace(frame, weight=frame.weight * weights.get(frame.group, 1.0)) for frame in part]
         for part in (training, validation)
     )
-    return TrainingData(training, validation, elements, isolated, reader.notes.facts(), Split(isolation, held_out))
+    return TrainingData(
+        training, validation, elements, isolated, reader.notes.facts(), Split(isolation, held_out), cutoff
+    )
+
+
+def _cutoff(options: Options, frames: list[Frame]) -> float:
+    """The one that the model will have. It comes from all frames, so that it does not depend on the seed."""
+    if frames[0].features is not None or options.descriptor not in DESCRIPTORS:
+        return 0.0
+    if (given := (options.descriptor_settings or {}).get("cutoff", options.cutoff)) is not None:
+        return number(1, 20)("cutoff", given)
+    if options.descriptor == Options.descriptor:
+        return default_cutoff(frames)
+    default, _ = DESCRIPTORS[options.descriptor].defaults.get("cutoff", (0.0, None))
+    return default
 
 
 def _take_isolated(frames: list[Frame], isolation: float, options: Options) -> tuple[list[Frame], dict[str, float]]:

@@ -102,6 +102,10 @@ class Dataset:
             extremes.append(Extremes.of(index, arrays, model.descriptor.cutoff or 0))
             yield arrays
 
+    def parts(self) -> dict[str, np.ndarray]:
+        """The sets that have frames, by the names that errors are recorded under."""
+        return {name: part for name, part in (("train", self.training), ("validation", self.validation)) if len(part)}
+
     def coverage(self, fitted: np.ndarray) -> Coverage:
         """What the data holds. Only these frames, of either set, count for how close atoms come."""
         return self._extremes.coverage(unfixed_compositions(self.compositions[self.with_energy]), self.weighted, fitted)

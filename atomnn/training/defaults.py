@@ -9,8 +9,6 @@ import torch
 
 from atomnn.base.runtime import default_max_atoms
 from atomnn.errors import InputError
-from atomnn.geometry.frames import Frame
-from atomnn.geometry.neighbors import find_neighbors
 from atomnn.model.energy import Model
 from atomnn.options import Options
 from atomnn.training.data import TrainingData
@@ -38,11 +36,10 @@ PRESETS = {
 _LEARNING_RATES = {"soap": 5e-3, "adam": 1e-2}
 _ATOMS_PER_BATCH = 250
 _ATOMS_PER_ELEMENT = 25  # Every element adds to the optimiser's work, which a larger batch shares out.
-_FEWEST_EPOCHS, _MOST_EPOCHS = 10, 1000
+_FEWEST_EPOCHS, _MANY_EPOCHS, _MOST_EPOCHS = 10, 300, 1000
 _SMALL_DATA = 18_000  # Atoms of one element. More earn a run that is up to twice as long.
 _FEWEST_STEPS = 500  # For a few huge frames
 _WORK_PER_THREAD = 8_000_000  # atoms × parameters
-_FRAMES_SAMPLED = 25
 
 
 def with_defaults(options: Options, data: TrainingData, device: torch.device) -> Options:
@@ -58,6 +55,8 @@ def with_defaults(options: Options, data: TrainingData, device: torch.device) ->
         "hidden": list(preset.hidden),
         "batch_size": batch_size,
         "epochs": min(epochs, _MOST_EPOCHS),
+        # Small sets get many epochs, which smooth data repays and other data does not.
+        "early_stop": options.epochs is None and epochs >= _MANY_EPOCHS,
         "learning_rate": _LEARNING_RATES[options.optimizer],
         # More data needs less help against overfitting.
         "weight_decay": round(preset.weight_decay * preset.atoms_seen / atoms_seen, 5),
@@ -66,40 +65,21 @@ def with_defaults(options: Options, data: TrainingData, device: torch.device) ->
         "max_atoms": default_max_atoms(device),
     }
     defaults = {name: value for name, value in defaults.items() if getattr(options, name) is None}
-    return replace(options, **defaults, **_descriptor(options, preset, data.training))  # type: ignore[arg-type]
+    return replace(options, **defaults, **_descriptor(options, preset, data))  # type: ignore[arg-type]
 
 
-def _descriptor(options: Options, preset: Preset, frames: list[Frame]) -> dict[str, Any]:
+def _descriptor(options: Options, preset: Preset, data: TrainingData) -> dict[str, Any]:
     settings = dict(options.descriptor_settings or {})
     if options.cutoff is not None and settings.setdefault("cutoff", options.cutoff) != options.cutoff:
         raise InputError(f"cutoff is {options.cutoff}, but descriptor_settings has {settings['cutoff']}")
-    if (features := frames[0].features) is not None:
+    if (features := data.training[0].features) is not None:
         if settings.keys() - {"n_features"} or options.descriptor not in (Options.descriptor, "given"):
             raise InputError("precomputed features take no descriptor, descriptor_settings or cutoff")
         return {"descriptor": "given", "descriptor_settings": {"n_features": features.shape[1]}}
     if options.descriptor == Options.descriptor:
         settings = preset.density | settings
-        if "cutoff" not in settings:
-            settings["cutoff"] = default_cutoff(frames)
+        settings.setdefault("cutoff", data.cutoff)
     return {"descriptor_settings": settings}
-
-
-def default_cutoff(frames: list[Frame]) -> float:
-    """5 Å for atoms up to 2.5 Å apart. Wider spacings need more, and far neighbours are cheap there."""
-    sample = frames[:: math.ceil(len(frames) / _FRAMES_SAMPLED)]
-    spacings = [spacing for frame in sample if (spacing := _spacing(frame))]
-    spacing = float(np.median(spacings)) if spacings else 0.0
-    return round(min(max(5 + 4 * (spacing - 2.5), 5.0), 9.0), 1)
-
-
-def _spacing(frame: Frame) -> float:
-    """The upper quartile of the distances to the nearest neighbour, or the side of an atom's volume if that is less."""
-    arrays = find_neighbors(frame, np.zeros(len(frame), np.int64), 5.5, np.dtype(np.float32))
-    if not len(arrays.vectors):
-        return 0.0
-    squares = np.einsum("px,px->p", arrays.vectors, arrays.vectors)
-    nearest = np.sqrt(np.minimum.reduceat(squares, np.cumsum(arrays.pair_counts) - arrays.pair_counts))
-    return min(float(np.quantile(nearest, 0.75)), np.cbrt(frame.volume / len(frame)) if frame.pbc.all() else math.inf)
 
 
 def default_threads(options: Options, data: TrainingData, model: Model) -> int:

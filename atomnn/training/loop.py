@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,11 +21,10 @@ from atomnn.training.loss import Loss, Tally
 from atomnn.training.optimizer import Optimizer
 from atomnn.training.pressure import StressOffset
 from atomnn.training.sampling import Sampler, cut
+from atomnn.training.schedule import Schedule
 
 Row = dict[str, Any]
 
-_WARM_UP, _DECAY = 0.02, 0.7  # Shares of the steps over which the learning rate rises, and falls to zero
-_FIRST_ENERGY_SHARE = 0.1  # The energy's weight rises from this share, since forces teach the most at first
 _NUMBERS = ("epoch", "step", "best_epoch", "lowest_loss", "best_errors", "best_offset")
 
 
@@ -45,6 +44,7 @@ class Trainer:
         self.loss, self.scale = Loss.of(options), scale
         self.tally = Tally(dataset, self.loss)
         self.sampler = Sampler(dataset, options, scale)
+        self.schedule = Schedule(options.epochs or 0, self.sampler.n_steps)
         absent = None if options.init is None else dataset.compositions[dataset.training].sum(0) == 0
         self.optimizer = Optimizer(model, options, scale, absent)
         self.offset = StressOffset(dataset, options, self.sampler.n_steps)
@@ -85,9 +85,8 @@ class Trainer:
     def take_step(self, step: Step) -> None:
         """One step of Adam, and with it of the schedule."""
         assert self.options.learning_rate
-        done = (self.step + 0.5) / self.sampler.n_steps
-        self._rate = self.options.learning_rate * min(done / _WARM_UP, 1, (1 - done) / _DECAY)
-        self.compute_gradient(step, (_FIRST_ENERGY_SHARE ** (1 - done), 1, self.epoch > self.offset.probe_epochs))
+        self._rate = self.options.learning_rate * self.schedule.rate(self.step)
+        self.compute_gradient(step, (self.schedule.energy_share(self.step), 1, self.epoch > self.offset.probe_epochs))
         self.step += 1
         self.optimizer.step(self._rate, self.step)
 
@@ -125,10 +124,14 @@ class Trainer:
                 self.best = {name: tensor.clone() for name, tensor in self.model.state_dict().items()}
         return row
 
+    def stop_early(self, history: list[Row]) -> bool:
+        """Cut the run short if it has stalled. The stress must have had its turn, and `keep` needs the whole run."""
+        allowed = self.options.early_stop and self.options.keep == 1 and self.epoch > 1.2 * self.offset.probe_epochs
+        return bool(allowed) and self.schedule.shorten_if_stalled(history)
+
     def errors(self) -> dict[str, Any]:
         """The tally's errors on every frame of each set."""
-        parts = {"train": self.dataset.training, "validation": self.dataset.validation}
-        return {name: asdict(self.tally.errors(frames)) for name, frames in parts.items() if len(frames)}
+        return {name: asdict(self.tally.errors(frames)) for name, frames in self.dataset.parts().items()}
 
     def _row(self, trained: np.ndarray, dropped: np.ndarray) -> Row:
         """Close an epoch: validate, count the frames dropped, and give its line of the history."""
@@ -152,6 +155,7 @@ class Trainer:
     def state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         """Numbers and tensors from which `restore` goes on exactly."""
         numbers = {name: getattr(self, name) for name in _NUMBERS} | {"offset": self.offset.value}
+        numbers["schedule"] = asdict(self.schedule)
         tensors = storage.prefixed("model", self.model.state_dict()) | storage.prefixed("best", self.best)
         arrays = {"times_dropped": self.times_dropped, "excess": self.offset.excess, "tally": self.tally.collected}
         tensors |= {name: torch.from_numpy(array) for name, array in arrays.items()}
@@ -160,6 +164,7 @@ class Trainer:
     def restore(self, numbers: dict[str, Any], tensors: dict[str, Tensor]) -> None:
         """The reverse of `state`."""
         vars(self).update({name: numbers[name] for name in _NUMBERS})
+        self.schedule = replace(self.schedule, **numbers["schedule"])
         self.model.load_state_dict(storage.section("model", tensors))
         self.best = storage.section("best", tensors)
         self.optimizer.restore(tensors)

@@ -107,10 +107,13 @@ class Tally:
         """[frames] the mean error of the stress's diagonal, with its sign, in eV/Å³."""
         return self.collected[frames, 3].mean(1) * self._dataset.sizes[frames] / self._dataset.volumes[frames]
 
-    def errors(self, frames: np.ndarray) -> Errors:
-        """The errors of these frames, without any weights."""
+    def error_sums(self, frames: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The squares and absolutes of `ErrorSums`."""
         dataset, sums = self._dataset, self._host(frames)
         units = np.ones((len(frames), 3))
         np.divide(dataset.sizes[frames], dataset.volumes[frames], out=units[:, 2], where=dataset.volumes[frames] > 0)
-        squares, absolutes = sums[:, :, 1] * units**2, sums[:, :, 2] * units
-        return Errors.from_sums(dataset.sizes[frames], dataset.counts[frames], squares, absolutes)
+        return sums[:, :, 1] * units**2, sums[:, :, 2] * units
+
+    def errors(self, frames: np.ndarray) -> Errors:
+        """The errors of these frames, without any weights."""
+        return Errors.from_sums(self._dataset.sizes[frames], self._dataset.counts[frames], *self.error_sums(frames))

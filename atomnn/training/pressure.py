@@ -32,7 +32,8 @@ class StressOffset:
         self._frames = used[dataset.counts[used, 2] > 0]
         wanted = options.stress_offset and options.stress_weight and options.energy_weight
         possible = wanted and len(self._frames) >= _FEWEST_VOLUMES and _n_volumes(dataset, used) >= _FEWEST_VOLUMES
-        share = np.clip(_PROBE_STEPS / max(n_steps, 1), *_PROBE_SHARES)
+        least, most = _PROBE_SHARES
+        share = np.clip(_PROBE_STEPS / max(n_steps, 1), 0 if options.early_stop else least, most)
         self.probe_epochs = int(share * options.epochs) if possible and share * n_steps >= _FEWEST_STEPS else 0
         self.value, self.excess = 0.0, np.zeros(len(self._frames))
 

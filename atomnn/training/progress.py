@@ -34,6 +34,9 @@ class Progress:
         with self._bar:
             yield
 
+    def shorten(self, n_steps: int) -> None:
+        self._bar.update(self._task, total=n_steps)
+
     def step(self) -> None:
         self._bar.advance(self._task)
 

@@ -2,7 +2,7 @@
 
 import math
 import time
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -12,12 +12,14 @@ from ase.units import GPa
 
 from atomnn.base.runtime import keeping_random_state
 from atomnn.errors import TrainingError, counted, warn
-from atomnn.evaluation import Comparison
+from atomnn.evaluation import Comparison, ErrorSums
+from atomnn.geometry.frames import Frame
 from atomnn.inspection.labels import unfitted_energies
 from atomnn.potential import Potential
 from atomnn.safeguards import Safeguards
 from atomnn.training.calibration import fit_safeguards
 from atomnn.training.folder import Folder, write_table
+from atomnn.training.honesty import memorised
 from atomnn.training.loop import Row, Trainer
 from atomnn.training.origin import Origin
 from atomnn.training.progress import Progress
@@ -34,7 +36,6 @@ class Run:
     def __init__(self, trainer: Trainer, folder: Folder | None, progress: Progress, origin: Origin | None) -> None:
         """Gets ready for the next epoch, which includes compiling every kernel that a step takes."""
         self._trainer, self._folder, self._progress, self._origin = trainer, folder, progress, origin
-        self._n_epochs = trainer.options.epochs or 0
         dataset = trainer.dataset
         own = dataset.share(dataset.training)
         smallest = own[np.lexsort([dataset.sizes[own], ~dataset.counts[own, 1:].any(1)])[:1]]
@@ -45,6 +46,10 @@ class Run:
         if header:
             trainer.restore(header["trainer"], tensors)
         self.history: list[Row] = header.get("history") or [trainer.first_row() | {"seconds": 0.0}]
+
+    @property
+    def _n_epochs(self) -> int:
+        return self._trainer.schedule.n_epochs
 
     def train(self) -> None:
         """Run the epochs that remain."""
@@ -57,7 +62,7 @@ class Run:
             progress.say(f"{trainer.options.output} has no checkpoint yet, so the run starts from the beginning")
         progress.epoch(self.history[-1], self._n_epochs)
         next_save = 0.0
-        with progress.running(trainer.step, trainer.sampler.n_steps):
+        with progress.running(trainer.step, trainer.schedule.n_steps):
             while trainer.epoch < self._n_epochs:
                 start = time.perf_counter()
                 try:
@@ -69,6 +74,9 @@ class Run:
                     raise TrainingError(f"{error}. {folder.model} holds epoch {trainer.best_epoch}") from None
                 end = time.perf_counter()
                 self.history.append(row | {"seconds": round(end - start, 4)})
+                if trainer.stop_early(self.history):
+                    progress.shorten(trainer.schedule.n_steps)
+                    progress.say(f"Only the training error still falls, so the run ends after epoch {self._n_epochs}")
                 progress.epoch(row, self._n_epochs)
                 if folder and (end >= next_save or trainer.epoch == self._n_epochs):
                     # The checkpoint first, because a model without one cannot be resumed.
@@ -97,9 +105,9 @@ class Run:
         dataset.offset_stress(trainer.best_offset)
         trainer.measure(np.arange(len(dataset.frames)))
         dropped = self._dropped()
-        potential = self._potential(trainer.epoch, trainer.errors(), dropped, finished=True)
-        if not trainer.epoch:  # The repulsion acts on frames that were not trained on, and the tally leaves it out.
-            potential.record["errors"] = {name: asdict(c.errors()) for name, c in self.compare(potential).items()}
+        potential = self._potential(trainer.epoch, {}, dropped, finished=True)
+        sums, parts = self._error_sums(potential), dataset.parts()
+        potential.record["errors"] = dict(zip(parts, map(asdict, sums.by_group(*parts.values())), strict=True))
         if self._folder:
             potential.save(self._folder.model)
             if dropped:
@@ -124,14 +132,29 @@ class Run:
             errors = trainer.tally.frame_errors(fitted)
             for message in unfitted_energies([dataset.frames[k] for k in fitted.tolist()], errors[:, 0], errors[:, 1]):
                 warn(message)
+        for message in memorised(sums, len(dataset.training), self._fitted()) if trainer.epoch else ():
+            warn(message)
         return potential
+
+    def _error_sums(self, potential: Potential) -> ErrorSums:
+        """Of every frame, less the stress offset. On those not fitted the safeguards may act, which the tally omits."""
+        trainer, frames = self._trainer, self._trainer.dataset.frames
+        sums = ErrorSums(frames, *trainer.tally.error_sums(np.arange(len(frames))))
+        if len(rest := np.setdiff1d(range(len(frames)), self._fitted() if trainer.epoch else [])):
+            offset = trainer.best_offset * np.array([1, 1, 1, 0, 0, 0])
+            own = [f if (f := frames[k]).stress is None else replace(f, stress=f.stress - offset) for k in rest]
+            exact = self._compare(potential, own)
+            sums.squares[rest], sums.absolutes[rest] = exact.squares, exact.absolutes
+        return sums
 
     def compare(self, potential: Potential) -> dict[str, Comparison]:
         """The labels of each set against `predict`."""
-        dataset, predictor = self._trainer.dataset, potential.predictor(self._trainer.options.max_atoms)
-        parts = {"train": dataset.training, "validation": dataset.validation}
-        sets = {name: [dataset.frames[k] for k in part] for name, part in parts.items() if len(part)}
-        return {name: Comparison.of(s, predictor.predict(s, torch.get_num_threads())[0]) for name, s in sets.items()}
+        dataset = self._trainer.dataset
+        return {name: self._compare(potential, [dataset.frames[k] for k in s]) for name, s in dataset.parts().items()}
+
+    def _compare(self, potential: Potential, frames: list[Frame]) -> Comparison:
+        predicted, _ = potential.predictor(self._trainer.options.max_atoms).predict(frames, torch.get_num_threads())
+        return Comparison.of(frames, predicted)
 
     def _potential(self, epochs_done: int, errors: dict[str, Any], dropped: list[Row], finished: bool) -> Potential:
         """Only a finished model gets its uncertainty, which takes about as long as an epoch."""
@@ -151,6 +174,7 @@ class Run:
         training = {
             "init": self._origin and self._origin.name,
             "epochs_done": epochs_done,
+            "epochs_planned": self._n_epochs,
             "best_epoch": trainer.best_epoch,
             "stress_offset": trainer.best_offset,
             "dropped": dropped,

@@ -12,7 +12,14 @@ from atomnn.descriptors.density import Density
 from atomnn.training.loop import Trainer
 
 pytestmark = unguarded
-OPTIONS = {"descriptor": "moments", "epochs": 30, "learning_rate": 0.03, "batch_size": 3, "dtype": "float64"}
+OPTIONS = {
+    "descriptor": "moments",
+    "cutoff": 3.6,
+    "epochs": 30,
+    "learning_rate": 0.03,
+    "batch_size": 3,
+    "dtype": "float64",
+}
 
 
 class ByShell(Moments):
@@ -34,7 +41,7 @@ def registered(monkeypatch):
 def test_it_trains_its_parameters_resumes_loads_and_selects(optimizer, tmp_path, monkeypatch):
     images, options = alloys(20, metals=["Cu"]), OPTIONS | {"optimizer": optimizer}
     potential, start = train(images, **options), make_trainer(images, **options).model.descriptor
-    assert atomnn.evaluate(potential, images).force_rmse < 0.5 * np.std([atoms.get_forces() for atoms in images])
+    assert atomnn.evaluate(potential, images).force_rmse < 0.3 * np.std([atoms.get_forces() for atoms in images])
     assert not any(map(torch.equal, potential.model.descriptor.parameters(), start.parameters()))
     assert interrupt(monkeypatch, Trainer, "run_epoch", 9, lambda: train(images, output=tmp_path, **options))
     train(images, output=tmp_path, resume=True, **options)
@@ -51,7 +58,7 @@ def test_fine_tuning_starts_from_its_parameters(metals):
 
 
 def test_a_row_for_each_shell():
-    descriptor = ByShell(["Cu", "Ag", "Au"], {})
+    descriptor = ByShell(["Cu", "Ag", "Au"], {"cutoff": 3.6})
     atoms = next(make_trainer(alloys(2), **OPTIONS).dataset.chunks(np.arange(2), 99))
     sums = torch.zeros_like(atoms.atom_rows).index_add(0, atoms.shell_atoms, descriptor.rows(atoms))
     torch.testing.assert_close(sums, atoms.atom_rows)

@@ -121,7 +121,7 @@ def test_lammps_agrees_with_the_calculator(folder, potential, images, kind, rank
 @unguarded
 def test_lammps_compiles_every_kernel_that_it_needs(images, options):
     with reachable_copy("__pycache__") as folder:
-        assert_agrees(folder, train(images, **options), 1)
+        assert_agrees(folder, train(images, isolated_energies={"Ag": 2.96}, **options), 1)
 
 
 @pytest.mark.parametrize("stored", VERSIONS, ids=lambda folder: folder.name)
