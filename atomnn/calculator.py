@@ -3,7 +3,7 @@
 import io
 import os
 import warnings
-from collections.abc import MutableSet, Sequence
+from collections.abc import Iterable, MutableSet, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +14,37 @@ from ase.calculators import calculator
 
 from atomnn.base.files import PathLike, make_folder, naming
 from atomnn.base.validators import choice, integer
+from atomnn.engine.committee import Committee, mean
 from atomnn.engine.prediction import Outcome
 from atomnn.errors import ExtrapolationWarning, InputError
 from atomnn.potential import Potential, load
 from atomnn.reading.labels import structure
 
+_ASES_OWN = "energy", "free_energy", "energies", "forces", "stress", "stresses"
+
+
+class _Results(dict[str, Any]):
+    """ASE refuses results that list a name which it does not know. So `extras` can be looked up, but are not listed."""
+
+    def __init__(self) -> None:
+        self.extras: dict[str, Any] = {}
+
+    def __missing__(self, name: str) -> Any:
+        return self.extras[name]
+
+    def __contains__(self, name: object) -> bool:
+        return super().__contains__(name) or name in self.extras
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return super().get(name, self.extras.get(name, default))
+
 
 class Calculator(calculator.Calculator):
     """Energy, forces and stress, also per atom, and `force_uncertainty`, from a model file or a `Potential`.
 
+    A list of models is a committee. It gives their mean, and each member's energy as `committee_energies`.
+
+    A calculator keeps the last structure's results and neighbour list, so it belongs to one thread.
     `threads` holds for this calculator's calls alone. It defaults to torch's number, and `device` and `dtype` to the
     potential's own. After changing a potential's weights, make a new calculator.
 
@@ -30,11 +52,11 @@ class Calculator(calculator.Calculator):
     warning as an exception, or "ignore". Each such frame is also added to the extended XYZ file `save_extrapolations`.
     """
 
-    implemented_properties = ["energy", "free_energy", "energies", "forces", "stress", "stresses", "force_uncertainty"]  # noqa: RUF012
+    implemented_properties = [*_ASES_OWN, "force_uncertainty", "committee_energies"]  # noqa: RUF012
 
     def __init__(
         self,
-        model: Potential | PathLike,
+        model: Potential | PathLike | Sequence[Potential | PathLike],
         *,
         threads: int | None = None,
         device: str | torch.device | None = None,
@@ -45,14 +67,13 @@ class Calculator(calculator.Calculator):
         self._action: str = "warn"
         self._file: Path | None = None
         super().__init__()
-        potential = model if isinstance(model, Potential) else load(model)
-        if potential.cutoff is None:
-            raise InputError("this model takes precomputed features, so it cannot be a calculator; use its predict")
-        self.potential = potential if device is None and dtype is None else potential.to(device, dtype)
+        members = [member if isinstance(member, Potential) else load(member) for member in _members(model)]
+        self._members = members if device is None and dtype is None else [p.to(device, dtype) for p in members]
+        self.potential = self._members[0]
         self._threads = None if threads is None else integer(1, 1024)("threads", threads)
-        self._predictor = self.potential.predictor()
+        self._committee = Committee([(member.model, member.safeguards) for member in self._members])
         self._said: MutableSet[str] = set()
-        self._outcome: Outcome | None = None
+        self._outcomes: list[Outcome] = []
         self.set(on_extrapolation=on_extrapolation, save_extrapolations=save_extrapolations)
 
     def set(self, **options: Any) -> dict[str, Any]:
@@ -83,53 +104,68 @@ class Calculator(calculator.Calculator):
         properties: Sequence[str] = ("energy",),
         system_changes: Sequence[str] = tuple(calculator.all_changes),
     ) -> None:
-        """Fill `results` from one pass. ASE saves all of them, so the last two properties wait until asked for."""
-        if system_changes or not self.results or self._outcome is None or (atoms and self.check_state(atoms)):
-            self.results, self._outcome = {}, None
+        """Fill `results` from one pass. ASE saves all of them, so the last three properties wait until asked for."""
+        results = self.results
+        if system_changes or not isinstance(results, _Results) or (atoms and self.check_state(atoms)):
+            self.results = {}
             super().calculate(atoms, properties, system_changes)
             assert self.atoms is not None
             frame = structure(self.atoms, "the structure", None)
-            outcome = self._predictor.step(frame, self._threads or torch.get_num_threads())
-            self._guard(self.atoms, outcome)
-            self._outcome, self._volume, energy, each = outcome, frame.volume, float(outcome.energies[0]), outcome.atoms
-            self.results.update(energy=energy, free_energy=energy, energies=each.energies, forces=each.forces)
+            outcomes = self._committee.step(frame, self._threads or torch.get_num_threads())
+            self._guard(self.atoms, outcomes)
+            self._outcomes, self._volume, self.results = outcomes, frame.volume, (results := _Results())
+            results["energy"] = results["free_energy"] = float(mean([own.energies for own in outcomes])[0])
+            results["energies"] = mean([own.atoms.energies for own in outcomes])
+            results["forces"] = mean([own.atoms.forces for own in outcomes])
             if self._volume:
-                self.results["stress"] = outcome.virials[0] / self._volume
+                results["stress"] = mean([own.virials for own in outcomes])[0] / self._volume
         if not self._volume and ("stress" in properties or "stresses" in properties):
             raise calculator.PropertyNotImplementedError("stress needs a cell with three vectors")
         if "stresses" in properties:
-            self.results["stresses"] = self._outcome.atoms.virials / self._volume
+            results["stresses"] = mean([own.atoms.virials for own in self._outcomes]) / self._volume
+        if "committee_energies" in properties:
+            results.extras["committee_energies"] = np.concatenate([own.energies for own in self._outcomes])
         if "force_uncertainty" in properties:
             if "uncertainty" not in self._said:
-                self.potential.doubt_uncertainty()
+                for member in self._members:
+                    member.doubt_uncertainty()
                 self._said.add("uncertainty")
-            self.results["force_uncertainty"] = self._predictor.uncertainties(self._outcome)
+            results.extras["force_uncertainty"] = self._committee.uncertainties(self._outcomes)
 
-    def _guard(self, atoms: Atoms, outcome: Outcome) -> None:
-        if len(outcome.unknown) and self._file:
-            self._save(atoms, outcome, self._file)
-        if len(outcome.unknown) and self._action == "stop":
-            raise ExtrapolationWarning(self._predictor.name_unknown(outcome))
+    def _guard(self, atoms: Atoms, outcomes: list[Outcome]) -> None:
+        unknown = any(len(outcome.unknown) for outcome in outcomes)
+        if unknown and self._file:
+            self._save(atoms, outcomes, self._file)
+        if unknown and self._action == "stop":
+            raise ExtrapolationWarning(self._committee.name_unknown(outcomes))
         if self._action == "ignore":
             return
         # A topic counts as said only afterwards, so that a filter that makes it an error does so every time.
-        for text in outcome.gaps:
+        for text in self._committee.gaps(outcomes):
             if text not in self._said:
                 warnings.warn(text, ExtrapolationWarning, stacklevel=3)
                 self._said.add(text)
-        if len(outcome.unknown) and "unknown" not in self._said:
-            warnings.warn(self._predictor.name_unknown(outcome), ExtrapolationWarning, stacklevel=3)
+        if unknown and "unknown" not in self._said:
+            warnings.warn(self._committee.name_unknown(outcomes), ExtrapolationWarning, stacklevel=3)
             self._said.add("unknown")
 
-    def _save(self, atoms: Atoms, outcome: Outcome, path: Path) -> None:
+    def _save(self, atoms: Atoms, outcomes: list[Outcome], path: Path) -> None:
         """Only the structure, so that no prediction or old label is later taken for its label."""
         from ase.io.extxyz import write_xyz
 
         image, text = Atoms(atoms.numbers, atoms.positions, cell=atoms.cell, pbc=atoms.pbc), io.StringIO()
-        image.new_array("force_uncertainty", self._predictor.uncertainties(outcome))
+        image.new_array("force_uncertainty", self._committee.uncertainties(outcomes))
         write_xyz(text, image)
         with naming(path), path.open("a") as file:
             file.write(text.getvalue())
+
+
+def _members(model: Any) -> list[Potential | PathLike]:
+    kinds = Potential, str, os.PathLike
+    members = list(model) if isinstance(model, Iterable) and not isinstance(model, kinds) else [model]
+    if not members or not all(isinstance(member, kinds) for member in members):
+        raise InputError(f"expected a model file, a Potential, or a list of those, got {model!r:.80}")
+    return members
 
 
 def _file_for_frames(name: Any) -> Path:

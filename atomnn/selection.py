@@ -23,6 +23,7 @@ from atomnn.inspection.geometry import overlaps
 from atomnn.options import Reading
 from atomnn.potential import Potential, load
 from atomnn.reading import Reader, Structures
+from atomnn.safeguards.packing import packing_numbers
 
 MOST_PICKS = 10_000
 _ATOMS_KEPT = 16  # Of each frame
@@ -94,13 +95,19 @@ def _candidates(potential: Potential, prepared: Iterable[tuple[Frame, Atoms, Fra
 @torch.no_grad()
 def _most_novel(potential: Potential, atoms: Environments) -> tuple[Tensor, Tensor, Tensor]:
     """The rows, species and images of each image's most novel atoms."""
-    uncertainty, limits = potential.safeguards.uncertainty, potential.safeguards.limits.novelty
-    rows = uncertainty.whitened(potential.model.descriptor.contract(atoms).values, atoms).float()
+    safeguards, limits = potential.safeguards, potential.safeguards.limits
+    rows = safeguards.uncertainty.whitened(potential.model.descriptor.contract(atoms).values, atoms).float()
     # The features hardly see a neighbour whose element the atom's own has never met, but that is news.
-    met = torch.from_numpy(potential.safeguards.coverage.met).to(rows.device)
+    met = torch.from_numpy(safeguards.coverage.met).to(rows.device)
     with_unmet = atoms.sublist_atoms[~met[atoms.species[atoms.sublist_atoms], atoms.sublist_species]].unique()
-    least = rows.new_tensor(limits[np.isfinite(limits)].max(initial=1))
-    rows[with_unmet] *= (least / rows[with_unmet].norm(dim=1, keepdim=True).clamp(min=1e-6)).clamp(min=1)
+    least = rows.new_zeros(len(rows))
+    least[with_unmet] = limits.novelty[np.isfinite(limits.novelty)].max(initial=1)
+    # Nor do they see much once neighbours have left. There, an atom is as novel as its packing is strange.
+    species, numbers = atoms.species.cpu().numpy(), packing_numbers(atoms, potential.cutoff or 0).cpu().numpy()
+    ratios = safeguards.packing.distances(numbers, species) / limits.mean_packing[species]
+    by_packing = np.where((ratios > 1) & (numbers[:, 0] > 0), limits.mean_novelty[species], 0) * ratios
+    least = least.maximum(rows.new_tensor(by_packing))
+    rows *= (least / rows.norm(dim=1).clamp(min=1e-6)).clamp(min=1)[:, None]
     kept = _leaders(rows.norm(dim=1), atoms.image).unique()
     return rows[kept], atoms.species[kept], atoms.image[kept]
 

@@ -34,7 +34,7 @@ from atomnn.jit.staging import repeat, staged
 from atomnn.kernels.shapes import degree_block
 from atomnn.reading.labels import structure
 
-STAGES = ["gather", "pad", "expand", "squeeze", "mix", "invariants", "novelty", "network"]
+STAGES = ["gather", "pad", "expand", "survey", "mix", "invariants", "novelty", "packing", "network"]
 STAGES += ["invariants_gradient", "mix_gradient", "expand_gradient", "scatter"]
 ticks = np.zeros(len(STAGES) + 1, np.int64)  # The last is the whole kernel.
 

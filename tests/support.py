@@ -122,7 +122,7 @@ def change_the_defaults(monkeypatch):
     monkeypatch.setattr(defaults, "PRESETS", dict.fromkeys(defaults.PRESETS, (other, other)))
     monkeypatch.setattr(defaults, "_LEARNING_RATES", {"soap": 0.1, "adam": 0.1})
     monkeypatch.setattr(defaults, "_ATOMS_PER_BATCH", 30)
-    monkeypatch.setattr(defaults, "default_cutoff", lambda _: 4.0)
+    monkeypatch.setattr("atomnn.training.data.default_cutoff", lambda _: 4.0)
     monkeypatch.setitem(Density.defaults, "cubic_degree", (1, Density.defaults["cubic_degree"][1]))
     for name, value in {"validation": 0.3, "seed": 9, "force_weight": 3.0, "huber": 0.01}.items():
         monkeypatch.setattr(Options.__dataclass_fields__[name], "default", value)

@@ -21,6 +21,7 @@ from atomnn.kernels import backend
 from atomnn.model.derivatives import Chunk
 from atomnn.model.energy import Model
 from atomnn.safeguards import Safeguards
+from atomnn.safeguards.packing import IMBALANCE, packing_numbers
 
 _TILES_PER_THREAD = 8  # Fewer do not repay waking it.
 _MOST_PAIRS = 200_000  # Of squeezed atoms, at once
@@ -63,7 +64,8 @@ class Engine:
                 for first in range(0, len(atoms), step):
                     self._repel(pairs, atoms[first : first + step], threads, by_pair, results)
         if results.nearest.max() == np.inf:
-            results.novelty[np.isinf(results.nearest) & self._exact[species]] = 0
+            exact = np.isinf(results.nearest) & self._exact[species]
+            results.novelty[exact] = results.packing[exact] = 0
         return results
 
     def _repel(self, pairs: Candidates, atoms: np.ndarray, threads: int, by_pair: bool, results: AtomResults) -> None:
@@ -121,7 +123,7 @@ class TorchEngine:
     """For any descriptor, network and device."""
 
     def __init__(self, model: Model, safeguards: Safeguards, max_atoms: int | None) -> None:
-        self._model, self._met = model, safeguards.coverage.met
+        self._model, self._met, self._packing = model, safeguards.coverage.met, safeguards.packing
         self._repulsion, self._uncertainty = safeguards.repulsion, safeguards.uncertainty
         self._max_atoms = max_atoms or default_max_atoms(model.device)
 
@@ -138,6 +140,9 @@ class TorchEngine:
                 energies[own].index_copy_(0, atoms.order, chunk.energies.detach())
                 novelty = self._uncertainty.whitened(chunk.features, atoms).norm(dim=1)
                 results.novelty[own] = np.fmin(novelty.cpu().numpy(), MOST_NOVELTY)
+                numbers = packing_numbers(atoms, float(self._repulsion.cutoff)).cpu().numpy()
+                results.packing[own] = self._packing.distances(numbers, pairs.species[own])
+                results.imbalance[own] = numbers[:, IMBALANCE]
                 counts = torch.empty_like(novelty).index_copy_(0, atoms.order, chunk.features[:, 0])
                 results.counts[own] = counts.cpu().numpy()
                 gradients = chunk.pair_gradients()

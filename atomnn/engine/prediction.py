@@ -1,4 +1,4 @@
-"""From frames to checked predictions, in batches or along a trajectory."""
+"""From frames to checked predictions, with what the guard says of them."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -9,10 +9,10 @@ import torch
 
 from atomnn.base.runtime import default_max_atoms
 from atomnn.engine.engines import Engine
-from atomnn.engine.guard import describe, unknown_atoms
+from atomnn.engine.guard import Guard
 from atomnn.engine.results import AtomResults
 from atomnn.errors import InputError, counted
-from atomnn.geometry.candidates import VerletList, find_candidates
+from atomnn.geometry.candidates import Candidates, find_candidates
 from atomnn.geometry.environments import Environments
 from atomnn.geometry.frames import Frame, volumes
 from atomnn.geometry.neighbors import MIN_DISTANCE
@@ -68,22 +68,22 @@ class Predictor:
     def __init__(self, model: Model, safeguards: Safeguards, max_atoms: int | None = None) -> None:
         self._model, self._safeguards, self._max_atoms = model, safeguards, max_atoms
         self._cutoff = model.descriptor.cutoff
-        self._engine, self._verlet_list = Engine(model, safeguards, max_atoms), VerletList(self._cutoff or 0)
+        self._engine, self._guard = Engine(model, safeguards, max_atoms), Guard(model.architecture.elements, safeguards)
 
-    def step(self, frame: Frame, threads: int) -> Outcome:
-        """One frame of a trajectory. The neighbour list of the one before is used while it holds."""
-        species = self._model.species([frame])
-        return self._checked([frame], species, self._engine(self._verlet_list(frame, species, threads), threads))
+    def on_pairs(self, frames: Sequence[Frame], pairs: Candidates, threads: int) -> Outcome:
+        """For frames whose neighbour list is at hand. It may reach beyond the cutoff."""
+        return self._checked(frames, pairs.species, self._engine(pairs, threads))
 
     def uncertainties(self, outcome: Outcome) -> np.ndarray:
         """[atoms] the expected error of a force component in eV/Å."""
-        return self._safeguards.uncertainty.errors(outcome.atoms.novelty, outcome.atoms.forces, outcome.species)
+        atoms = outcome.atoms
+        return self._safeguards.force_errors(atoms.novelty, atoms.packing, atoms.forces, outcome.species)
 
     def name_unknown(self, outcome: Outcome) -> str:
         """A sentence about the first frame that has unknown atoms."""
         frames = outcome.starts.searchsorted(outcome.unknown, "right") - 1
         atoms, first = outcome.unknown[frames == frames[0]], outcome.starts[frames[0]]
-        return describe(self._model.architecture.elements, outcome.species, outcome.atoms, atoms, first)
+        return self._guard.describe(outcome.atoms, outcome.species, atoms, first)
 
     def predict(self, frames: Iterable[Frame], threads: int) -> tuple[Prediction, dict[str, Frame]]:
         """Any number of frames, and the `Outcome.gaps` of them all, with one more for those that have unknown atoms."""
@@ -91,7 +91,7 @@ class Predictor:
         energies, forces, stresses, atom_energies, uncertainties = [np.empty(0)], [], [], [], []
         first_unknown, n_unknown = None, 0
         for batch in batches(frames, self._max_atoms or _ATOMS_PER_BATCH, len):
-            outcome = self._batch(batch, threads)
+            outcome = self.on_frames(batch, threads)
             starts = outcome.starts.tolist()
             spans = list(map(slice, starts, [*starts[1:], None]))
             sizes = volumes(np.array([frame.cell for frame in batch])).tolist()
@@ -111,13 +111,11 @@ class Predictor:
             gaps = {first_unknown[0] + more: first_unknown[1]} | gaps
         return Prediction(np.concatenate(energies), forces, stresses, atom_energies, uncertainties), gaps
 
-    def _batch(self, frames: Sequence[Frame], threads: int) -> Outcome:
+    def on_frames(self, frames: Sequence[Frame], threads: int) -> Outcome:
+        """For one batch."""
         model = self._model
         if self._cutoff and frames[0].features is None:
-            species = model.species(frames)
-            return self._checked(
-                frames, species, self._engine(find_candidates(frames, species, self._cutoff, threads), threads)
-            )
+            return self.on_pairs(frames, find_candidates(frames, model.species(frames), self._cutoff, threads), threads)
         with torch.inference_mode(False):
             atoms = Environments.join(
                 [model.prepare(frame) for frame in frames], len(model.network.elements), model.device
@@ -146,13 +144,7 @@ class Predictor:
             gaps.setdefault(text, frames[k])
         energies, virials = np.add.reduceat(atoms.energies, starts), np.add.reduceat(atoms.virials, starts)
         return Outcome(
-            atoms,
-            starts,
-            energies,
-            virials,
-            gaps,
-            species,
-            unknown_atoms(self._safeguards, atoms, species),
+            atoms, starts, energies, virials, gaps, species, self._guard.unknown_atoms(atoms, species, sizes)
         )
 
 

@@ -17,6 +17,8 @@ class AtomResults(NamedTuple):
     nearest:       [atoms] the distance to the nearest neighbour, or infinity if none is within the cutoff
     unmet_species: [atoms] the species of a neighbour that this atom's element never met in training, or −1
     novelty:       [atoms] as in `Uncertainty`
+    packing:       [atoms] the distance in `Packing`
+    imbalance:     [atoms] |Σ w r̂| / Σw, from 0 in a crystal to nearly 1 at the end of a dimer
     counts:        [atoms] the smooth count of neighbours
     squeezed:      [atoms] whether the repulsion acts
     below_floor:   [atoms] whether the energy is below the floor, and so levels off
@@ -28,6 +30,8 @@ class AtomResults(NamedTuple):
     nearest: np.ndarray
     unmet_species: np.ndarray
     novelty: np.ndarray
+    packing: np.ndarray
+    imbalance: np.ndarray
     counts: np.ndarray
     squeezed: np.ndarray
     below_floor: np.ndarray
@@ -41,6 +45,8 @@ class AtomResults(NamedTuple):
             nearest=np.full(n_atoms, np.inf),
             unmet_species=np.full(n_atoms, -1),
             novelty=np.zeros(n_atoms),
+            packing=np.zeros(n_atoms),
+            imbalance=np.zeros(n_atoms),
             counts=np.zeros(n_atoms),
             squeezed=np.zeros(n_atoms, bool),
             below_floor=np.zeros(n_atoms, bool),

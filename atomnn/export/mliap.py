@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from atomnn.engine.engines import Engine
-from atomnn.engine.guard import describe, unknown_atoms
+from atomnn.engine.guard import Guard
 from atomnn.errors import InputError
 from atomnn.geometry.candidates import Candidates
 from atomnn.geometry.neighbors import MIN_DISTANCE
@@ -26,6 +26,7 @@ class PairStyle:
         self.element_types, self.rcutfac = list(potential.elements), potential.cutoff / 2
         self._architecture, self._safeguards = potential.model.architecture, potential.safeguards
         self._engine, self._warned = Engine(potential.model, potential.safeguards), False
+        self._guard = Guard(self.element_types, potential.safeguards)
         # As in LAMMPS itself, ranks share the cores unless this is set.
         self._threads = int(os.environ.get("OMP_NUM_THREADS", "").partition(",")[0] or 1)
         self._said: set[str] = set()
@@ -68,8 +69,7 @@ class PairStyle:
             if text not in self._said:
                 self._said.add(text)
                 print(f"WARNING: atomnn: {text}", file=sys.stderr, flush=True)
-        if not self._warned and len(unknown := unknown_atoms(self._safeguards, results, species)):
+        if not self._warned and len(unknown := self._guard.unknown_atoms(results, species, np.array([len(species)]))):
             self._warned = True
-            # LAMMPS does not tell the atoms' IDs.
-            text = describe(self.element_types, species, results, unknown, None)
+            text = self._guard.describe(results, species, unknown, None)  # LAMMPS does not tell the atoms' IDs.
             print(f"WARNING: atomnn: {text}", file=sys.stderr, flush=True)

@@ -10,6 +10,7 @@ from atomnn.model.energy import Model
 from atomnn.safeguards.coverage import Coverage
 from atomnn.safeguards.floor import Floor
 from atomnn.safeguards.limits import Limits
+from atomnn.safeguards.packing import Packing
 from atomnn.safeguards.repulsion import Repulsion
 from atomnn.safeguards.uncertainty import Uncertainty
 
@@ -26,6 +27,7 @@ class Safeguards:
     repulsion: Repulsion
     floor: Floor
     uncertainty: Uncertainty
+    packing: Packing
     limits: Limits
 
     @classmethod
@@ -37,8 +39,16 @@ class Safeguards:
             repulsion=Repulsion.of(elements, model.descriptor.cutoff or 1, coverage),
             floor=Floor.none(len(elements)),
             uncertainty=Uncertainty.unknown(model),
-            limits=Limits.around(np.full(len(elements), np.inf), coverage.fewest),
+            packing=Packing.unknown(len(elements)),
+            limits=Limits.around(coverage.fewest),
         )
+
+    def force_errors(
+        self, novelty: np.ndarray, packing: np.ndarray, forces: np.ndarray, species: np.ndarray
+    ) -> np.ndarray:
+        """[atoms] the expected error of a force component in eV/Å. It rises once the packing is unlike the data's."""
+        beyond = np.maximum(packing / self.limits.mean_packing[species], 1)
+        return self.uncertainty.errors(novelty, forces, species) * beyond ** self.uncertainty.packing_growth[species]
 
     def arrays(self) -> dict[str, np.ndarray]:
         """By names such as "floor.start"."""

@@ -1,26 +1,59 @@
 """Where the guard draws its lines."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
-_MARGIN = 3.5  # From the largest novelty in the data to the limit
-_SPARSE = 0.6  # Of the smallest count of neighbours in the data
+# From the extremes in the data to the limits. A simulation has far more atoms and steps than the data, so one atom gets
+# a wide margin. A mean over a frame hardly grows with those, and so can be held more tightly.
+_NOVELTY, _PACKING, _SPARSE = 5.0, 2.0, 0.6
+_MEAN_NOVELTY, _MEAN_PACKING = 1.5, 1.4
+_FEW_FRAMES = 3  # The extremes of n frames understate those of more, by a factor of about 1 + this / n.
+
+
+class Spread(NamedTuple):
+    """How far the data reaches.
+
+    novelty, packing:           [elements] the largest of any atom
+    mean_novelty, mean_packing: the largest mean, and the largest RMS, over a frame
+    overfit:                    [elements] features for each atom, by which the novelty of fitted atoms is too small
+    """
+
+    novelty: np.ndarray
+    packing: np.ndarray
+    mean_novelty: float
+    mean_packing: float
+    overfit: np.ndarray
+    n_frames: int
 
 
 @dataclass(frozen=True)
 class Limits:
-    """An atom beyond one of these is unknown to the model.
+    """Each is [elements]. `Uncertainty` measures the novelty, and `Packing` the distance in packing.
 
-    novelty: [elements] the most, as `Uncertainty` measures it
-    count:   [elements] the least smooth count of neighbours
+    novelty, packing:           the most for one atom
+    count:                      its least smooth count of neighbours
+    mean_novelty, mean_packing: the most for the mean, and for the RMS, over a frame
     """
 
     novelty: np.ndarray
+    packing: np.ndarray
     count: np.ndarray
+    mean_novelty: np.ndarray
+    mean_packing: np.ndarray
 
     @classmethod
-    def around(cls, largest_novelty: np.ndarray, fewest: np.ndarray) -> Self:
-        """From the extremes of each element in the data."""
-        return cls(_MARGIN * largest_novelty, _SPARSE * fewest)
+    def around(cls, fewest: np.ndarray, spread: Spread | None = None) -> Self:
+        """Without a `spread`, only the count is limited."""
+        if spread is None:
+            none = np.full(len(fewest), np.inf)
+            return cls(none, none, _SPARSE * fewest, none, none)
+        room = np.full(len(fewest), 1 + _FEW_FRAMES / spread.n_frames)
+        return cls(
+            novelty=_NOVELTY * spread.novelty,
+            packing=_PACKING * room * spread.packing,
+            count=_SPARSE * fewest,
+            mean_novelty=_MEAN_NOVELTY * room * (1 + spread.overfit) * spread.mean_novelty,
+            mean_packing=_MEAN_PACKING * room * spread.mean_packing,
+        )

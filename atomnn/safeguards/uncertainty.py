@@ -19,6 +19,7 @@ from atomnn.model.energy import Model
 # by how much, so this sum of the two powers is fixed.
 _GROWTH = 1.4
 _NOVELTY_OFFSET, _FORCE_OFFSET = 0.1, 0.02  # They leave some error to a familiar atom at rest.
+_PACKING_GROWTH = 1.5  # Nine in ten errors on strange structures grow more slowly with the distance in packing.
 _MOST_AXES = 32
 INTERVAL, SIGMAS = 0.9, 1.645  # A normal error is within so many standard deviations so often.
 
@@ -29,6 +30,7 @@ class Uncertainty:
 
     The expected error is size · √((novelty_offset + novelty²)^(growth − power) · (force_offset + F²)^power), where F is
     the RMS component of the atom's force over force_scale, that of the training set in eV/Å.
+    `Safeguards.force_errors` adds a factor with the power packing_growth.
 
     centre, scale: [elements, features]
     axes:          [elements, features, axes] orthogonal, each shorter than 1
@@ -44,6 +46,7 @@ class Uncertainty:
     force_scale: np.ndarray
     novelty_offset: np.ndarray
     force_offset: np.ndarray
+    packing_growth: np.ndarray
 
     @classmethod
     def unknown(cls, model: Model) -> Self:
@@ -61,6 +64,7 @@ class Uncertainty:
             force_scale=ones,
             novelty_offset=_NOVELTY_OFFSET * ones,
             force_offset=_FORCE_OFFSET * ones,
+            packing_growth=_PACKING_GROWTH * ones,
         )
 
     def whitened(self, features: Tensor, atoms: Environments) -> Tensor:

@@ -37,6 +37,11 @@ def _model_from_1(header: Header, tensors: Tensors) -> None:
         "uncertainty.growth": 1.4 * ones,
         "uncertainty.novelty_offset": 0.1 * ones,
         "uncertainty.force_offset": 0.02 * ones,
+        "uncertainty.packing_growth": 0 * ones,
+        "packing.centres": np.zeros((len(ones), 4, 5)),
+        "packing.whitening": np.zeros((len(ones), 4, 5, 5)),
+        "packing.highest": np.full((len(ones), 5), np.inf),
+        **dict.fromkeys(["limits.packing", "limits.mean_novelty", "limits.mean_packing"], np.inf * ones),
         "limits.count": 0.6 * tensors["coverage.fewest"].numpy(),
     }
     tensors |= {name: torch.from_numpy(np.array(value)) for name, value in added.items()}

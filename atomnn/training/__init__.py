@@ -11,7 +11,7 @@ from torch import nn
 from atomnn.base.files import PathLike, claiming
 from atomnn.base.runtime import using_threads
 from atomnn.base.team import Team
-from atomnn.errors import InputError, recording_warnings, warn
+from atomnn.errors import InputError, recording_warnings
 from atomnn.inspection import check
 from atomnn.jit.launch import compilation_timer
 from atomnn.model.energy import Model
@@ -23,7 +23,7 @@ from atomnn.training.data import Split, TrainingData, gather
 from atomnn.training.dataset import Dataset
 from atomnn.training.defaults import default_threads, with_defaults
 from atomnn.training.folder import Folder, differences
-from atomnn.training.honesty import unvalidated
+from atomnn.training.honesty import name_unvalidated
 from atomnn.training.loop import Trainer
 from atomnn.training.origin import Origin
 from atomnn.training.progress import Progress
@@ -142,8 +142,7 @@ def _set_up(
         origin.hand_down(model, dataset, options.max_atoms or 1)
     if not dataset.team.rank:
         check({"the training set": data.training, "the validation set": data.validation})
-        for message in unvalidated(data.training, data.validation):
-            warn(message)
+        name_unvalidated(data.training, data.validation, progress.say)
     for text in briefing(options, data, model.descriptor.cutoff, dataset.team.size):
         progress.say(text)
     return Run(Trainer(model, dataset, options, scale), folder, progress, origin)

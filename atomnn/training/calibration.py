@@ -15,7 +15,8 @@ from atomnn.model.energy import Model
 from atomnn.safeguards import Safeguards
 from atomnn.safeguards.coverage import Coverage
 from atomnn.safeguards.floor import Floor
-from atomnn.safeguards.limits import Limits
+from atomnn.safeguards.limits import Limits, Spread
+from atomnn.safeguards.packing import N_NUMBERS, Packing, packing_numbers
 from atomnn.safeguards.uncertainty import INTERVAL, SIGMAS, Uncertainty
 from atomnn.training.dataset import Dataset
 
@@ -44,6 +45,61 @@ class Sample(NamedTuple):
         return cls(*dataset.team.gather(*map(np.concatenate, zip(*parts, strict=True))))
 
 
+class Survey(NamedTuple):
+    """Every atom of some frames, from all ranks.
+
+    frame, species, novelty, energies: [atoms]
+    numbers:                           [atoms, 5] as `packing_numbers` gives them
+    """
+
+    frame: np.ndarray
+    species: np.ndarray
+    novelty: np.ndarray
+    energies: np.ndarray
+    numbers: np.ndarray
+
+    @classmethod
+    @torch.no_grad()
+    def of(cls, model: Model, dataset: Dataset, spread: Uncertainty, frames: np.ndarray, max_atoms: int) -> Self:
+        none, own = np.empty(0, np.int64), dataset.share(frames)
+        parts: list[tuple[np.ndarray, ...]] = [(none, np.empty(0), np.empty(0), np.empty((0, N_NUMBERS)))]
+        for atoms in dataset.chunks(frames, max_atoms):
+            features = model.descriptor.contract(atoms).values
+            energies = model(features, atoms)[atoms.order.argsort()]
+            novelty, numbers = (
+                spread.whitened(features, atoms).norm(dim=1),
+                packing_numbers(atoms, model.descriptor.cutoff or 0),
+            )
+            parts.append(tuple(tensor.cpu().numpy() for tensor in (atoms.species, novelty, energies, numbers)))
+        return cls(*dataset.team.gather(own.repeat(dataset.sizes[own]), *map(np.concatenate, zip(*parts, strict=True))))
+
+    def floor(self, model: Model) -> Floor:
+        """Below these atoms' energies."""
+        intercepts = model.intercepts()
+        lowest, highest = np.outer([np.inf, -np.inf], np.ones(len(intercepts)))
+        np.minimum.at(lowest, self.species, self.energies)
+        np.maximum.at(highest, self.species, self.energies)
+        lone = model.lone_energies.masked_fill(~model.has_lone_energy, np.inf).cpu().numpy()
+        return Floor.below(lowest - intercepts, highest - intercepts, lone - intercepts)
+
+
+def _packing(survey: Survey, n_elements: int, n_features: int) -> tuple[Packing, Spread]:
+    """Atoms with no neighbour are left out. They are so far from all others that they would open every limit."""
+    atoms = Survey(*(array[survey.numbers[:, 0] > 0] for array in survey))
+    packing = Packing.of(atoms.numbers, atoms.species, n_elements)
+    distances, largest = packing.distances(atoms.numbers, atoms.species), np.ones((n_elements, 2))
+    np.maximum.at(largest, atoms.species, np.column_stack([atoms.novelty, distances]))
+    _, frames, sizes = np.unique(atoms.frame, return_inverse=True, return_counts=True)
+    return packing, Spread(
+        novelty=largest[:, 0],
+        packing=largest[:, 1],
+        mean_novelty=float((np.bincount(frames, atoms.novelty) / sizes).max(initial=1)),
+        mean_packing=float((np.bincount(frames, distances**2) / sizes).max(initial=1)) ** 0.5,
+        overfit=min(n_features, _MOST_FEATURES) / np.bincount(atoms.species, minlength=n_elements).clip(1),
+        n_frames=max(len(sizes), 1),
+    )
+
+
 @torch.no_grad()
 def fit_safeguards(
     model: Model, dataset: Dataset, coverage: Coverage, fitted: np.ndarray, max_atoms: int, scale: float
@@ -56,18 +112,8 @@ def fit_safeguards(
     training, validation = np.intersect1d(fitted, dataset.training), np.intersect1d(fitted, dataset.validation)
     spread = _spread(model, dataset.chunks(training, max_atoms), dataset.team)
     rows = np.ones(len(spread.size))
-    largest, (lowest, highest) = rows.copy(), np.outer([np.inf, -np.inf], rows)
-    for atoms in dataset.chunks(fitted, max_atoms):
-        features = model.descriptor.contract(atoms).values
-        np.maximum.at(largest, atoms.species.cpu().numpy(), spread.whitened(features, atoms).norm(dim=1).cpu().numpy())
-        species = atoms.species[atoms.order].cpu().numpy()
-        energies = model(features, atoms).cpu().numpy()
-        np.minimum.at(lowest, species, energies)
-        np.maximum.at(highest, species, energies)
-    maxima = dataset.team.gather(largest[None], -lowest[None], highest[None])
-    largest, lowest, highest = np.max(maxima, 1) * [[1], [-1], [1]]
-    lone = model.lone_energies.masked_fill(~model.has_lone_energy, np.inf).cpu().numpy()
-    floor = Floor.below(*(energies - model.intercepts() for energies in (lowest, highest, lone)))
+    atoms = Survey.of(model, dataset, spread, fitted, max_atoms)
+    packing, reach = _packing(atoms, len(rows), model.descriptor.n_features)
 
     training = np.random.default_rng(0).permutation(training[dataset.counts[training, 1] > 0])
     training = next(dataset.pack(training, _MOST_TRAINING_ATOMS), training)
@@ -75,7 +121,8 @@ def fit_safeguards(
     uncertainty = replace(spread, size=scale * rows, force_scale=scale * rows)
     if len(seen.forces) or len(unseen.forces):
         uncertainty = fit_errors(spread, seen, unseen)
-    parts = {"floor": floor, "uncertainty": uncertainty, "limits": Limits.around(largest, coverage.fewest)}
+    parts = {"floor": atoms.floor(model), "uncertainty": uncertainty, "packing": packing}
+    parts["limits"] = Limits.around(coverage.fewest, reach)
     return replace(Safeguards.unfitted(model, coverage), **parts), len(unseen.errors)  # type: ignore[arg-type]
 
 

@@ -1,11 +1,11 @@
 """What a run's validation error does not show: kinds of frame that it lacks, and those that were only memorised."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from atomnn.errors import counted, listed
+from atomnn.errors import counted, listed, warn
 from atomnn.evaluation import ErrorSums
 from atomnn.geometry.frames import Frame
 from atomnn.inspection.kinds import NOTABLE, importance, kinds
@@ -16,8 +16,11 @@ _GOOD_ANYWAY = 0.03  # A validation error over the size of the forces
 _FEWEST_COMPONENTS = 20
 
 
-def unvalidated(training: Sequence[Frame], validation: Sequence[Frame]) -> Iterator[str]:
-    """Every config_type, and any other kind that matters, of which no frame validates."""
+def name_unvalidated(training: Sequence[Frame], validation: Sequence[Frame], say: Callable[[str], None]) -> None:
+    """Warn of every config_type, and any other kind that matters, of which no frame validates.
+
+    One or two frames can never stand for all kinds, so then it is enough to `say` so, unless they miss most atoms.
+    """
     if not validation:
         return
     frames = [*training, *validation]
@@ -34,7 +37,7 @@ def unvalidated(training: Sequence[Frame], validation: Sequence[Frame]) -> Itera
         missing.sort(key=lambda entry: -entry[0])
         names = [f"{name!r} ({counted(len(part), 'frame')})" for _, name, part in missing]
         share = sum(len(frames[k]) for _, _, part in missing for k in part) / atoms
-        yield (
+        (warn if len(validation) > 2 or share > 2 / 3 else say)(
             f"validation has no frame like {listed(names)}, with {share:.0%} of the training atoms. Its errors and "
             "force_uncertainty do not speak for those; validate on more frames, or add more of that kind"
         )

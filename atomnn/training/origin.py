@@ -1,6 +1,7 @@
 """Starting from a trained model: what it hands down, and how it meets new elements and another zero of energy."""
 
 import hashlib
+import math
 import os
 from dataclasses import replace
 from typing import Any
@@ -12,17 +13,23 @@ from torch import nn
 
 from atomnn.errors import InputError, listed, warn
 from atomnn.geometry.compositions import fit_intercepts, unfixed_compositions
+from atomnn.geometry.frames import Frame
 from atomnn.model.derivatives import NetworkPass
 from atomnn.model.energy import Model
 from atomnn.options import Options
 from atomnn.potential import Potential, load
 from atomnn.safeguards import Safeguards
 from atomnn.safeguards.coverage import Coverage
+from atomnn.safeguards.floor import Floor
+from atomnn.safeguards.uncertainty import Uncertainty
+from atomnn.training.calibration import Survey
 from atomnn.training.data import TrainingData
 from atomnn.training.dataset import Dataset
 
 # Errors in eV/atom that are put down to the model, and not to another zero: without new elements, and with them.
 _SAME_ZERO, _SAME_ZERO_MIXED = 0.05, 0.5
+_UNKNOWN_ERROR = 1.5  # eV/atom, likewise, on frames that the guard does not know
+_FRAMES_SAMPLED = 30
 
 
 class Origin:
@@ -101,10 +108,37 @@ class Origin:
                 predicted = NetworkPass(model, batch.atoms, max_atoms, with_forces=False).totals.energies
                 errors.append((batch.labels.energies - predicted).cpu().numpy())
             found, gathered = dataset.team.gather(dataset.share(frames), np.concatenate(errors))
-            self._move_zero(model, dataset.compositions[frames], gathered[found.argsort()])
+            self._move_zero(model, dataset, gathered[found.argsort()])
+        if model.descriptor.cutoff:
+            fitted = np.flatnonzero(dataset.weights > 0)
+            survey = Survey.of(model.eval(), dataset, Uncertainty.unknown(model), fitted, max_atoms)
+            self._floor_before = survey.floor(model)
 
-    def _move_zero(self, model: Model, compositions: np.ndarray, errors: np.ndarray) -> None:
-        shifts, elements = find_shifts(compositions, errors, self._is_new), model.network.elements
+    def _own_error(self, frames: list[Frame]) -> float:
+        """By how many eV/atom the old model may be wrong on frames of its elements, whatever their zero."""
+        if self._potential.cutoff is None:
+            return 0.0
+        frames = frames[:: math.ceil(len(frames) / _FRAMES_SAMPLED)]
+        predictor, unknown, errors = self._potential.predictor(), [], [0.0]
+        for frame in frames:
+            outcome = predictor.on_frames([frame], 1)
+            unknown.append(len(outcome.unknown) > 0)
+            errors += [] if frame.forces is None else [np.sqrt(np.mean((outcome.atoms.forces - frame.forces) ** 2))]
+        # An atom's energy is wrong by less than its force's error times 1 Å, unless symmetry cancels the forces.
+        return max(float(np.median(errors[1:] or errors)), _UNKNOWN_ERROR * (np.mean(unknown) > 0.5))
+
+    def _move_zero(self, model: Model, dataset: Dataset, errors: np.ndarray) -> None:
+        compositions, elements = dataset.compositions[dataset.with_energy], model.network.elements
+        shifts, old = find_shifts(compositions, errors, self._is_new), ~compositions[:, self._is_new].any(1)
+        if (size := _size_per_atom(compositions[old], shifts)) > 0:
+            own_error = self._own_error([dataset.frames[k] for k in dataset.with_energy[old]])
+            if size <= own_error:
+                shifts = find_shifts(compositions, errors, self._is_new, own_error)
+                warn(
+                    f"the model to start from is off by {size:.2f} eV/atom on these frames. They are new to it, so "
+                    "that is taken for its error and not for another zero of energy. If the labels do have another "
+                    "zero, shift them, or add frames that it knows"
+                )
         for symbol, shift in zip(elements, shifts, strict=True):
             getattr(model.network, f"intercept_{symbol}").add_(shift)
         # Only frames of the old elements alone can show that the zero is the same.
@@ -147,11 +181,32 @@ class Origin:
         closest = np.minimum(shortest, new.shortest), np.array(max(old.crowding, new.crowding))
         return Coverage(unfixed, met | new.met, alone | new.alone, *closest, np.minimum(fewest, new.fewest))
 
-    def safeguards(self, new: Safeguards, state: str, untouched: np.ndarray) -> tuple[Safeguards, str]:
-        """The old calibration for the [elements] whose weights are `untouched`, and what to say of the whole."""
+    def _floor(self, new: Floor, data: Coverage) -> Floor:
+        """Below the energies of the old data too, which may not be at hand.
+
+        If the new data reaches as far as the old, it shows where those energies are now. If not, they may have moved
+        about as far as the new data's have, so the floor gives way by twice that.
+        """
+        old, before, places = self._potential.safeguards, self._floor_before, self._places
+        reaches = (data.shortest[np.ix_(places, places)] <= 1.001 * old.coverage.shortest).all(1)
+        reaches &= data.fewest[places] <= 1.001 * old.coverage.fewest
+        with np.errstate(invalid="ignore"):  # An element may be absent, and have no floor.
+            drift = np.nan_to_num(np.abs(new.start - before.start), posinf=0) + np.abs(new.width - before.width)
+        start, width, has_one = new.start.copy(), new.width.copy(), np.isfinite(old.floor.start)
+        lowered = np.minimum(start[places], old.floor.start - 2 * drift[places] * ~reaches)
+        start[places[has_one]] = lowered[has_one]
+        width[places[has_one]] = np.maximum(width[places], old.floor.width)[has_one]
+        return Floor(start, width)
+
+    def safeguards(self, new: Safeguards, data: Coverage, state: str, untouched: np.ndarray) -> tuple[Safeguards, str]:
+        """The old calibration for the [elements] whose weights are `untouched`, and what to say of the whole.
+
+        `data` is the coverage of the new data alone.
+        """
+        new = replace(new, floor=self._floor(new.floor, data))
         old, rows = self._potential.safeguards, np.flatnonzero(untouched[self._places])
         parts = {}
-        for name in ("floor", "uncertainty", "limits"):
+        for name in ("floor", "uncertainty", "packing", "limits"):
             arrays = {}
             for key, array in vars(getattr(new, name)).items():
                 arrays[key], kept = _same_width(array, getattr(getattr(old, name), key))
@@ -169,27 +224,29 @@ def _same_width(*arrays: np.ndarray) -> list[np.ndarray]:
     return [np.pad(a, [(0, 0), (0, 0), (0, width - a.shape[2])]) if a.ndim == 3 else a.copy() for a in arrays]
 
 
-def find_shifts(compositions: np.ndarray, errors: np.ndarray, is_new: np.ndarray) -> np.ndarray:
+def _size_per_atom(compositions: np.ndarray, shifts: np.ndarray) -> float:
+    """The RMS over frames."""
+    return float(np.sqrt(np.sum((compositions @ shifts / compositions.sum(1)) ** 2) / max(len(compositions), 1)))
+
+
+def find_shifts(compositions: np.ndarray, errors: np.ndarray, is_new: np.ndarray, own_error: float = 0) -> np.ndarray:
     """[elements] what to add to the intercepts, from frames' labels less predictions.
 
     Old elements move only as far as they must: first for the frames that hold nothing else, and then for what the new
-    elements cannot explain. A shift that is lost in the frames' scatter is none.
+    elements cannot explain. A shift that is lost in the frames' scatter, or in the old model's `own_error` in eV/atom,
+    is none.
     """
-
-    def is_large(per_atom: np.ndarray, limit: float) -> bool:
-        return bool(np.sqrt(np.mean(per_atom**2)) > limit)
-
     shifts, mixed = np.zeros(len(is_new)), compositions[:, is_new].any(1)
     sizes, free = compositions.sum(1), np.eye(len(is_new))
     if not mixed.all():
         found, residuals = fit_intercepts(compositions[~mixed], errors[~mixed])
-        if is_large(errors[~mixed] / sizes[~mixed] - residuals, max(_SAME_ZERO, 2 * np.median(np.abs(residuals)))):
+        if _size_per_atom(compositions[~mixed], found) > max(_SAME_ZERO, 2 * np.median(np.abs(residuals)), own_error):
             shifts = found * compositions[~mixed].any(0)
         free = unfixed_compositions(compositions[~mixed])
     if mixed.any():
         rest, counts = (errors - compositions @ shifts)[mixed], compositions[mixed]
         found, residuals = fit_intercepts(counts * is_new, rest, sizes[mixed])
         wider, least = fit_intercepts(counts @ free, rest, sizes[mixed])
-        needed = is_large(residuals - least, _SAME_ZERO_MIXED)
+        needed = np.sqrt(np.mean((residuals - least) ** 2)) > _SAME_ZERO_MIXED
         shifts += wider * compositions.any(0) if needed else found * is_new
     return shifts

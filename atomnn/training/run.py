@@ -159,7 +159,7 @@ class Run:
     def _potential(self, epochs_done: int, errors: dict[str, Any], dropped: list[Row], finished: bool) -> Potential:
         """Only a finished model gets its uncertainty, which takes about as long as an epoch."""
         trainer, model, fitted = self._trainer, self._trainer.model, self._fitted()
-        coverage = trainer.dataset.coverage(fitted)
+        coverage = of_data = trainer.dataset.coverage(fitted)
         if self._origin:
             coverage = self._origin.coverage(coverage, trained=epochs_done > 0)
         safeguards, state = Safeguards.unfitted(model, coverage), "none"
@@ -170,7 +170,7 @@ class Run:
             state = f"calibrated on {counted(count, 'validation atom')}" if count else "uncalibrated"
             if self._origin:
                 untouched = ~trainer.dataset.compositions[fitted].any(0) | (epochs_done == 0)
-                safeguards, state = self._origin.safeguards(safeguards, state, untouched)
+                safeguards, state = self._origin.safeguards(safeguards, of_data, state, untouched)
         training = {
             "init": self._origin and self._origin.name,
             "epochs_done": epochs_done,

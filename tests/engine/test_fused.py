@@ -39,7 +39,7 @@ def awkward():
 
 
 def step(potential, atoms, threads=1):
-    return potential.predictor().step(structure(atoms, "test", 0), threads).atoms
+    return potential.predictor().on_frames([structure(atoms, "test", 0)], threads).atoms
 
 
 @pytest.mark.parametrize("options", MODELS.values(), ids=MODELS)

@@ -13,7 +13,7 @@ from ase.neighborlist import neighbor_list
 from support import VERSIONS, alloys, change_the_defaults, feature_images, interrupt, train
 
 import atomnn
-from atomnn.safeguards import floor, limits, repulsion, uncertainty
+from atomnn.safeguards import floor, limits, packing, repulsion, uncertainty
 from atomnn.training import run
 from atomnn.training.loop import Trainer
 
@@ -43,7 +43,7 @@ def test_a_stored_model_predicts_what_it_did(folder, name):
 @pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
 @pytest.mark.parametrize("name", pinned.NAMES)
 def test_its_safeguards_answer_as_they_did_whatever_the_constants_are_now(folder, name, monkeypatch):
-    for module in (floor, limits, repulsion, uncertainty):
+    for module in (floor, limits, packing, repulsion, uncertainty):
         for key, value in vars(module).items():
             if key.isupper() and key.startswith("_"):
                 monkeypatch.setattr(module, key, value // 2 if isinstance(value, int) else 0.7 * np.array(value))

@@ -7,10 +7,11 @@ from ase.data import chemical_symbols
 from support import alloy, emt, make_trainer, train, with_results
 
 from atomnn.descriptors import density
+from atomnn.inspection.spacing import default_cutoff
 from atomnn.options import Options
 from atomnn.reading.labels import structure
 from atomnn.training.data import Split, TrainingData
-from atomnn.training.defaults import default_cutoff, with_defaults
+from atomnn.training.defaults import with_defaults
 
 
 @pytest.mark.parametrize(
@@ -52,7 +53,7 @@ def test_batches_and_epochs_count_atoms_and_not_frames():
 
 def test_a_few_huge_frames_still_get_enough_steps():
     frames = [structure(bulk("Cu") * 30, "test", k) for k in range(4)]
-    options = with_defaults(Options(), TrainingData(frames, [], ["Cu"], {}, [], Split(6, [])), torch.device("cpu"))
+    options = with_defaults(Options(), TrainingData(frames, [], ["Cu"], {}, [], Split(6, []), 5), torch.device("cpu"))
     assert (options.batch_size, options.epochs) == (1, 125)
 
 

@@ -153,7 +153,7 @@ def test_what_is_not_given_again_comes_from_the_checkpoint(images, tmp_path, mon
         expected = train(*data, **options)
         assert interrupt(monkeypatch, Trainer, "run_epoch", 2, lambda: train(*data, output=tmp_path, **options))
         change_the_defaults(monkeypatch)
-        monkeypatch.setattr("atomnn.training.data.in_blocks", None)
+        monkeypatch.setattr("atomnn.training.data.by_kind", None)
         resumed = atomnn.train(*data, output=tmp_path, resume=True, progress=False)
     assert same_weights(resumed, expected)
     assert resumed.record == expected.record

@@ -46,6 +46,7 @@ def fold(model: Model, safeguards: Safeguards) -> Weights:
     lone = torch.stack([model.has_lone_energy, (model.lone_energies - intercepts) * model.has_lone_energy], 1)
     networks = torch.stack([_network(model, element) for element in range(n_elements)])
     axes = (uncertainty.axes * uncertainty.scale[..., None]).reshape(n_elements, -1)
+    gaussians = safeguards.packing.centres, safeguards.packing.whitening
     return Weights(
         cutoff=cutoff,
         constants=bias.new_tensor([1 / cutoff, cutoff, float(repulsion.crowding)]).numpy(),
@@ -56,6 +57,7 @@ def fold(model: Model, safeguards: Safeguards) -> Weights:
         met=safeguards.coverage.met,
         onsets=bias.new_tensor(repulsion.onset / cutoff).numpy(),
         novelty=bias.new_tensor(np.hstack([uncertainty.centre, uncertainty.scale, axes])).numpy(),
+        packing=bias.new_tensor(np.hstack([array.reshape(n_elements, -1) for array in gaussians])).numpy(),
     )
 
 

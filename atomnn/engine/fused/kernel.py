@@ -9,9 +9,21 @@ import numpy as np
 
 from atomnn.engine.fused.features import invariants, invariants_gradient, mix, mix_gradient
 from atomnn.engine.fused.network import network
-from atomnn.engine.fused.novelty import novelty, squeeze
+from atomnn.engine.fused.novelty import novelty, packing, survey
 from atomnn.engine.fused.pairs import expand, expand_gradient
-from atomnn.engine.fused.plan import COUNT, ENERGY, N_RESULTS, NOVELTY, SHARE, SLOT_WIDTH, SQUEEZE, VIRIAL, Plan
+from atomnn.engine.fused.plan import (
+    COUNT,
+    ENERGY,
+    IMBALANCE,
+    N_RESULTS,
+    NOVELTY,
+    PACKING,
+    SHARE,
+    SLOT_WIDTH,
+    SQUEEZE,
+    VIRIAL,
+    Plan,
+)
 from atomnn.engine.results import MOST_NOVELTY, AtomResults
 from atomnn.geometry.candidates import Candidates
 from atomnn.jit.lanes import WIDTH, as_floats, as_rows, empty
@@ -37,6 +49,7 @@ class Weights(NamedTuple):
     met:       [element, neighbouring element] as in `Coverage`
     onsets:    [element, neighbouring element] `Repulsion.onset` over r_c
     novelty:   [element, ...] as `novelty.novelty` takes them
+    packing:   [element, ...] as `novelty.packing` takes them
     """
 
     cutoff: float
@@ -48,6 +61,7 @@ class Weights(NamedTuple):
     met: np.ndarray
     onsets: np.ndarray
     novelty: np.ndarray
+    packing: np.ndarray
 
 
 @inner
@@ -163,12 +177,13 @@ def compiled(plan: Plan) -> Callable[..., Any]:
                 depth = pad(slots[other], counts[:, other], weights.cutoff)
                 if depth:
                     expand(sizes, work, n_groups, slots[other], depth, constants)
-                    squeeze(sizes, work, slots[other], depth, weights.onsets[element, other:])
+                    survey(sizes, work, slots[other], depth, weights.onsets[element, other:])
                     groups[n_groups], depths[n_groups] = other, depth
                     n_groups += 1
             mix(sizes, work, weights.mixing[element], groups, n_groups, weights.bias[element])
             invariants(sizes, work)
             novelty(sizes, work, weights.novelty[element])
+            packing(sizes, work, weights.packing[element])
             network(sizes, work, weights.networks[element])
             invariants_gradient(sizes, work)
             for lane in range(WIDTH):
@@ -194,6 +209,7 @@ def compiled(plan: Plan) -> Callable[..., Any]:
                     results.energies[i] = (1 - share) * (work[ENERGY, 0, lane] + intercept) + share * isolated
                     distance = np.float64(work[NOVELTY, 0, lane])
                     results.novelty[i] = distance if distance < MOST_NOVELTY else MOST_NOVELTY
+                    results.packing[i], results.imbalance[i] = work[PACKING, 0, lane], work[IMBALANCE, 0, lane]
                     results.counts[i] = work[COUNT, 0, lane]
                     for component in range(6):
                         results.virials[i, component] = work[VIRIAL + component, 0, lane]

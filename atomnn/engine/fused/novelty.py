@@ -1,10 +1,16 @@
 """The stages that tell how far a tile's atoms are from the training data."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import reduce
 
-from atomnn.engine.fused.plan import COUNT, NOVELTY, SLOT_WIDTH, SQUEEZE, Plan
+from atomnn.engine.fused.plan import COUNT, IMBALANCE, MOMENTS, NOVELTY, PACKING, SLOT_WIDTH, SQUEEZE, VIRIAL, Plan
 from atomnn.jit.products import outer_sum
-from atomnn.jit.staging import Block, Number, Value, maximum, repeat, sqrt, staged
+from atomnn.jit.staging import Block, Number, Value, maximum, minimum, repeat, sqrt, staged
+from atomnn.safeguards.packing import N_GAUSSIANS, N_NUMBERS, TINY
+
+
+def _square(vector: Iterable[Number]) -> Number:
+    return sum(value * value for value in vector)
 
 
 @staged
@@ -19,7 +25,7 @@ def novelty(plan: Plan, memory: Block, weights: Block) -> None:
 
     outer_sum(projections.view(1, len(projections)), terms, plan.n_sums)
     total = memory.registers(1)
-    total[0] = 0 - sum(value * value for value in projections)
+    total[0] = 0 - _square(projections)
     for k in repeat(len(features)):
         value = (features[k] - centre[k]) * scale[k]
         total[0] += value * value
@@ -27,10 +33,38 @@ def novelty(plan: Plan, memory: Block, weights: Block) -> None:
 
 
 @staged
-def squeeze(plan: Plan, memory: Block, slots: Block, depth: Value, onset: Block) -> None:
-    """Note by how much a group's shortest pair is below `onset`[0], in units of the cutoff. It follows `expand`."""
-    results, slots, most = plan.work(memory).results, slots.view(-1, SLOT_WIDTH), memory.registers(1)
-    most[0] = results[SQUEEZE]
+def survey(plan: Plan, memory: Block, slots: Block, depth: Value, onset: Block) -> None:
+    """Add a group's pairs to the sums of `packing_numbers`, and note by how much its shortest is below `onset`[0].
+
+    It follows `expand`. The onset is in units of the cutoff.
+    """
+    results, slots = plan.work(memory).results[SQUEEZE:VIRIAL], slots.view(-1, SLOT_WIDTH)
+    sums = memory.registers(len(results))
+    sums[:] = results
     for n in repeat(depth):
-        most[0] = maximum(most[0], onset[0] - slots[n, 3])
-    results[SQUEEZE] = most[0]
+        x, y, z, scaled = slots[n, :4]
+        sums[0] = maximum(sums[0], onset[0] - scaled)
+        root = 1 - scaled * scaled
+        second = root * root
+        fourth = second * second
+        for k, term in enumerate(
+            [second, fourth, fourth * fourth, *(w * u for w in (second, fourth) for u in (x, y, z))]
+        ):
+            sums[1 + k] += term
+    results[:] = sums
+
+
+@staged
+def packing(plan: Plan, memory: Block, weights: Block) -> None:
+    """`Packing.distances`, from the sums of `survey`. `weights` holds the centres and the whitening."""
+    results = plan.work(memory).results
+    sums, first_moments = results[MOMENTS:VIRIAL].carve((3,), (2, 3))
+    centres, whitening = weights.carve((N_GAUSSIANS, N_NUMBERS), (N_GAUSSIANS, N_NUMBERS, N_NUMBERS))
+    imbalances = [sqrt(_square(first_moments[k])) * (1 / (sums[k] + TINY)) for k in range(2)]
+    numbers = [*(8 * sqrt(sqrt(sqrt(total))) for total in sums), *imbalances]
+    squares = []
+    for centre, matrix in zip(centres, whitening, strict=True):
+        offsets = [number - middle for number, middle in zip(numbers, centre, strict=True)]
+        whitened = [sum(a * b for a, b in zip(offsets, column, strict=True)) for column in matrix.transposed()]
+        squares.append(_square(whitened))
+    results[PACKING], results[IMBALANCE] = sqrt(reduce(minimum, squares)), imbalances[0]

@@ -1,0 +1,61 @@
+"""One or several models along a trajectory, on one neighbour list."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from atomnn.engine.prediction import Outcome, Predictor
+from atomnn.errors import InputError
+from atomnn.geometry.candidates import VerletList
+from atomnn.geometry.frames import Frame
+from atomnn.model.energy import Model
+from atomnn.safeguards import Safeguards
+
+_OTHER_ZERO = 0.25  # eV/atom between members that both know a structure
+
+
+class Committee:
+    """The members may differ in anything but their elements."""
+
+    def __init__(self, members: Sequence[tuple[Model, Safeguards]]) -> None:
+        self._first = members[0][0]
+        for index, (model, _) in enumerate(members):
+            if model.descriptor.cutoff is None:
+                raise InputError("this model takes precomputed features, so it cannot be a calculator; use its predict")
+            if model.network.elements != self._first.network.elements:
+                raise InputError(
+                    f"the members of a committee must know the same elements, but member 0 knows "
+                    f"{', '.join(self._first.network.elements)} and member {index} {', '.join(model.network.elements)}"
+                )
+        self._predictors = [Predictor(*member) for member in members]
+        self._verlet_list = VerletList(max(model.descriptor.cutoff or 0 for model, _ in members))
+
+    def step(self, frame: Frame, threads: int) -> list[Outcome]:
+        """Each member's. The neighbour list of the frame before is used while it holds."""
+        pairs = self._verlet_list(frame, self._first.species([frame]), threads)
+        return [predictor.on_pairs([frame], pairs, threads) for predictor in self._predictors]
+
+    def uncertainties(self, outcomes: list[Outcome]) -> np.ndarray:
+        """[atoms] the mean of the errors that the members state."""
+        return mean([member.uncertainties(own) for member, own in zip(self._predictors, outcomes, strict=True)])
+
+    def name_unknown(self, outcomes: list[Outcome]) -> str:
+        """What the first member that finds unknown atoms says of them."""
+        return next(p.name_unknown(own) for p, own in zip(self._predictors, outcomes, strict=True) if len(own.unknown))
+
+    def gaps(self, outcomes: list[Outcome]) -> Iterator[str]:
+        """Those of any member, and one more if the members cannot have been trained on like labels."""
+        gaps = [text for outcome in outcomes for text in outcome.gaps]
+        yield from gaps
+        if len(outcomes) > 1 and not gaps and not any(len(outcome.unknown) for outcome in outcomes):
+            energies = [outcome.energies[0] / len(outcome.species) for outcome in outcomes]
+            if max(energies) - min(energies) > _OTHER_ZERO:
+                yield (
+                    f"the members of the committee differ by over {_OTHER_ZERO} eV/atom on a structure that they all "
+                    "know, so their labels had other zeros of energy, and the mean energy has none of them"
+                )
+
+
+def mean(arrays: list[np.ndarray]) -> np.ndarray:
+    """Over the members. One alone costs nothing."""
+    return arrays[0] if len(arrays) == 1 else np.mean(arrays, 0)
