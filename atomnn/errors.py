@@ -28,6 +28,10 @@ class ExtrapolationWarning(AtomnnWarning):
     """A prediction rests on something that the training data did not cover."""
 
 
+class ValidationWarning(AtomnnWarning):
+    """A validation error, or the uncertainty that rests on it, promises more than the model can keep."""
+
+
 def warn(message: str, category: type[AtomnnWarning] = AtomnnWarning) -> None:
     """Warn at the line of the user's code that called the package."""
     message = printable(message)

@@ -9,7 +9,7 @@ import numpy as np
 
 from atomnn.base.files import PathLike
 from atomnn.engine.prediction import Prediction
-from atomnn.errors import counted, listed, printable, warn
+from atomnn.errors import ValidationWarning, counted, listed, printable, warn
 from atomnn.geometry.frames import TERMS, Frame, label_counts
 from atomnn.inspection.kinds import groups
 from atomnn.options import Reading
@@ -139,7 +139,8 @@ class Comparison(ErrorSums):
         if found:
             warn(
                 f"the force errors are far beyond the stated force_uncertainty for {listed(found, 3)}. Do not rely on "
-                "it for such frames; put some of them into the training and validation data"
+                "it for such frames; put some of them into the training and validation data",
+                ValidationWarning,
             )
         return self.by_group(np.arange(len(self.frames)))[0]
 

@@ -28,6 +28,7 @@ SCRIPTS = {
     "elements": ([], "elements in the model"),
     "gpu": (["--device", "cpu", "--short"], "the aim is 5e7"),
     "group_norm": ([], "validation RMSE"),
+    "guard": (["alloy", "HCO", "mo"], "mo: warns of"),
     "in_lammps": ([SOLID, "absent"], "µs per atom"),
     "memory": ([], "Ten times the data"),
     "molecules": ([MOLECULE, MOLECULE], "a loop"),
@@ -42,6 +43,7 @@ SCRIPTS = {
     "stages": ([SOLID], "lanes"),
     "symmetry": (["--seconds", "0"], "TorchANI | 64-atom cell"),
     "uncertainty": (["3bpa"], "AUROC"),
+    "validation": (["mo", "--without-config-type"], "%"),
 }
 
 
@@ -81,7 +83,7 @@ def run(script, folder, cwd):
 
 
 def test_none_is_left_out():
-    assert {path.stem for path in (ROOT / "benchmarks").glob("*.py")} == {*SCRIPTS, "common"}
+    assert {path.stem for path in (ROOT / "benchmarks").glob("*.py")} == {*SCRIPTS, "common", "strangers"}
 
 
 @pytest.mark.parametrize("script", SCRIPTS)

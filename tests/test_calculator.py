@@ -8,6 +8,7 @@ import torch
 from ase import Atom, Atoms, units
 from ase.calculators.calculator import PropertyNotImplementedError
 from ase.calculators.fd import calculate_numerical_forces, calculate_numerical_stress
+from ase.calculators.singlepoint import SinglePointCalculator
 from ase.filters import FrechetCellFilter
 from ase.io import read, write
 from ase.md.nptberendsen import NPTBerendsen
@@ -168,3 +169,17 @@ def test_ase_writes_its_results(potential, tmp_path, name):
 def test_bad_options_are_refused(potential, options):
     with pytest.raises(atomnn.InputError, match=next(iter(options))):
         atomnn.Calculator(potential, **options)
+
+
+def test_ase_takes_the_results_after_atomnns_own_properties_were_asked_for(potential):
+    atoms = alloy(0)
+    atoms.calc = calculator = atomnn.Calculator(potential)
+    for name in ("force_uncertainty", "committee_energies"):
+        value = calculator.get_property(name, atoms)
+        assert name in calculator.results
+        np.testing.assert_array_equal([calculator.results[name], calculator.results.get(name)], [value, value])
+    assert calculator.export_properties()["energy"] == atoms.get_potential_energy()
+    np.testing.assert_array_equal(SinglePointCalculator(atoms, **calculator.results).get_forces(), atoms.get_forces())
+    atoms.rattle(0.02)
+    atoms.get_forces()
+    assert "force_uncertainty" not in calculator.results

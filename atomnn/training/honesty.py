@@ -1,11 +1,11 @@
 """What a run's validation error does not show: kinds of frame that it lacks, and those that were only memorised."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from atomnn.errors import counted, listed, warn
+from atomnn.errors import ValidationWarning, counted, listed, warn
 from atomnn.evaluation import ErrorSums
 from atomnn.geometry.frames import Frame
 from atomnn.inspection.kinds import NOTABLE, importance, kinds
@@ -13,7 +13,7 @@ from atomnn.inspection.labels import force_size
 
 _MEMORISED = 5.0  # The validation error over the training error
 _GOOD_ANYWAY = 0.03  # A validation error over the size of the forces
-_FEWEST_COMPONENTS = 20
+_FEWEST_COMPONENTS, _FEWEST_FRAMES = 20, 3
 
 
 def name_unvalidated(training: Sequence[Frame], validation: Sequence[Frame], say: Callable[[str], None]) -> None:
@@ -37,16 +37,23 @@ def name_unvalidated(training: Sequence[Frame], validation: Sequence[Frame], say
         missing.sort(key=lambda entry: -entry[0])
         names = [f"{name!r} ({counted(len(part), 'frame')})" for _, name, part in missing]
         share = sum(len(frames[k]) for _, _, part in missing for k in part) / atoms
-        (warn if len(validation) > 2 or share > 2 / 3 else say)(
+        text = (
             f"validation has no frame like {listed(names)}, with {share:.0%} of the training atoms. Its errors and "
             "force_uncertainty do not speak for those; validate on more frames, or add more of that kind"
         )
+        if len(validation) >= _FEWEST_FRAMES or share > 2 / 3:
+            warn(text, ValidationWarning)
+        else:
+            say(text)
 
 
-def memorised(sums: ErrorSums, n_training: int, fitted: np.ndarray) -> Iterator[str]:
-    """Kinds whose forces are far better in training than in validation. The training frames come first."""
+def name_memorised(sums: ErrorSums, n_training: int, fitted: np.ndarray, say: Callable[[str], None]) -> None:
+    """Warn of kinds whose forces are far better in training than in validation. The training frames come first.
+
+    For a small set of one kind it is enough to `say` so, since its two errors show it.
+    """
     found, counts = [], np.isin(range(len(sums.frames)), fitted) & [f.forces is not None for f in sums.frames]
-    for name, part in kinds(sums.frames).items():
+    for name, part in (every := kinds(sums.frames)).items():
         seen, unseen = (part[counts[part] & side] for side in (part < n_training, part >= n_training))
         if len(seen) and 3 * sum(len(sums.frames[k]) for k in unseen) >= _FEWEST_COMPONENTS:
             small, large = (sums.errors(own).force_rmse or 0.0 for own in (seen, unseen))
@@ -54,7 +61,11 @@ def memorised(sums: ErrorSums, n_training: int, fitted: np.ndarray) -> Iterator[
             if large > max(_MEMORISED * small, _GOOD_ANYWAY * size, 0.02):
                 found.append(f"{name!r} ({1e3 * small:.0f} meV/Å in training, {1e3 * large:.0f} in validation)")
     if found:
-        yield (
+        text = (
             f"the model has memorised {listed(found, 3)}. Expect the larger error on new frames; more frames of that "
-            "kind would lower it, and more epochs would not"
+            "kind would lower it"
         )
+        if len(every) > 1 or len(sums.frames) - n_training >= _FEWEST_FRAMES:
+            warn(text, ValidationWarning)
+        else:
+            say(text)

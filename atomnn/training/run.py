@@ -19,7 +19,7 @@ from atomnn.potential import Potential
 from atomnn.safeguards import Safeguards
 from atomnn.training.calibration import fit_safeguards
 from atomnn.training.folder import Folder, write_table
-from atomnn.training.honesty import memorised
+from atomnn.training.honesty import name_memorised
 from atomnn.training.loop import Row, Trainer
 from atomnn.training.origin import Origin
 from atomnn.training.progress import Progress
@@ -132,8 +132,8 @@ class Run:
             errors = trainer.tally.frame_errors(fitted)
             for message in unfitted_energies([dataset.frames[k] for k in fitted.tolist()], errors[:, 0], errors[:, 1]):
                 warn(message)
-        for message in memorised(sums, len(dataset.training), self._fitted()) if trainer.epoch else ():
-            warn(message)
+        if trainer.epoch:
+            name_memorised(sums, len(dataset.training), self._fitted(), self._progress.say)
         return potential
 
     def _error_sums(self, potential: Potential) -> ErrorSums:

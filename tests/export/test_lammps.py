@@ -19,6 +19,7 @@ from support import LAMMPS, ROOT, VERSIONS, alloy, alloys, need_lammps, train, u
 
 import atomnn
 from atomnn.lammps import export
+from atomnn.reading.labels import structure
 
 TYPES = ["Au", "Cu", "Ag", "Cu"]  # Not the model's order, and one element twice
 
@@ -165,6 +166,13 @@ def test_lammps_gets_the_warnings_and_a_fault_on_one_rank_ends_the_run(folder):
     assert 1 <= process.stderr.count("outside what the model knows") <= 2
     assert "two atoms are in the same place" in process.stderr
     assert process.returncode == 1
+
+
+def test_lammps_warns_of_a_crystal_that_only_its_packing_gives_away(folder, potential):
+    atoms = bulk("Au", a=4.5, cubic=True) * 2
+    assert not potential.predictor().on_frames([structure(atoms, "test", 0)], 1).atoms.below_floor.any()
+    process = run_lammps(folder, script_for(atoms, exported(potential, folder), 0), 1)
+    assert "32 atoms of Au are outside what the model knows, with too few neighbours" in process.stderr
 
 
 @unguarded

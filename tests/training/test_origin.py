@@ -5,10 +5,12 @@ import pytest
 import torch
 from ase import Atoms
 from ase.build import bulk
-from support import alloys, feature_images, interrupt, same_weights, train, unguarded, with_results
+from ase.cluster import Octahedron
+from support import alloys, emt, feature_images, interrupt, same_weights, train, unguarded, with_results
 
 import atomnn
 from atomnn.errors import AtomnnWarning
+from atomnn.reading import Reader
 from atomnn.training import run
 from atomnn.training.loop import Trainer
 from atomnn.training.origin import find_shifts
@@ -142,3 +144,43 @@ def test_contradictions_are_refused(old, images, tmp_path):
             train(images, **{"init": old} | options)
     with pytest.raises(atomnn.InputError, match="takes structures"):
         train(*feature_images(4), init=old)
+
+
+def clusters(count):
+    images = [Octahedron("Cu", 2) for _ in range(count)]
+    for seed, atoms in enumerate(images):
+        atoms.rattle(0.05, seed=seed)
+    return list(map(emt, images))
+
+
+@unguarded
+@pytest.mark.parametrize(
+    "data", [clusters(12), [emt(bulk("Cu", a=a)) for a in np.linspace(4.6, 4.8, 6)]], ids=["Cu6", "wide"]
+)
+def test_weights_that_do_not_move_give_the_old_energies_whatever_the_new_data(old, data):
+    with pytest.warns(AtomnnWarning, match="taken for its error and not for another zero"):
+        tuned = train(data, init=old, learning_rate=1e-12, validation=0)
+    before, after = (model.predict(alloys(24, **OLD)) for model in (old, tuned))
+    np.testing.assert_allclose(after.energies, before.energies, atol=1e-6)
+    np.testing.assert_allclose(after.forces, before.forces, atol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::atomnn.errors.AtomnnWarning")
+def test_no_safeguard_acts_on_the_old_data_once_the_weights_have_moved(old):
+    tuned = train(clusters(12), init=old, epochs=60, validation=0)
+    atoms = tuned.predictor().on_frames(Reader().labelled_frames(alloys(24, **OLD)), 1).atoms
+    assert not (atoms.below_floor | atoms.squeezed).any()
+    assert np.isfinite(tuned.safeguards.floor.start).all()
+
+
+def test_the_floor_does_not_sink_round_after_round_if_the_old_data_is_given_too(old):
+    tuned = old
+    for _ in range(3):
+        tuned = train(alloys(24, **OLD), init=tuned, epochs=3, batch_size=3)
+    np.testing.assert_allclose(tuned.safeguards.floor.start, old.safeguards.floor.start, atol=0.15)
+
+
+@unguarded
+def test_a_large_shift_on_unfamiliar_frames_is_still_another_zero(old):
+    with pytest.warns(AtomnnWarning, match="has moved by -1?[09]"):
+        train(shifted(clusters(6), {"Cu": -100}), init=old, epochs=0)

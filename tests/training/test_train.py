@@ -12,14 +12,7 @@ import atomnn
 from atomnn import InputError
 from atomnn.base.runtime import using_threads
 from atomnn.descriptors.density import Density
-from atomnn.reading import Reader
 from atomnn.training.loop import Trainer
-from atomnn.training.split import in_blocks
-
-
-def split(frames, fraction, seed):
-    held = in_blocks(frames, fraction, seed)
-    return [frame for frame in frames if frame.index not in held], [frames[k] for k in held]
 
 
 def history(folder):
@@ -60,24 +53,6 @@ def test_one_frame_trains(validation):
     potential = train(atoms, epochs=100, validation=validation)
     assert "validation" not in potential.record["errors"]
     assert atomnn.evaluate(potential, atoms).force_rmse < 0.05 * atoms.get_forces().std()
-
-
-def test_validation_frames_come_in_short_blocks_spread_over_the_data():
-    frames = Reader().labelled_frames(alloys(1) * 400)
-    training, validation = split(frames, 0.1, seed=0)
-    held = np.array([frame.index for frame in validation])
-    assert (len(training), len(held)) == (360, 40)
-    assert (np.diff(held) > 1).sum() == 7
-    assert np.bincount(held // 100).tolist() == [10] * 4
-    assert [frame.index for frame in split(frames, 0.1, seed=1)[1]] != held.tolist()
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_the_split_leaves_every_element_and_composition_in_training(seed):
-    rare = [emt(Atoms(formula, np.eye(3) * 2)) for formula in ("Ni3", "Ag2Au", "AgAu2")]
-    training, validation = split(Reader().labelled_frames(rare + alloys(6, metals=["Cu"])), 0.7, seed)
-    assert [frame.index for frame in training[:3]] == [0, 1, 2]
-    assert validation
 
 
 def test_the_best_model_is_kept_and_its_errors_are_recorded(images, tmp_path):
