@@ -12,6 +12,7 @@ from atomnn.inspection.labels import force_size
 _SIZE_RATIO, _FORCE_RATIO = 8.0, 6.0  # Within one kind. The middle kind is centred on the median atom's frame.
 _AT_REST = 0.1  # eV/Å, below which forces count as equal
 _NEAR_COPY = 1.3  # A frame whose forces are within this factor of the one before may be the next step of a run.
+FEWEST = 3  # Of fewer frames of a kind, training cannot spare one.
 NOTABLE = 0.1  # The `importance` from which frames are a kind of their own
 _Item = TypeVar("_Item")
 
@@ -42,11 +43,15 @@ def kinds(frames: Sequence[Frame], by_elements: bool = True) -> dict[str, np.nda
     shares = dict(zip(found, importance(frames, list(found.values())), strict=True))
     homes: dict[str, list[_Key]] = {}
     merged: dict[_Key, list[int]] = {}
-    for key in sorted(found, key=lambda key: -shares[key]):
+    for key in sorted(found, key=lambda key: (len(found[key]) < FEWEST, -shares[key])):
         others = homes.setdefault(key.group, [])
         home = min(others, key=key.distance, default=key)
+        by_size, by_force, by_composition = key.distance(home)
+        # A frame or two with somewhat larger forces are the tail of their neighbours, however much they weigh.
+        is_tail = len(found[key]) < FEWEST and (by_size, by_force, by_composition) == (0, 1, 0)
         # Small frames must not swell a kind of few large ones, or validation would draw them in their place.
-        if home == key or shares[key] >= NOTABLE or (key.distance(home)[0] and 4 * len(found[key]) > len(found[home])):
+        swells = by_size and shares[home] >= NOTABLE and 4 * len(found[key]) > len(found[home])
+        if home == key or swells or (shares[key] >= NOTABLE and not is_tail):
             others.append(home := key)
         merged.setdefault(home, []).extend(found[key])
     named: dict[str, list[int]] = {}

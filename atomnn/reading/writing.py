@@ -13,7 +13,7 @@ import ase.io
 import numpy as np
 from ase import Atoms
 from ase.calculators.calculator import all_properties
-from ase.io.extxyz import key_val_dict_to_str, write_xyz
+from ase.io.extxyz import key_val_dict_to_str, key_val_str_to_dict, write_xyz
 from ase.io.formats import get_compression, open_with_compression
 from ase.spacegroup import Spacegroup
 
@@ -82,11 +82,11 @@ def _reads_back(key: str, text: str, expected: str | None) -> bool:
     """Whether this entry leaves the next one whole, and has the value expected."""
     line = key_val_dict_to_str({key: text, "_next": 1})
     try:
-        found = parse_comment(line)
+        by_ase, by_atomnn = key_val_str_to_dict(line), parse_comment(line)
     except (ValueError, IndexError):
         return False
-    whole = line.isprintable() and list(found) == [key, "_next", "Properties"]
-    return whole and expected in (None, str(found[key]))
+    whole = line.isprintable() and [*by_ase, "Properties"] == list(by_atomnn) == [key, "_next", "Properties"]
+    return whole and (expected is None or str(by_ase[key]) == str(by_atomnn[key]) == expected)
 
 
 def _is_column(name: str, array: np.ndarray) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 # From the extremes in the data to the limits. A simulation has far more atoms and steps than the data, so one atom gets
 # a wide margin. A mean over a frame hardly grows with those, and so can be held more tightly.
 _NOVELTY, _PACKING, _SPARSE = 5.0, 2.0, 0.6
-_MEAN_NOVELTY, _MEAN_PACKING = 1.5, 1.4
+_MEAN_NOVELTY, _MEAN_PACKING = 1.4, 1.3
 _FEW_FRAMES = 3  # The extremes of n frames understate those of more, by a factor of about 1 + this / n.
 
 

@@ -63,14 +63,14 @@ class Packing:
         for element in np.unique(species):
             rows = numbers[species == element]
             whole = np.cov(rows.T, bias=True) + _LEAST_SPREAD**2 * np.eye(N_NUMBERS)
-            clusters = _clusters(rows @ _whitening(whole), min(N_GAUSSIANS, len(rows) // _ATOMS_PER_GAUSSIAN))
+            clusters = _clusters(rows, min(N_GAUSSIANS, len(rows) // _ATOMS_PER_GAUSSIAN))
             found = np.unique(clusters)
             for k in range(N_GAUSSIANS):  # Spare places repeat a Gaussian.
                 own = rows[clusters == found[k % len(found)]]
                 covariance = (len(own) * np.cov(own.T, bias=True) + _PRIOR_ATOMS * whole) / (len(own) + _PRIOR_ATOMS)
                 covariance += _SHARED * whole + _LEAST_SPREAD**2 * np.eye(N_NUMBERS)
                 packing.centres[element, k] = own.mean(0)
-                packing.whitening[element, k] = _whitening(N_NUMBERS * covariance)
+                packing.whitening[element, k] = np.linalg.cholesky(np.linalg.inv(N_NUMBERS * covariance))
             packing.highest[element] = rows.max(0)
         return packing
 
@@ -82,10 +82,6 @@ class Packing:
             whitened = (numbers[own] - self.centres[element, :, None]) @ self.whitening[element]
             found[own] = np.linalg.norm(whitened, axis=2).min(0)
         return found
-
-
-def _whitening(covariance: np.ndarray) -> np.ndarray:
-    return np.linalg.cholesky(np.linalg.inv(covariance))
 
 
 def _clusters(points: np.ndarray, count: int) -> np.ndarray:

@@ -7,16 +7,14 @@ from ase.data import chemical_symbols
 
 from atomnn.geometry.compositions import unfixed_compositions
 from atomnn.geometry.frames import Frame
-from atomnn.inspection.kinds import NOTABLE, importance, kinds
-
-_FEWEST = 3  # Of fewer frames of a kind, training cannot spare one.
+from atomnn.inspection.kinds import FEWEST, NOTABLE, importance, kinds
 
 
 def by_kind(frames: list[Frame], fraction: float, seed: int) -> np.ndarray:
     """The indices to hold out. Each kind of frame gives its share, and at least one frame while the fraction allows."""
     found = list(kinds(frames).values())
     shares = importance(frames, found)
-    ranked = [k for k in np.argsort(-shares, kind="stable") if len(found[k]) >= _FEWEST]
+    ranked = [k for k in np.argsort(-shares, kind="stable") if len(found[k]) >= FEWEST]
     if len(ranked) > _n_held(frames, fraction):  # So many small kinds are sampled as one.
         ranked = [k for k in ranked if shares[k] >= NOTABLE]
     # A kind that matters, but has no frame to spare, stays out of the rest too.

@@ -22,7 +22,7 @@ STRANGERS = {
     "expanded": (bulk("Au", a=4.08 * 1.8 ** (1 / 3)), "too few neighbours"),
     "sheet": (fcc111("Ag", (2, 2, 1), vacuum=8, periodic=True), "too few neighbours"),
     "slab": (fcc111("Cu", (2, 2, 6), vacuum=8, periodic=True), "neighbours"),
-    "squeezed": (bulk("Cu", a=3.4), "too many neighbours"),
+    "squeezed": (bulk("Cu", a=3.55), "too many neighbours"),
 }
 each_stranger = pytest.mark.parametrize(("atoms", "cause"), STRANGERS.values(), ids=STRANGERS)
 

@@ -1,5 +1,7 @@
 """The compiled kernels and the torch reference against autograd on the definition."""
 
+import platform
+import subprocess
 import sys
 
 import pytest
@@ -59,3 +61,21 @@ def test_the_device_picks_the_back_end_and_triton_must_be_asked_for(monkeypatch)
     monkeypatch.setenv("ATOMNN_BACKEND", "cuda")
     with pytest.raises(atomnn.InputError, match=r"ATOMNN_BACKEND.*triton"):
         backend_on(host)
+
+
+def test_importing_the_kernels_leaves_malloc_alone():
+    """glibc maps a large block by itself, until a larger one has been freed. mallinfo counts the mapped blocks."""
+    code = """
+import ctypes, numba, torch, numpy as np
+class Info(ctypes.Structure):
+    _fields_ = [(f"field{k}", ctypes.c_size_t) for k in range(10)]
+info = ctypes.CDLL(None).mallinfo2
+info.restype = Info
+import atomnn.kernels.cpu
+before = info().field3
+block = np.empty(24 << 20, np.uint8)
+assert info().field3 == before + 1
+"""
+    if platform.libc_ver()[0] != "glibc":
+        pytest.skip("needs glibc")
+    subprocess.run([sys.executable, "-c", code], check=True)

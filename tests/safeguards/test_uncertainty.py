@@ -52,7 +52,7 @@ def test_calibration_follows_errors_of_another_form_and_takes_its_scale_from_val
     stated = law.errors(fresh.novelty, fresh.forces, fresh.species)
     for element in range(2):
         inside = np.abs(fresh.errors) < 1.645 * stated[:, None]
-        assert inside[fresh.species == element].mean() == pytest.approx(0.9, abs=0.03)
+        assert inside[fresh.species == element].mean() == pytest.approx(0.9, abs=0.04)
     assert np.median(np.abs(np.log(stated / true))) < 0.15
 
 

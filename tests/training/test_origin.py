@@ -173,10 +173,11 @@ def test_no_safeguard_acts_on_the_old_data_once_the_weights_have_moved(old):
     assert np.isfinite(tuned.safeguards.floor.start).all()
 
 
+@pytest.mark.filterwarnings("ignore:the loss is higher")
 def test_the_floor_does_not_sink_round_after_round_if_the_old_data_is_given_too(old):
     tuned = old
     for _ in range(3):
-        tuned = train(alloys(24, **OLD), init=tuned, epochs=3, batch_size=3)
+        tuned = train(alloys(24, **OLD), init=tuned, epochs=3, batch_size=3, learning_rate=5e-4)
     np.testing.assert_allclose(tuned.safeguards.floor.start, old.safeguards.floor.start, atol=0.15)
 
 

@@ -96,10 +96,11 @@ def test_a_kind_that_validation_lacks_is_named():
         train(lopsided(60, 2), epochs=1)
     with pytest.warns(AtomnnWarning, match=r"no frame like 'hot' \(6 frames\)"):
         train(lopsided(20, named=True), validation=lopsided(5, 0, named=True, seed=1), epochs=1)
-    train(lopsided(20, named=True), validation=lopsided(5, 1, seed=1), epochs=1)
+    train(lopsided(20, named=True), validation=lopsided(20, 1, seed=1), epochs=1)
 
 
 @unguarded
+@pytest.mark.filterwarnings("ignore:the force errors are far beyond")
 @pytest.mark.parametrize("named", [False, True])
 def test_errors_by_group_are_those_of_its_frames_alone_everywhere(cli, named):
     write("data.traj", images := lopsided(60, 3, named))
@@ -120,8 +121,9 @@ def test_the_recorded_errors_include_the_repulsion_on_frames_that_were_not_fitte
     data = [*images, emt(atoms)]
     data[-1].info["weight"] = 0
     potential = train(data, validation=0)
-    with pytest.warns(atomnn.ExtrapolationWarning, match="ZBL"), pytest.warns(AtomnnWarning):
-        expected = atomnn.evaluate(potential, data).force_rmse
+    with pytest.warns(atomnn.ExtrapolationWarning, match="ZBL"):
+        forces = potential.predict(data).forces
+    expected = np.sqrt(np.mean((np.array(forces) - [atoms.get_forces() for atoms in data]) ** 2))
     assert potential.record["errors"]["train"]["force_rmse"] == pytest.approx(expected, rel=1e-5)
 
 

@@ -16,10 +16,6 @@ from atomnn.kernels.shapes import Basis, Channels, Mixing, legendre_recurrence
 # Tiles that make it worth waking another thread: about 512 atoms or sublists.
 _GRAIN = 512 // WIDTH
 
-# glibc returns freed memory to the system once it exceeds twice the largest block freed so far, up to 32 MiB. A chunk's
-# arrays would then be paged in anew on every call, which can double its time. This block is never touched.
-np.empty(31 << 20, np.uint8)
-
 
 def _array(tensor: Tensor) -> np.ndarray:
     return tensor.detach().contiguous().numpy()
