@@ -1,6 +1,7 @@
 """Sorting frames into kinds whose errors may differ, for the split and for the tables of errors."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -14,6 +15,7 @@ _AT_REST = 0.1  # eV/Å, below which forces count as equal
 _NEAR_COPY = 1.3  # A frame whose forces are within this factor of the one before may be the next step of a run.
 FEWEST = 3  # Of fewer frames of a kind, training cannot spare one.
 NOTABLE = 0.1  # The `importance` from which frames are a kind of their own
+_MOST_GROUPS = 1000  # Where config_type has more values, it names frames and not groups.
 _Item = TypeVar("_Item")
 
 
@@ -67,6 +69,8 @@ def kinds(frames: Sequence[Frame], by_elements: bool = True) -> dict[str, np.nda
 def groups(frames: Sequence[Frame]) -> dict[str, np.ndarray]:
     """Name -> indices, by config_type, or by size and size of forces where that does not tell frames apart."""
     found = _indices([frame.group or "(none)" for frame in frames])
+    if len(found) > _MOST_GROUPS:
+        return kinds([replace(frame, group="") for frame in frames], by_elements=False)
     return {name: np.array(k) for name, k in found.items()} if len(found) > 1 else kinds(frames, by_elements=False)
 
 
@@ -88,7 +92,7 @@ def _keys(frames: Sequence[Frame], by_elements: bool) -> list[_Key]:
     by_size, by_force = classes(sizes, sizes, _SIZE_RATIO), classes(forces, sizes * known, _FORCE_RATIO)
     # A border between two classes must not run through a trajectory, or both would hold near copies.
     for k in np.flatnonzero(np.abs(np.diff(np.log(forces))) < np.log(_NEAR_COPY)).tolist():
-        if np.array_equal(frames[k].numbers, frames[k + 1].numbers) and _has_hardly_moved(frames[k], frames[k + 1]):
+        if by_force[k] != by_force[k + 1] and _has_hardly_moved(frames[k], frames[k + 1]):
             by_force[k + 1] = by_force[k]
     elements = [tuple(sorted(set(frame.numbers.tolist()))) * by_elements for frame in frames]
     return list(map(_Key, (frame.group for frame in frames), by_size, by_force, elements))
@@ -96,7 +100,7 @@ def _keys(frames: Sequence[Frame], by_elements: bool) -> list[_Key]:
 
 def _has_hardly_moved(first: Frame, second: Frame) -> bool:
     """Going by the forces, which do not jump when an atom is wrapped into the cell."""
-    if first.forces is None or second.forces is None:
+    if first.forces is None or second.forces is None or not np.array_equal(first.numbers, second.numbers):
         return False
     return bool(np.abs(first.forces - second.forces).mean() < np.abs(first.forces).mean())
 

@@ -20,7 +20,7 @@ _FEWEST_FRAMES = 5
 
 def force_size(frame: Frame) -> float:
     """The root mean square of the components, or 0 without forces."""
-    return 0.0 if frame.forces is None else float(np.sqrt(np.mean(frame.forces**2)))
+    return 0.0 if frame.forces is None else (float(np.vdot(frame.forces, frame.forces)) / frame.forces.size) ** 0.5
 
 
 def net_forces(frames: Sequence[Frame]) -> Iterator[str]:

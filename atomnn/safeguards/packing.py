@@ -22,7 +22,7 @@ N_GAUSSIANS, N_NUMBERS = 4, 5
 IMBALANCE = 3  # The place of the first among the numbers
 TINY = 1e-3  # Added to Σw under the imbalance, which then fades with the last neighbour
 
-_ATOMS_PER_GAUSSIAN = 100
+_ATOMS_PER_GAUSSIAN, _MOST_ATOMS = 100, 200_000  # Of more, an even sample is used.
 _LEAST_SPREAD = 0.003  # For data in which nothing moves
 _SHARED, _PRIOR_ATOMS = 0.02, 10  # Each Gaussian gets this share of the element's covariance, and so many atoms' worth.
 
@@ -62,6 +62,8 @@ class Packing:
         packing = cls.unknown(n_elements)
         for element in np.unique(species):
             rows = numbers[species == element]
+            packing.highest[element] = rows.max(0)
+            rows = rows[:: -(-len(rows) // _MOST_ATOMS)]
             whole = np.cov(rows.T, bias=True) + _LEAST_SPREAD**2 * np.eye(N_NUMBERS)
             clusters = _clusters(rows, min(N_GAUSSIANS, len(rows) // _ATOMS_PER_GAUSSIAN))
             found = np.unique(clusters)
@@ -71,16 +73,16 @@ class Packing:
                 covariance += _SHARED * whole + _LEAST_SPREAD**2 * np.eye(N_NUMBERS)
                 packing.centres[element, k] = own.mean(0)
                 packing.whitening[element, k] = np.linalg.cholesky(np.linalg.inv(N_NUMBERS * covariance))
-            packing.highest[element] = rows.max(0)
         return packing
 
     def distances(self, numbers: np.ndarray, species: np.ndarray) -> np.ndarray:
         """[atoms]"""
         found = np.empty(len(species))
         for element in np.unique(species):
-            own = species == element
-            whitened = (numbers[own] - self.centres[element, :, None]) @ self.whitening[element]
-            found[own] = np.linalg.norm(whitened, axis=2).min(0)
+            atoms = np.flatnonzero(species == element)
+            for own in np.array_split(atoms, 1 + len(atoms) // 10_000):  # Bounds the memory
+                whitened = (numbers[own] - self.centres[element, :, None]) @ self.whitening[element]
+                found[own] = np.linalg.norm(whitened, axis=2).min(0)
         return found
 
 

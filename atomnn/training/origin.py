@@ -1,7 +1,6 @@
 """Starting from a trained model: what it hands down, and how it meets new elements and another zero of energy."""
 
 import hashlib
-import math
 import os
 from dataclasses import replace
 from typing import Any
@@ -12,8 +11,6 @@ from ase.data import atomic_numbers
 from torch import nn
 
 from atomnn.errors import InputError, listed, warn
-from atomnn.geometry.compositions import fit_intercepts, unfixed_compositions
-from atomnn.geometry.frames import Frame
 from atomnn.model.derivatives import NetworkPass
 from atomnn.model.energy import Model
 from atomnn.options import Options
@@ -25,11 +22,7 @@ from atomnn.safeguards.uncertainty import Uncertainty
 from atomnn.training.calibration import Survey
 from atomnn.training.data import TrainingData
 from atomnn.training.dataset import Dataset
-
-# Errors in eV/atom that are put down to the model, and not to another zero: without new elements, and with them.
-_SAME_ZERO, _SAME_ZERO_MIXED = 0.05, 0.5
-_UNKNOWN_ERROR = 1.5  # eV/atom, likewise, on frames that the guard does not know
-_FRAMES_SAMPLED = 30
+from atomnn.training.zero import find_shifts, own_error, size_per_atom
 
 
 class Origin:
@@ -114,26 +107,13 @@ class Origin:
             survey = Survey.of(model.eval(), dataset, Uncertainty.unknown(model), fitted, max_atoms)
             self._floor_before = survey.floor(model)
 
-    def _own_error(self, frames: list[Frame]) -> float:
-        """By how many eV/atom the old model may be wrong on frames of its elements, whatever their zero."""
-        if self._potential.cutoff is None:
-            return 0.0
-        frames = frames[:: math.ceil(len(frames) / _FRAMES_SAMPLED)]
-        predictor, unknown, errors = self._potential.predictor(), [], [0.0]
-        for frame in frames:
-            outcome = predictor.on_frames([frame], 1)
-            unknown.append(len(outcome.unknown) > 0)
-            errors += [] if frame.forces is None else [np.sqrt(np.mean((outcome.atoms.forces - frame.forces) ** 2))]
-        # An atom's energy is wrong by less than its force's error times 1 Å, unless symmetry cancels the forces.
-        return max(float(np.median(errors[1:] or errors)), _UNKNOWN_ERROR * (np.mean(unknown) > 0.5))
-
     def _move_zero(self, model: Model, dataset: Dataset, errors: np.ndarray) -> None:
         compositions, elements = dataset.compositions[dataset.with_energy], model.network.elements
         shifts, old = find_shifts(compositions, errors, self._is_new), ~compositions[:, self._is_new].any(1)
-        if (size := _size_per_atom(compositions[old], shifts)) > 0:
-            own_error = self._own_error([dataset.frames[k] for k in dataset.with_energy[old]])
-            if size <= own_error:
-                shifts = find_shifts(compositions, errors, self._is_new, own_error)
+        if (size := size_per_atom(compositions[old], shifts)) > 0:
+            tolerance = own_error(self._potential, [dataset.frames[k] for k in dataset.with_energy[old]])
+            if size <= tolerance:
+                shifts = find_shifts(compositions, errors, self._is_new, tolerance)
                 warn(
                     f"the model to start from is off by {size:.2f} eV/atom on these frames. They are new to it, so "
                     "that is taken for its error and not for another zero of energy. If the labels do have another "
@@ -222,31 +202,3 @@ def _same_width(*arrays: np.ndarray) -> list[np.ndarray]:
     """Copies. Models may differ in the axes that their covariance keeps, and an axis of zeros changes nothing."""
     width = max(array.shape[-1] for array in arrays)
     return [np.pad(a, [(0, 0), (0, 0), (0, width - a.shape[2])]) if a.ndim == 3 else a.copy() for a in arrays]
-
-
-def _size_per_atom(compositions: np.ndarray, shifts: np.ndarray) -> float:
-    """The RMS over frames."""
-    return float(np.sqrt(np.sum((compositions @ shifts / compositions.sum(1)) ** 2) / max(len(compositions), 1)))
-
-
-def find_shifts(compositions: np.ndarray, errors: np.ndarray, is_new: np.ndarray, own_error: float = 0) -> np.ndarray:
-    """[elements] what to add to the intercepts, from frames' labels less predictions.
-
-    Old elements move only as far as they must: first for the frames that hold nothing else, and then for what the new
-    elements cannot explain. A shift that is lost in the frames' scatter, or in the old model's `own_error` in eV/atom,
-    is none.
-    """
-    shifts, mixed = np.zeros(len(is_new)), compositions[:, is_new].any(1)
-    sizes, free = compositions.sum(1), np.eye(len(is_new))
-    if not mixed.all():
-        found, residuals = fit_intercepts(compositions[~mixed], errors[~mixed])
-        if _size_per_atom(compositions[~mixed], found) > max(_SAME_ZERO, 2 * np.median(np.abs(residuals)), own_error):
-            shifts = found * compositions[~mixed].any(0)
-        free = unfixed_compositions(compositions[~mixed])
-    if mixed.any():
-        rest, counts = (errors - compositions @ shifts)[mixed], compositions[mixed]
-        found, residuals = fit_intercepts(counts * is_new, rest, sizes[mixed])
-        wider, least = fit_intercepts(counts @ free, rest, sizes[mixed])
-        needed = np.sqrt(np.mean((residuals - least) ** 2)) > _SAME_ZERO_MIXED
-        shifts += wider * compositions.any(0) if needed else found * is_new
-    return shifts

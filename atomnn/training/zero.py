@@ -1,0 +1,56 @@
+"""Telling another zero of energy in new labels from the error of the model that is fine-tuned on them."""
+
+import math
+
+import numpy as np
+
+from atomnn.geometry.compositions import fit_intercepts, unfixed_compositions
+from atomnn.geometry.frames import Frame
+from atomnn.potential import Potential
+
+# Errors in eV/atom that are put down to the model, and not to another zero: without new elements, and with them.
+_SAME_ZERO, _SAME_ZERO_MIXED = 0.05, 0.5
+_UNKNOWN_ERROR = 1.5  # eV/atom, likewise, on frames that the guard does not know
+_FRAMES_SAMPLED = 30
+
+
+def own_error(potential: Potential, frames: list[Frame]) -> float:
+    """By how many eV/atom the old model may be wrong on frames of its elements, whatever their zero."""
+    if potential.cutoff is None:
+        return 0.0
+    frames = frames[:: math.ceil(len(frames) / _FRAMES_SAMPLED)]
+    predictor, unknown, errors = potential.predictor(), [], [0.0]
+    for frame in frames:
+        outcome = predictor.on_frames([frame], 1)
+        unknown.append(len(outcome.unknown) > 0)
+        errors += [] if frame.forces is None else [np.sqrt(np.mean((outcome.atoms.forces - frame.forces) ** 2))]
+    # An atom's energy is wrong by less than its force's error times 1 Å, unless symmetry cancels the forces.
+    return max(float(np.median(errors[1:] or errors)), _UNKNOWN_ERROR * (np.mean(unknown) > 0.5))
+
+
+def size_per_atom(compositions: np.ndarray, shifts: np.ndarray) -> float:
+    """The RMS over frames."""
+    return float(np.sqrt(np.sum((compositions @ shifts / compositions.sum(1)) ** 2) / max(len(compositions), 1)))
+
+
+def find_shifts(compositions: np.ndarray, errors: np.ndarray, is_new: np.ndarray, tolerance: float = 0) -> np.ndarray:
+    """[elements] what to add to the intercepts, from frames' labels less predictions.
+
+    Old elements move only as far as they must: first for the frames that hold nothing else, and then for what the new
+    elements cannot explain. A shift that is lost in the frames' scatter, or in the `tolerance` in eV/atom,
+    is none.
+    """
+    shifts, mixed = np.zeros(len(is_new)), compositions[:, is_new].any(1)
+    sizes, free = compositions.sum(1), np.eye(len(is_new))
+    if not mixed.all():
+        found, residuals = fit_intercepts(compositions[~mixed], errors[~mixed])
+        if size_per_atom(compositions[~mixed], found) > max(_SAME_ZERO, 2 * np.median(np.abs(residuals)), tolerance):
+            shifts = found * compositions[~mixed].any(0)
+        free = unfixed_compositions(compositions[~mixed])
+    if mixed.any():
+        rest, counts = (errors - compositions @ shifts)[mixed], compositions[mixed]
+        found, residuals = fit_intercepts(counts * is_new, rest, sizes[mixed])
+        wider, least = fit_intercepts(counts @ free, rest, sizes[mixed])
+        needed = np.sqrt(np.mean((residuals - least) ** 2)) > _SAME_ZERO_MIXED
+        shifts += wider * compositions.any(0) if needed else found * is_new
+    return shifts
