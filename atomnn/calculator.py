@@ -20,6 +20,7 @@ from atomnn.errors import ExtrapolationWarning, InputError
 from atomnn.potential import Potential, load
 from atomnn.reading.labels import structure
 
+_LEAST_TOLERANCE = 0.05  # eV/atom between the members of a committee
 _ASES_OWN = "energy", "free_energy", "energies", "forces", "stress", "stresses"
 
 
@@ -71,7 +72,9 @@ class Calculator(calculator.Calculator):
         self._members = members if device is None and dtype is None else [p.to(device, dtype) for p in members]
         self.potential = self._members[0]
         self._threads = None if threads is None else integer(1, 1024)("threads", threads)
-        self._committee = Committee([(member.model, member.safeguards) for member in self._members])
+        errors = [part["energy_rmse"] or 0 for member in members for part in member.record["errors"].values()]
+        tolerance = max([_LEAST_TOLERANCE, *(4 * error for error in errors)])
+        self._committee = Committee([(member.model, member.safeguards) for member in self._members], tolerance)
         self._said: MutableSet[str] = set()
         self._outcomes: list[Outcome] = []
         self.set(on_extrapolation=on_extrapolation, save_extrapolations=save_extrapolations)

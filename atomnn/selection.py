@@ -103,7 +103,8 @@ def _most_novel(potential: Potential, atoms: Environments) -> tuple[Tensor, Tens
     least = rows.new_zeros(len(rows))
     least[with_unmet] = limits.novelty[np.isfinite(limits.novelty)].max(initial=1)
     # Nor do they see much once neighbours have left. There, an atom is as novel as its packing is strange.
-    species, numbers = atoms.species.cpu().numpy(), packing_numbers(atoms, potential.cutoff or 0).cpu().numpy()
+    species = atoms.species.cpu().numpy()
+    numbers = packing_numbers(atoms, potential.cutoff or 0, safeguards.packing.sizes).cpu().numpy()
     ratios = safeguards.packing.distances(numbers, species) / limits.mean_packing[species]
     by_packing = np.where((ratios > 1) & (numbers[:, 0] > 0), limits.mean_novelty[species], 0) * ratios
     least = least.maximum(rows.new_tensor(by_packing))

@@ -11,14 +11,15 @@ from atomnn.geometry.frames import Frame
 from atomnn.model.energy import Model
 from atomnn.safeguards import Safeguards
 
-_OTHER_ZERO = 0.25  # eV/atom between members that both know a structure
-
 
 class Committee:
-    """The members may differ in anything but their elements."""
+    """The members may differ in anything but their elements.
 
-    def __init__(self, members: Sequence[tuple[Model, Safeguards]]) -> None:
-        self._first = members[0][0]
+    `tolerance` is by how many eV/atom they may differ on a structure that they all know.
+    """
+
+    def __init__(self, members: Sequence[tuple[Model, Safeguards]], tolerance: float) -> None:
+        self._first, self._tolerance = members[0][0], tolerance
         for index, (model, _) in enumerate(members):
             if model.descriptor.cutoff is None:
                 raise InputError("this model takes precomputed features, so it cannot be a calculator; use its predict")
@@ -49,10 +50,10 @@ class Committee:
         yield from gaps
         if len(outcomes) > 1 and not gaps and not any(len(outcome.unknown) for outcome in outcomes):
             energies = [outcome.energies[0] / len(outcome.species) for outcome in outcomes]
-            if max(energies) - min(energies) > _OTHER_ZERO:
+            if max(energies) - min(energies) > self._tolerance:
                 yield (
-                    f"the members of the committee differ by over {_OTHER_ZERO} eV/atom on a structure that they all "
-                    "know, so their labels had other zeros of energy, and the mean energy has none of them"
+                    f"the members of the committee differ by over {self._tolerance:.2g} eV/atom on a structure that "
+                    "they all know. Their labels probably had other zeros of energy, and then the mean has none of them"
                 )
 
 

@@ -138,9 +138,9 @@ class TorchEngine:
                 atoms, sources = self._environments(pairs, own, results)
                 chunk = Chunk(self._model, atoms, with_forces=True, trainable=False)
                 energies[own].index_copy_(0, atoms.order, chunk.energies.detach())
-                novelty = self._uncertainty.whitened(chunk.features, atoms).norm(dim=1)
+                novelty = self._uncertainty.novelty(chunk.features, atoms)
                 results.novelty[own] = np.fmin(novelty.cpu().numpy(), MOST_NOVELTY)
-                numbers = packing_numbers(atoms, float(self._repulsion.cutoff)).cpu().numpy()
+                numbers = packing_numbers(atoms, float(self._repulsion.cutoff), self._packing.sizes).cpu().numpy()
                 results.packing[own] = self._packing.distances(numbers, pairs.species[own])
                 results.imbalance[own] = numbers[:, IMBALANCE]
                 counts = torch.empty_like(novelty).index_copy_(0, atoms.order, chunk.features[:, 0])

@@ -47,16 +47,18 @@ class Guard:
         counts, own, highest = atoms.counts[worst], species[worst], self._safeguards.packing.highest
         fewest, most = self._safeguards.coverage.fewest[own], (highest[own, 0] / 8) ** 8
         if (few := counts < fewest).any():
-            text = f"a smooth count of {counts[few][0]:.2g}, where training had at least {fewest[few][0]:.2g}"
-            return f"with too few neighbours ({text}), as in a cluster, a stretched cell or a broken bond"
+            text = f"a weighted count of {counts[few][0]:.2g}, where training had at least {fewest[few][0]:.2g}"
+            return f"with too few neighbours ({text}), as in a cluster or a stretched cell, or at a surface"
         if (many := counts > most).any():
-            text = f"a smooth count of {counts[many][0]:.2g}, where training had at most {most[many][0]:.2g}"
+            text = f"a weighted count of {counts[many][0]:.2g}, where training had at most {most[many][0]:.2g}"
             return f"with too many neighbours ({text}), as under pressure"
         if (atoms.imbalance[worst] > highest[own, IMBALANCE]).any():
             return "with neighbours more to one side than in training, as at a surface or a broken bond"
         if atoms.below_floor[worst].any():
             return "with an energy so far below any in training that the floor holds it up"
-        return "with neighbours arranged as they never were in training, as in another phase or at a higher temperature"
+        return (
+            "with neighbours arranged as they never were in training, as in another phase, under strain or when hotter"
+        )
 
 
 @kernel

@@ -106,7 +106,7 @@ def _has_hardly_moved(first: Frame, second: Frame) -> bool:
 
 
 def _described(frames: list[Frame], by_elements: bool) -> str:
-    """Such as "54 to 128 atoms of Al-Ti, 3.3 to 5.5 eV/Å"."""
+    """Such as "54 to 128 atoms of Al-Ti, forces of 3.3 to 5.5 eV/Å"."""
 
     def span(values: list[float], form: str) -> str:
         return " to ".join(dict.fromkeys(format(value, form) for value in (min(values), max(values))))
@@ -115,4 +115,4 @@ def _described(frames: list[Frame], by_elements: bool) -> str:
     if by_elements and len(numbers := np.unique(np.concatenate([frame.numbers for frame in frames]))) < 8:
         text += " of " + "-".join(chemical_symbols[z] for z in numbers)
     forces = [force_size(frame) for frame in frames if frame.forces is not None]
-    return f"{text}, {span(forces, '.2f')} eV/Å" if forces else text
+    return f"{text}, forces of {span(forces, '.2f')} eV/Å" if forces else text

@@ -1,12 +1,17 @@
-"""How an atom's neighbours are packed, whatever their elements, and how far that is from the training atoms.
+"""How an atom's neighbours are packed, and how far that is from the training atoms.
 
-Learnt features level off as neighbours leave, so their novelty misses clusters and stretched crystals. Five plain
-numbers do not. With w = (1 − r²/r_c²)^p they are 8 (Σw)^⅛ for p = 2, 4 and 8, which is nearly a logarithm and needs
-only square roots, and the imbalance |Σ w r̂| / Σw for p = 2 and 4. Data may hold several phases or kinds of bond, so
-each element has a few Gaussians, and an atom's distance is the Mahalanobis distance from the nearest.
+Learnt features level off as neighbours leave, so their novelty misses clusters and stretched crystals. Six plain
+numbers do not. With w = (1 − r²/r_c²)^p they are:
+
+- 8 (Σw)^⅛ for p = 2, 4 and 8, which is nearly a logarithm and needs only square roots;
+- the imbalance |Σ w r̂| / Σw for p = 2 and 4;
+- the neighbours' mean size, Σ w size / Σw for p = 4, so that small atoms do not pass at the spacing of large ones.
+
+Data may hold several phases or kinds of bond, so each element has a few Gaussians, and an atom's distance is the
+Mahalanobis distance from the nearest.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -18,34 +23,47 @@ from atomnn.base.scatter import scatter_sum
 from atomnn.geometry.environments import Environments
 
 # These define what the stored arrays mean, so a change to one needs a migration.
-N_GAUSSIANS, N_NUMBERS = 4, 5
+N_GAUSSIANS, N_NUMBERS = 4, 6
 IMBALANCE = 3  # The place of the first among the numbers
-TINY = 1e-3  # Added to Σw under the imbalance, which then fades with the last neighbour
+TINY = 1e-3  # Added to Σw under the last three, which then fade with the last neighbour
 
 _ATOMS_PER_GAUSSIAN, _MOST_ATOMS = 100, 200_000  # Of more, an even sample is used.
 _LEAST_SPREAD = 0.003  # For data in which nothing moves
 _SHARED, _PRIOR_ATOMS = 0.02, 10  # Each Gaussian gets this share of the element's covariance, and so many atoms' worth.
 
 
-def packing_numbers(atoms: Environments, cutoff: float) -> Tensor:
-    """[atoms, 5]"""
+def packing_numbers(atoms: Environments, cutoff: float, sizes: np.ndarray) -> Tensor:
+    """[atoms, 6], for the `sizes` of `Packing`."""
     squares = atoms.vectors.square().sum(1, keepdim=True)
     second = (1 - squares / cutoff**2).clamp(min=0) ** 2
     fourth, directions = second**2, atoms.vectors / squares.sqrt()
-    terms = torch.cat([second, fourth, fourth**2, second * directions, fourth * directions], 1)
-    sums, first_moments = scatter_sum(terms, atoms.pair_atoms, len(atoms)).split([3, 6], 1)
-    return torch.cat([8 * sums**0.125, first_moments.unflatten(1, (2, 3)).norm(dim=2) / (sums[:, :2] + TINY)], 1)
+    size = squares.new_tensor(sizes)[atoms.species[atoms.sublist_atoms], atoms.sublist_species][
+        atoms.pair_sublists, None
+    ]
+    terms = torch.cat([second, fourth, fourth**2, second * directions, fourth * directions, fourth * size], 1)
+    sums, moments, sized = scatter_sum(terms, atoms.pair_atoms, len(atoms)).split([3, 6, 1], 1)
+    imbalances = moments.unflatten(1, (2, 3)).norm(dim=2) / (sums[:, :2] + TINY)
+    return torch.cat([8 * sums**0.125, imbalances, sized / (sums[:, 1:2] + TINY)], 1)
+
+
+def element_sizes(numbers: np.ndarray, species: np.ndarray, n_elements: int) -> np.ndarray:
+    """The `sizes` of `Packing`. An element is as large as its atoms' neighbours are few."""
+    crowding, counts = numbers[:, 1], np.bincount(species, minlength=n_elements)
+    means = np.where(counts, np.bincount(species, crowding, n_elements) / counts.clip(1), crowding.mean())
+    return means[:, None] - means
 
 
 @dataclass(frozen=True)
 class Packing:
     """The distance from a Gaussian is |(numbers − centre) @ whitening|, and is about 1 in training.
 
-    centres:   [elements, gaussians, 5]
-    whitening: [elements, gaussians, 5, 5]
-    highest:   [elements, 5] the largest numbers in the data, by which a warning tells what is strange
+    sizes:     [elements, neighbouring elements] by how much the neighbour is larger
+    centres:   [elements, gaussians, 6]
+    whitening: [elements, gaussians, 6, 6]
+    highest:   [elements, 6] the largest numbers in the data, by which a warning tells what is strange
     """
 
+    sizes: np.ndarray
     centres: np.ndarray
     whitening: np.ndarray
     highest: np.ndarray
@@ -54,12 +72,13 @@ class Packing:
     def unknown(cls, n_elements: int) -> Self:
         """Every distance is zero."""
         shape = n_elements, N_GAUSSIANS, N_NUMBERS
-        return cls(np.zeros(shape), np.zeros((*shape, N_NUMBERS)), np.full((n_elements, N_NUMBERS), np.inf))
+        sizes, highest = np.zeros((n_elements, n_elements)), np.full((n_elements, N_NUMBERS), np.inf)
+        return cls(sizes, np.zeros(shape), np.zeros((*shape, N_NUMBERS)), highest)
 
     @classmethod
-    def of(cls, numbers: np.ndarray, species: np.ndarray, n_elements: int) -> Self:
-        """From [atoms, 5] numbers, in any order."""
-        packing = cls.unknown(n_elements)
+    def of(cls, numbers: np.ndarray, species: np.ndarray, sizes: np.ndarray) -> Self:
+        """From [atoms, 6] numbers, in any order, and the sizes that they were taken with."""
+        packing = replace(cls.unknown(len(sizes)), sizes=sizes)
         for element in np.unique(species):
             rows = numbers[species == element]
             packing.highest[element] = rows.max(0)

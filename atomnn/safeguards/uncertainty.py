@@ -78,6 +78,10 @@ class Uncertainty:
                 parts.append(rows - (rows @ axes / (1 + rest)) @ axes.T)
         return torch.empty_like(features).index_copy_(0, atoms.order, torch.cat(parts))
 
+    def novelty(self, features: Tensor, atoms: Environments) -> Tensor:
+        """[atoms]"""
+        return self.whitened(features, atoms).norm(dim=1)
+
     def errors(self, novelty: np.ndarray, forces: np.ndarray, species: np.ndarray) -> np.ndarray:
         """[atoms] the expected error of a force component in eV/Å, given the predicted forces."""
         squares, power = np.einsum("ax,ax->a", forces, forces) / (3 * self.force_scale**2)[species], self.power[species]

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +41,8 @@ def _on_host(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
 
 def read(path: PathLike, kind: str) -> tuple[dict[str, Any], dict[str, Tensor]]:
     """The header and the tensors, on the CPU and in today's form, of a file that is whole and of this kind."""
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"expected one {kind}, got {type(path).__name__}")
     if not Path(path).is_file():
         inside = Path(path) / f"{kind}.safetensors"
         raise InputError(f"{path}: no such {kind} file" + (f"; did you mean {inside}?" if inside.is_file() else ""))

@@ -38,9 +38,10 @@ def _model_from_1(header: Header, tensors: Tensors) -> None:
         "uncertainty.novelty_offset": 0.1 * ones,
         "uncertainty.force_offset": 0.02 * ones,
         "uncertainty.packing_growth": 0 * ones,
-        "packing.centres": np.zeros((len(ones), 4, 5)),
-        "packing.whitening": np.zeros((len(ones), 4, 5, 5)),
-        "packing.highest": np.full((len(ones), 5), np.inf),
+        "packing.sizes": np.zeros((len(ones), len(ones))),
+        "packing.centres": np.zeros((len(ones), 4, 6)),
+        "packing.whitening": np.zeros((len(ones), 4, 6, 6)),
+        "packing.highest": np.full((len(ones), 6), np.inf),
         **dict.fromkeys(["limits.packing", "limits.mean_novelty", "limits.mean_packing"], np.inf * ones),
         "limits.count": 0.6 * tensors["coverage.fewest"].numpy(),
     }

@@ -142,9 +142,9 @@ def _set_up(
         origin.hand_down(model, dataset, options.max_atoms or 1)
     if not dataset.team.rank:
         check({"the training set": data.training, "the validation set": data.validation})
-        name_unvalidated(data.training, data.validation, progress.say)
     for text in briefing(options, data, model.descriptor.cutoff, dataset.team.size):
         progress.say(text)
+    name_unvalidated(data.training, data.validation, progress.say)
     return Run(Trainer(model, dataset, options, scale), folder, progress, origin)
 
 

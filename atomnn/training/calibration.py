@@ -6,7 +6,6 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from atomnn.base.team import Team
 from atomnn.geometry.environments import Environments
@@ -14,11 +13,10 @@ from atomnn.model.derivatives import NetworkPass
 from atomnn.model.energy import Model
 from atomnn.safeguards import Safeguards
 from atomnn.safeguards.coverage import Coverage
-from atomnn.safeguards.floor import Floor
-from atomnn.safeguards.limits import Limits, Spread
-from atomnn.safeguards.packing import N_NUMBERS, Packing, packing_numbers
+from atomnn.safeguards.limits import Limits
 from atomnn.safeguards.uncertainty import INTERVAL, SIGMAS, Uncertainty
 from atomnn.training.dataset import Dataset
+from atomnn.training.survey import Survey
 
 _MOST_FEATURES = 1024  # Of more, an even sample is used.
 _MOST_TRAINING_ATOMS = 30_000  # Whose force errors are computed
@@ -39,65 +37,11 @@ class Sample(NamedTuple):
         parts = [(np.empty(0, np.int64), np.empty(0), np.empty((0, 3)), np.empty((0, 3)))]
         for batch in dataset.batches(frames[dataset.counts[frames, 1] > 0], max_atoms):
             forces = NetworkPass(model, batch.atoms, max_atoms).totals.forces
-            novelty = torch.cat([_novelty(model, spread, atoms) for atoms in batch.atoms.chunks(max_atoms)])
+            chunks = batch.atoms.chunks(max_atoms)
+            novelty = torch.cat([spread.novelty(model.descriptor.contract(atoms).values, atoms) for atoms in chunks])
             tensors = batch.atoms.species, novelty, forces, forces - batch.labels.forces
             parts.append(cls(*(tensor.cpu().numpy() for tensor in tensors)))
         return cls(*dataset.team.gather(*map(np.concatenate, zip(*parts, strict=True))))
-
-
-class Survey(NamedTuple):
-    """Every atom of some frames, from all ranks.
-
-    frame, species, novelty, energies: [atoms]
-    numbers:                           [atoms, 5] as `packing_numbers` gives them
-    """
-
-    frame: np.ndarray
-    species: np.ndarray
-    novelty: np.ndarray
-    energies: np.ndarray
-    numbers: np.ndarray
-
-    @classmethod
-    @torch.no_grad()
-    def of(cls, model: Model, dataset: Dataset, spread: Uncertainty, frames: np.ndarray, max_atoms: int) -> Self:
-        none, own = np.empty(0, np.int64), dataset.share(frames)
-        parts: list[tuple[np.ndarray, ...]] = [(none, np.empty(0), np.empty(0), np.empty((0, N_NUMBERS)))]
-        for atoms in dataset.chunks(frames, max_atoms):
-            features = model.descriptor.contract(atoms).values
-            energies = model(features, atoms)[atoms.order.argsort()]
-            novelty, numbers = (
-                spread.whitened(features, atoms).norm(dim=1),
-                packing_numbers(atoms, model.descriptor.cutoff or 0),
-            )
-            parts.append(tuple(tensor.cpu().numpy() for tensor in (atoms.species, novelty, energies, numbers)))
-        return cls(*dataset.team.gather(own.repeat(dataset.sizes[own]), *map(np.concatenate, zip(*parts, strict=True))))
-
-    def floor(self, model: Model) -> Floor:
-        """Below these atoms' energies."""
-        intercepts = model.intercepts()
-        lowest, highest = np.outer([np.inf, -np.inf], np.ones(len(intercepts)))
-        np.minimum.at(lowest, self.species, self.energies)
-        np.maximum.at(highest, self.species, self.energies)
-        lone = model.lone_energies.masked_fill(~model.has_lone_energy, np.inf).cpu().numpy()
-        return Floor.below(lowest - intercepts, highest - intercepts, lone - intercepts)
-
-
-def _packing(survey: Survey, n_elements: int, n_features: int) -> tuple[Packing, Spread]:
-    """Atoms with no neighbour are left out. They are so far from all others that they would open every limit."""
-    atoms = Survey(*(array[survey.numbers[:, 0] > 0] for array in survey))
-    packing = Packing.of(atoms.numbers, atoms.species, n_elements)
-    distances, largest = packing.distances(atoms.numbers, atoms.species), np.ones((n_elements, 2))
-    np.maximum.at(largest, atoms.species, np.column_stack([atoms.novelty, distances]))
-    _, frames, sizes = np.unique(atoms.frame, return_inverse=True, return_counts=True)
-    return packing, Spread(
-        novelty=largest[:, 0],
-        packing=largest[:, 1],
-        mean_novelty=float((np.bincount(frames, atoms.novelty) / sizes).max(initial=1)),
-        mean_packing=float((np.bincount(frames, distances**2) / sizes).max(initial=1)) ** 0.5,
-        overfit=min(n_features, _MOST_FEATURES) / np.bincount(atoms.species, minlength=n_elements).clip(1),
-        n_frames=max(len(sizes), 1),
-    )
 
 
 @torch.no_grad()
@@ -112,8 +56,8 @@ def fit_safeguards(
     training, validation = np.intersect1d(fitted, dataset.training), np.intersect1d(fitted, dataset.validation)
     spread = _spread(model, dataset.chunks(training, max_atoms), dataset.team)
     rows = np.ones(len(spread.size))
-    atoms = Survey.of(model, dataset, spread, fitted, max_atoms)
-    packing, reach = _packing(atoms, len(rows), model.descriptor.n_features)
+    survey = Survey(model, dataset, fitted, max_atoms)
+    packing, reach = survey.packing(spread)
 
     training = np.random.default_rng(0).permutation(training[dataset.counts[training, 1] > 0])
     training = next(dataset.pack(training, _MOST_TRAINING_ATOMS), training)
@@ -121,7 +65,7 @@ def fit_safeguards(
     uncertainty = replace(spread, size=scale * rows, force_scale=scale * rows)
     if len(seen.forces) or len(unseen.forces):
         uncertainty = fit_errors(spread, seen, unseen)
-    parts = {"floor": atoms.floor(model), "uncertainty": uncertainty, "packing": packing}
+    parts = {"floor": survey.floor(), "uncertainty": uncertainty, "packing": packing}
     parts["limits"] = Limits.around(coverage.fewest, reach)
     return replace(Safeguards.unfitted(model, coverage), **parts), len(unseen.errors)  # type: ignore[arg-type]
 
@@ -153,10 +97,6 @@ def fit_errors(spread: Uncertainty, seen: Sample, unseen: Sample) -> Uncertainty
     law = replace(law, size=sizes, power=power * ones)
     ratios = np.abs(errors) / law.errors(novelty, forces, species)[:, None]
     return replace(law, size=sizes * max(np.quantile(ratios[held == held.max()], INTERVAL) / SIGMAS, 1e-6))
-
-
-def _novelty(model: Model, spread: Uncertainty, atoms: Environments) -> Tensor:
-    return spread.whitened(model.descriptor.contract(atoms).values, atoms).norm(dim=1)
 
 
 def _spread(model: Model, chunks: Iterator[Environments], team: Team) -> Uncertainty:

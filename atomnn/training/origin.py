@@ -18,10 +18,9 @@ from atomnn.potential import Potential, load
 from atomnn.safeguards import Safeguards
 from atomnn.safeguards.coverage import Coverage
 from atomnn.safeguards.floor import Floor
-from atomnn.safeguards.uncertainty import Uncertainty
-from atomnn.training.calibration import Survey
 from atomnn.training.data import TrainingData
 from atomnn.training.dataset import Dataset
+from atomnn.training.survey import Survey
 from atomnn.training.zero import find_shifts, own_error, size_per_atom
 
 
@@ -104,16 +103,16 @@ class Origin:
             self._move_zero(model, dataset, gathered[found.argsort()])
         if model.descriptor.cutoff:
             fitted = np.flatnonzero(dataset.weights > 0)
-            survey = Survey.of(model.eval(), dataset, Uncertainty.unknown(model), fitted, max_atoms)
-            self._floor_before = survey.floor(model)
+            self._floor_before = Survey(model.eval(), dataset, fitted, max_atoms).floor()
 
     def _move_zero(self, model: Model, dataset: Dataset, errors: np.ndarray) -> None:
         compositions, elements = dataset.compositions[dataset.with_energy], model.network.elements
         shifts, old = find_shifts(compositions, errors, self._is_new), ~compositions[:, self._is_new].any(1)
         if (size := size_per_atom(compositions[old], shifts)) > 0:
-            tolerance = own_error(self._potential, [dataset.frames[k] for k in dataset.with_energy[old]])
-            if size <= tolerance:
-                shifts = find_shifts(compositions, errors, self._is_new, tolerance)
+            frames = [dataset.frames[k] for k in dataset.with_energy[old]]
+            tolerance, is_settled = own_error(self._potential, frames, errors[old])
+            shifts = find_shifts(compositions, errors, self._is_new, tolerance)
+            if size <= tolerance and not is_settled:
                 warn(
                     f"the model to start from is off by {size:.2f} eV/atom on these frames. They are new to it, so "
                     "that is taken for its error and not for another zero of energy. If the labels do have another "
@@ -134,28 +133,29 @@ class Origin:
         text = (
             "the labels seem to have another zero of energy, so the model's has moved by "
             f"{listed([f'{shift:+.3f} eV for {symbol}' for symbol, shift in moved.items()], 10)}. If the zero is in "
-            "truth the same, that is the old model's error on these frames; train on the old data too"
+            "truth the same, that is the old model's error on these frames; add frames that it knows"
         )
         if guessed:
             text += f". The energy of a lone {listed(guessed)} has moved with it; isolated_energies sets it anew"
         warn(text)
 
+    def _widened(self, array: np.ndarray, filling: float) -> np.ndarray:
+        """An array over the old elements on every axis, over all of them."""
+        wide = np.full((len(self._is_new),) * array.ndim, filling, array.dtype)
+        wide[np.ix_(*[self._places] * array.ndim)] = array
+        return wide
+
     def coverage(self, new: Coverage, trained: bool) -> Coverage:
         """What the old model's data held, and with it the new data's once that is `trained` on."""
         old, size = self._potential.safeguards.coverage, len(new.alone)
 
-        def widened(array: np.ndarray, filling: float) -> np.ndarray:
-            wide = np.full((size,) * array.ndim, filling, array.dtype)
-            wide[np.ix_(*[self._places] * array.ndim)] = array
-            return wide
-
         fixed = np.eye(size) - new.unfixed
         if self._old_zero_holds:
-            fixed = fixed + widened(np.eye(len(old.alone)) - old.unfixed, 0)
+            fixed = fixed + self._widened(np.eye(len(old.alone)) - old.unfixed, 0)
         weights, axes = np.linalg.eigh(fixed)
         unfixed = axes[:, weights < 1e-9] @ axes[:, weights < 1e-9].T
-        met, alone = widened(old.met, False), widened(old.alone, False)
-        shortest, fewest = widened(old.shortest, np.inf), widened(old.fewest, np.inf)
+        met, alone = self._widened(old.met, False), self._widened(old.alone, False)
+        shortest, fewest = self._widened(old.shortest, np.inf), self._widened(old.fewest, np.inf)
         if not trained:
             return Coverage(unfixed, met, alone, shortest, old.crowding, fewest)
         closest = np.minimum(shortest, new.shortest), np.array(max(old.crowding, new.crowding))
@@ -185,6 +185,7 @@ class Origin:
         """
         new = replace(new, floor=self._floor(new.floor, data))
         old, rows = self._potential.safeguards, np.flatnonzero(untouched[self._places])
+        old = replace(old, packing=replace(old.packing, sizes=self._widened(old.packing.sizes, 0)[self._places]))
         parts = {}
         for name in ("floor", "uncertainty", "packing", "limits"):
             arrays = {}

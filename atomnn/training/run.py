@@ -214,7 +214,9 @@ class Run:
         for row in dropped[:_MOST_FRAMES_SHOWN]:
             self._progress.say(f"  {row['file']}, frame {row['index']}: relative loss {row['relative_loss']:.3g}")
         rest = self._trainer.tally.errors(np.flatnonzero(self._shares_dropped() <= 0.5))
-        self._progress.say(f"The final errors include them. Those of the other frames of both sets are: {rest}")
+        self._progress.say(
+            f"The final errors include those frames, and the epochs' did not.\nErrors without them: {rest}"
+        )
 
     def _warn_of_lost_kinds(self) -> None:
         dataset = self._trainer.dataset

@@ -11,21 +11,28 @@ from atomnn.potential import Potential
 # Errors in eV/atom that are put down to the model, and not to another zero: without new elements, and with them.
 _SAME_ZERO, _SAME_ZERO_MIXED = 0.05, 0.5
 _UNKNOWN_ERROR = 1.5  # eV/atom, likewise, on frames that the guard does not know
-_FRAMES_SAMPLED = 30
+_FRAMES_SAMPLED = 200
 
 
-def own_error(potential: Potential, frames: list[Frame]) -> float:
-    """By how many eV/atom the old model may be wrong on frames of its elements, whatever their zero."""
+def own_error(potential: Potential, frames: list[Frame], errors: np.ndarray) -> tuple[float, bool]:
+    """By how many eV/atom a model may be wrong on frames of its elements, given their labels less its energies.
+
+    Also whether the frames that it knows show that their zero is its own.
+    """
     if potential.cutoff is None:
-        return 0.0
-    frames = frames[:: math.ceil(len(frames) / _FRAMES_SAMPLED)]
-    predictor, unknown, errors = potential.predictor(), [], [0.0]
-    for frame in frames:
+        return 0.0, False
+    step, predictor = math.ceil(len(frames) / _FRAMES_SAMPLED), potential.predictor()
+    of_known, of_forces = [], []
+    for frame, error in zip(frames[::step], errors[::step], strict=True):
         outcome = predictor.on_frames([frame], 1)
-        unknown.append(len(outcome.unknown) > 0)
-        errors += [] if frame.forces is None else [np.sqrt(np.mean((outcome.atoms.forces - frame.forces) ** 2))]
+        if not len(outcome.unknown):
+            of_known.append(abs(error) / len(frame))
+        if frame.forces is not None:
+            of_forces.append(np.sqrt(np.mean((outcome.atoms.forces - frame.forces) ** 2)))
+    if not of_known or np.quantile(of_known, 0.9) <= _SAME_ZERO:
+        return _UNKNOWN_ERROR, bool(of_known)
     # An atom's energy is wrong by less than its force's error times 1 Å, unless symmetry cancels the forces.
-    return max(float(np.median(errors[1:] or errors)), _UNKNOWN_ERROR * (np.mean(unknown) > 0.5))
+    return float(np.median(of_forces or [0.0])), False
 
 
 def size_per_atom(compositions: np.ndarray, shifts: np.ndarray) -> float:

@@ -61,6 +61,6 @@ def test_members_that_do_not_match_are_refused(members):
 
 def test_members_on_other_zeros_of_energy_get_a_warning(members):
     moved = members[1].to()
-    moved.network.intercept_Cu.data -= 100
+    moved.network.intercept_Cu.data -= 2
     with pytest.warns(atomnn.ExtrapolationWarning, match="other zeros of energy"):
         atomnn.Calculator([members[0], moved]).get_forces(alloy(0))

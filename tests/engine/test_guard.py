@@ -78,20 +78,37 @@ def test_the_verdict_on_a_frame_is_that_on_its_supercell_in_any_batch(potential,
     assert 0 < np.count_nonzero(counts) < 24
 
 
-def test_the_five_numbers_are_those_of_their_formulas(precise):
+def test_small_atoms_do_not_pass_at_the_spacing_of_large_ones():
+    def sized(seed):
+        random, atoms = np.random.default_rng(seed), alloy(seed, (2, 2, 1), rattle=0.05)
+        atoms.symbols[:] = np.where(random.random(16) < seed % 8 / 7, "Ag", "Cu")
+        side = np.where(atoms.symbols == "Ag", 4.06, 3.59).mean()
+        atoms.set_cell(atoms.cell * side / 3.95, scale_atoms=True)
+        return emt(atoms)
+
+    potential = train(list(map(sized, range(48))), epochs=5)
+    potential.predict([bulk("Cu", a=3.6), bulk("Ag", a=4.06)])
+    with pytest.warns(ExtrapolationWarning, match="outside what the model knows"):
+        potential.predict(bulk("Cu", a=4.0))
+
+
+def test_the_six_numbers_are_those_of_their_formulas(precise):
     atoms = alloy(3)[1:]
-    frame, (i, d, vectors) = structure(atoms, "test", 0), neighbor_list("idD", atoms, 5.0)
-    found = packing_numbers(Environments.join([precise.model.prepare(frame)], 3, precise.model.device), 5.0)
+    frame, (i, j, d, vectors) = structure(atoms, "test", 0), neighbor_list("ijdD", atoms, 5.0)
+    sizes, species = np.arange(9.0).reshape(3, 3), precise.model.species([frame])
+    found = packing_numbers(Environments.join([precise.model.prepare(frame)], 3, precise.model.device), 5.0, sizes)
     for atom, numbers in enumerate(found):
         w2, w4, w8 = ((1 - d[i == atom] ** 2 / 25) ** p for p in (2, 4, 8))
         imbalances = [np.linalg.norm(w / d[i == atom] @ vectors[i == atom]) / w.sum() for w in (w2, w4)]
-        np.testing.assert_allclose(numbers, [*(8 * w.sum() ** (1 / 8) for w in (w2, w4, w8)), *imbalances], rtol=1e-3)
+        size = np.average(sizes[species[atom], species[j[i == atom]]], weights=w4)
+        expected = [*(8 * w.sum() ** (1 / 8) for w in (w2, w4, w8)), *imbalances, size]
+        np.testing.assert_allclose(numbers, expected, rtol=1e-3)
 
 
 def test_the_gap_between_two_phases_is_strange_though_one_gaussian_would_cover_it():
     random = np.random.default_rng(0)
-    rows = random.normal(0, 0.05, (2000, 5)) + np.repeat([[0], [1]], 1000, 0) * np.eye(5)[0]
-    packing, middle = Packing.of(rows, np.zeros(2000, int), 1), rows.mean(0)
+    rows = random.normal(0, 0.05, (2000, 6)) + np.repeat([[0], [1]], 1000, 0) * np.eye(6)[0]
+    packing, middle = Packing.of(rows, np.zeros(2000, int), np.zeros((1, 1))), rows.mean(0)
     assert mahalanobis(middle, rows.mean(0), np.linalg.inv(np.cov(rows.T))) < 0.1
     inside = packing.distances(rows, np.zeros(2000, int))
     assert np.sqrt(np.mean(inside**2)) == pytest.approx(1, abs=0.25)

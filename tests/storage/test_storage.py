@@ -54,6 +54,8 @@ def test_other_files_are_refused_by_name(tmp_path, monkeypatch):
     for name, message in (messages | {"absent": "no such"}).items():
         with pytest.raises(InputError, match=message):
             atomnn.load(tmp_path / name)
+    with pytest.raises(InputError, match="expected one model, got list"):
+        atomnn.evaluate(["a", "b"], "c")
     assert not (tmp_path / "unpickled").exists()
 
 

@@ -185,3 +185,8 @@ def test_the_floor_does_not_sink_round_after_round_if_the_old_data_is_given_too(
 def test_a_large_shift_on_unfamiliar_frames_is_still_another_zero(old):
     with pytest.warns(AtomnnWarning, match="has moved by -1?[09]"):
         train(shifted(clusters(6), {"Cu": -100}), init=old, epochs=0)
+
+
+def test_frames_that_the_model_knows_show_that_the_zero_is_the_same(old):
+    tuned = train([*alloys(4, **OLD), *clusters(20)], init=old, epochs=0, validation=0)
+    np.testing.assert_allclose(*(model.predict(alloys(4, **OLD)).energies for model in (tuned, old)), atol=1e-9)

@@ -55,7 +55,7 @@ def fold(model: Model, safeguards: Safeguards) -> Weights:
         networks=torch.cat([lone.to(model.dtype), descriptor.mean, networks], 1).numpy(),
         offsets=torch.stack([intercepts, model.lone_energies], 1).numpy(),
         met=safeguards.coverage.met,
-        onsets=bias.new_tensor(repulsion.onset / cutoff).numpy(),
+        surveyed=bias.new_tensor(np.stack([repulsion.onset / cutoff, safeguards.packing.sizes], 2)).numpy(),
         novelty=bias.new_tensor(np.hstack([uncertainty.centre, uncertainty.scale, axes])).numpy(),
         packing=bias.new_tensor(np.hstack([array.reshape(n_elements, -1) for array in gaussians])).numpy(),
     )

@@ -47,7 +47,7 @@ class Weights(NamedTuple):
     networks:  [element, ...] as `network.network` takes them
     offsets:   [element, 2] float64: the intercept and the isolated energy
     met:       [element, neighbouring element] as in `Coverage`
-    onsets:    [element, neighbouring element] `Repulsion.onset` over r_c
+    surveyed:  [element, neighbouring element, 2] `Repulsion.onset` over r_c, and `Packing.sizes`
     novelty:   [element, ...] as `novelty.novelty` takes them
     packing:   [element, ...] as `novelty.packing` takes them
     """
@@ -59,7 +59,7 @@ class Weights(NamedTuple):
     networks: np.ndarray
     offsets: np.ndarray
     met: np.ndarray
-    onsets: np.ndarray
+    surveyed: np.ndarray
     novelty: np.ndarray
     packing: np.ndarray
 
@@ -177,7 +177,7 @@ def compiled(plan: Plan) -> Callable[..., Any]:
                 depth = pad(slots[other], counts[:, other], weights.cutoff)
                 if depth:
                     expand(sizes, work, n_groups, slots[other], depth, constants)
-                    survey(sizes, work, slots[other], depth, weights.onsets[element, other:])
+                    survey(sizes, work, slots[other], depth, weights.surveyed[element, other])
                     groups[n_groups], depths[n_groups] = other, depth
                     n_groups += 1
             mix(sizes, work, weights.mixing[element], groups, n_groups, weights.bias[element])

@@ -33,23 +33,22 @@ def novelty(plan: Plan, memory: Block, weights: Block) -> None:
 
 
 @staged
-def survey(plan: Plan, memory: Block, slots: Block, depth: Value, onset: Block) -> None:
-    """Add a group's pairs to the sums of `packing_numbers`, and note by how much its shortest is below `onset`[0].
+def survey(plan: Plan, memory: Block, slots: Block, depth: Value, pair: Block) -> None:
+    """Add a group's pairs to the sums of `packing_numbers`, and note by how much its shortest is below the onset.
 
-    It follows `expand`. The onset is in units of the cutoff.
+    It follows `expand`. `pair` holds the onset in units of the cutoff, and the neighbours' size.
     """
     results, slots = plan.work(memory).results[SQUEEZE:VIRIAL], slots.view(-1, SLOT_WIDTH)
     sums = memory.registers(len(results))
     sums[:] = results
     for n in repeat(depth):
         x, y, z, scaled = slots[n, :4]
-        sums[0] = maximum(sums[0], onset[0] - scaled)
+        sums[0] = maximum(sums[0], pair[0] - scaled)
         root = 1 - scaled * scaled
         second = root * root
         fourth = second * second
-        for k, term in enumerate(
-            [second, fourth, fourth * fourth, *(w * u for w in (second, fourth) for u in (x, y, z))]
-        ):
+        moments = [weight * u for weight in (second, fourth) for u in (x, y, z)]
+        for k, term in enumerate([second, fourth, fourth * fourth, *moments, fourth * pair[1]]):
             sums[1 + k] += term
     results[:] = sums
 
@@ -58,10 +57,10 @@ def survey(plan: Plan, memory: Block, slots: Block, depth: Value, onset: Block) 
 def packing(plan: Plan, memory: Block, weights: Block) -> None:
     """`Packing.distances`, from the sums of `survey`. `weights` holds the centres and the whitening."""
     results = plan.work(memory).results
-    sums, first_moments = results[MOMENTS:VIRIAL].carve((3,), (2, 3))
+    sums, first_moments, sized = results[MOMENTS:VIRIAL].carve((3,), (2, 3), (1,))
     centres, whitening = weights.carve((N_GAUSSIANS, N_NUMBERS), (N_GAUSSIANS, N_NUMBERS, N_NUMBERS))
     imbalances = [sqrt(_square(first_moments[k])) * (1 / (sums[k] + TINY)) for k in range(2)]
-    numbers = [*(8 * sqrt(sqrt(sqrt(total))) for total in sums), *imbalances]
+    numbers = [*(8 * sqrt(sqrt(sqrt(total))) for total in sums), *imbalances, sized[0] * (1 / (sums[1] + TINY))]
     squares = []
     for centre, matrix in zip(centres, whitening, strict=True):
         offsets = [number - middle for number, middle in zip(numbers, centre, strict=True)]

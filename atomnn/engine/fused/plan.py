@@ -12,9 +12,9 @@ SLOTS = 16
 # A slot is one neighbour of every atom of a tile: r̂, r/r_c and 1/r. It starts as the pair vector, and ends as ∂E/∂r.
 SLOT_WIDTH = 5
 # Rows of a tile's results: the network's energy, the share of the lone atom's energy, the five from `novelty.py`,
-# its nine sums over pairs, and ∂E/∂strain in Voigt order. Those from SQUEEZE on are accumulated.
+# its ten sums over pairs, and ∂E/∂strain in Voigt order. Those from SQUEEZE on are accumulated.
 ENERGY, SHARE, NOVELTY, COUNT, PACKING, IMBALANCE, SQUEEZE, MOMENTS = range(8)
-VIRIAL, N_RESULTS = MOMENTS + 9, MOMENTS + 15
+VIRIAL, N_RESULTS = MOMENTS + 10, MOMENTS + 16
 
 
 class Work(NamedTuple):
