@@ -1,7 +1,7 @@
 """Errors of a potential against labels."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass
 from types import MappingProxyType
 from typing import Any, ClassVar, Self
 
@@ -67,7 +67,11 @@ class Errors:
 class GroupedErrors(Errors):
     """Of frames that fall into several groups, as `inspection.kinds.groups` finds them."""
 
-    groups: dict[str, Errors] = field(default_factory=dict)  # type: ignore[misc]
+    __slots__ = ("groups",)  # So that `vars` gives plain numbers, as it does for any errors
+    groups: dict[str, Errors]  # type: ignore[misc]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Errors.from_dict, (asdict(self),)
 
     def __str__(self) -> str:
         def cells(errors: Errors) -> str:

@@ -4,6 +4,7 @@ Usage: guard.py [SYSTEM...], with names from SYSTEMS. Strangers are labelled by 
 each config_type is left out of training in turn, and so is every fifth of the other frames.
 """
 
+import contextlib
 import sys
 import warnings
 from collections import Counter
@@ -12,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import strangers
-from ase.build import bulk, fcc100, fcc111
+from ase.build import bulk, fcc100, fcc111, molecule
 from ase.calculators.calculator import CalculationFailed
 from ase.calculators.emt import EMT
 from ase.calculators.singlepoint import SinglePointCalculator
@@ -74,20 +75,39 @@ def alloy():
         print(f"A false alarm in {len(atoms):,} Cu: {warning}")
 
 
-def molecules(elements, epochs):
-    if not installed("tblite"):
-        return
+def xtb(atoms):
     from tblite.ase import TBLite
 
-    sets = (atomnn.read(DATA / f"molecules_{part}.traj") for part in ("train", "test"))
-    training, like = ([atoms for atoms in images if set(atoms.symbols) <= set(elements)] for images in sets)
+    return labelled(atoms, TBLite(multiplicity=1 + atoms.numbers.sum() % 2, verbosity=0))
+
+
+def with_molecules(training, like, epochs):
+    """`like` has ten frames of each molecule."""
     found = []
     for kind, atoms in strangers.of_molecules(size(like[::10], like[:1])):
-        try:
-            found.append((kind, labelled(atoms, TBLite(multiplicity=1 + atoms.numbers.sum() % 2, verbosity=0))))
-        except CalculationFailed:
-            print(f"xTB does not converge for one of the {kind}")
-    yield train(training, epochs), like, found
+        with contextlib.suppress(CalculationFailed):  # xTB does not converge for a few broken bonds.
+            found.append((kind, xtb(atoms)))
+    return train(training, epochs), like, found
+
+
+def molecules(elements, epochs):
+    if installed("tblite"):
+        sets = (atomnn.read(DATA / f"molecules_{part}.traj") for part in ("train", "test"))
+        training, like = ([atoms for atoms in images if set(atoms.symbols) <= set(elements)] for images in sets)
+        yield with_molecules(training, like, epochs)
+
+
+def halides():
+    def shaken(name, seed):
+        atoms = molecule(name)
+        atoms.rattle(0.02 + 0.01 * (seed % 5), seed=seed)
+        return xtb(atoms)
+
+    if installed("tblite"):
+        names = ["CH3Cl", "H2CCl2", "HCF3", "C2H6", "CH3CH2Cl", "H2CCHF", "CH3COF", "CH3OH"]
+        yield with_molecules(
+            *([shaken(name, k) for name in names for k in ks] for ks in (range(60), range(60, 70))), 40
+        )
 
 
 def leaving_out(name):
@@ -99,15 +119,16 @@ def leaving_out(name):
         yield train(kept, 20), like, left_out
 
 
-# The guard's margins were chosen on the first five.
+# The guard's margins were chosen on the first six. The alloy showed the need for the neighbours' sizes.
 SYSTEMS = {
     "Al": partial(with_slabs, ["Al"], 80),
     "NiPdPt": partial(with_slabs, ["Ni", "Pd", "Pt"], 200),
     "HCO": partial(molecules, "HCO", 60),
+    "molecules": partial(molecules, "HCNOPS", 20),
     "mo": partial(leaving_out, "mo"),
     "li": partial(leaving_out, "li"),
     "alloy": alloy,
-    "molecules": partial(molecules, "HCNOPS", 20),
+    "halides": halides,
     "si": partial(leaving_out, "si"),
     "cu": partial(leaving_out, "cu"),
 }

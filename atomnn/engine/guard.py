@@ -6,6 +6,7 @@ from atomnn.engine.results import AtomResults
 from atomnn.errors import counted, listed
 from atomnn.jit.launch import expect_shapes, kernel
 from atomnn.safeguards import Safeguards
+from atomnn.safeguards.limits import SMALL_FRAME
 from atomnn.safeguards.packing import IMBALANCE
 
 _ADVICE = "label frames like this one (atomnn select picks them) and train again with them"
@@ -87,9 +88,11 @@ def _mark(
                 n_atoms += 1
                 total_novelty += novelty[i] / own.mean_novelty
                 total_packing += (packing[i] / own.mean_packing) ** 2
+        growth = np.log(max(size / SMALL_FRAME, 1))
         for i in range(start, stop):
             own = limits[species[i]]
-            beyond = novelty[i] > own.novelty or packing[i] > own.packing or counts[i] < own.count
+            excess = max(novelty[i] / own.novelty, packing[i] / own.packing)
+            beyond = (excess > 1 and np.log(excess) > growth * own.growth) or counts[i] < own.count
             beyond |= total_novelty > n_atoms and novelty[i] > own.mean_novelty
             beyond |= total_packing > n_atoms and packing[i] > own.mean_packing
             unknown[i] |= beyond and nearest[i] < np.inf

@@ -7,8 +7,8 @@ numbers do not. With w = (1 − r²/r_c²)^p they are:
 - the imbalance |Σ w r̂| / Σw for p = 2 and 4;
 - the neighbours' mean size, Σ w size / Σw for p = 4, so that small atoms do not pass at the spacing of large ones.
 
-Data may hold several phases or kinds of bond, so each element has a few Gaussians, and an atom's distance is the
-Mahalanobis distance from the nearest.
+Data may hold several phases or kinds of bond, so each element has up to a dozen Gaussians, and an atom's distance is
+the Mahalanobis distance from the nearest.
 """
 
 from dataclasses import dataclass, replace
@@ -23,13 +23,13 @@ from atomnn.base.scatter import scatter_sum
 from atomnn.geometry.environments import Environments
 
 # These define what the stored arrays mean, so a change to one needs a migration.
-N_GAUSSIANS, N_NUMBERS = 4, 6
+N_GAUSSIANS, N_NUMBERS = 12, 6
 IMBALANCE = 3  # The place of the first among the numbers
 TINY = 1e-3  # Added to Σw under the last three, which then fade with the last neighbour
 
-_ATOMS_PER_GAUSSIAN, _MOST_ATOMS = 100, 200_000  # Of more, an even sample is used.
+_ATOMS_PER_GAUSSIAN, _MOST_ATOMS = 50, 200_000  # Of more, an even sample is used.
 _LEAST_SPREAD = 0.003  # For data in which nothing moves
-_SHARED, _PRIOR_ATOMS = 0.02, 10  # Each Gaussian gets this share of the element's covariance, and so many atoms' worth.
+_SHARED, _PRIOR_ATOMS = 0.005, 2  # Each Gaussian gets this share of the element's covariance, and so many atoms' worth.
 
 
 def packing_numbers(atoms: Environments, cutoff: float, sizes: np.ndarray) -> Tensor:
@@ -59,7 +59,7 @@ class Packing:
 
     sizes:     [elements, neighbouring elements] by how much the neighbour is larger
     centres:   [elements, gaussians, 6]
-    whitening: [elements, gaussians, 6, 6]
+    whitening: [elements, gaussians, 6, 6] lower triangular
     highest:   [elements, 6] the largest numbers in the data, by which a warning tells what is strange
     """
 

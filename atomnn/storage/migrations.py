@@ -39,10 +39,11 @@ def _model_from_1(header: Header, tensors: Tensors) -> None:
         "uncertainty.force_offset": 0.02 * ones,
         "uncertainty.packing_growth": 0 * ones,
         "packing.sizes": np.zeros((len(ones), len(ones))),
-        "packing.centres": np.zeros((len(ones), 4, 6)),
-        "packing.whitening": np.zeros((len(ones), 4, 6, 6)),
+        "packing.centres": np.zeros((len(ones), 12, 6)),
+        "packing.whitening": np.zeros((len(ones), 12, 6, 6)),
         "packing.highest": np.full((len(ones), 6), np.inf),
         **dict.fromkeys(["limits.packing", "limits.mean_novelty", "limits.mean_packing"], np.inf * ones),
+        "limits.growth": 0 * ones,
         "limits.count": 0.6 * tensors["coverage.fewest"].numpy(),
     }
     tensors |= {name: torch.from_numpy(np.array(value)) for name, value in added.items()}

@@ -1,5 +1,6 @@
 """The split, and what a run says of the frames that its validation error does not speak for."""
 
+import copy
 import json
 from dataclasses import asdict, replace
 
@@ -109,6 +110,8 @@ def test_errors_by_group_are_those_of_its_frames_alone_everywhere(cli, named):
     large = next(name for name, own in errors.groups.items() if own.atoms == 216)
     assert large == "hot" if named else large.startswith("72 atoms")
     assert vars(errors.groups[large]) == pytest.approx(vars(atomnn.evaluate(model, images[60:])))
+    assert json.loads(json.dumps(vars(errors)))["frames"] == 63
+    assert copy.deepcopy(errors) == errors
     assert sum(own.frames for own in errors.groups.values()) == 63
     assert json.loads(cli("evaluate", model, "data.traj", "--json")[1]) == asdict(errors)
     assert (status, output.count(large), cli("info", model)[1].count(large)) == (0, 2, 2)

@@ -1,9 +1,9 @@
 """The stages that tell how far a tile's atoms are from the training data."""
 
 from collections.abc import Iterable, Iterator
-from functools import reduce
 
 from atomnn.engine.fused.plan import COUNT, IMBALANCE, MOMENTS, NOVELTY, PACKING, SLOT_WIDTH, SQUEEZE, VIRIAL, Plan
+from atomnn.engine.results import MOST_NOVELTY
 from atomnn.jit.products import outer_sum
 from atomnn.jit.staging import Block, Number, Value, maximum, minimum, repeat, sqrt, staged
 from atomnn.safeguards.packing import N_GAUSSIANS, N_NUMBERS, TINY
@@ -61,9 +61,10 @@ def packing(plan: Plan, memory: Block, weights: Block) -> None:
     centres, whitening = weights.carve((N_GAUSSIANS, N_NUMBERS), (N_GAUSSIANS, N_NUMBERS, N_NUMBERS))
     imbalances = [sqrt(_square(first_moments[k])) * (1 / (sums[k] + TINY)) for k in range(2)]
     numbers = [*(8 * sqrt(sqrt(sqrt(total))) for total in sums), *imbalances, sized[0] * (1 / (sums[1] + TINY))]
-    squares = []
-    for centre, matrix in zip(centres, whitening, strict=True):
-        offsets = [number - middle for number, middle in zip(numbers, centre, strict=True)]
-        whitened = [sum(a * b for a, b in zip(offsets, column, strict=True)) for column in matrix.transposed()]
-        squares.append(_square(whitened))
-    results[PACKING], results[IMBALANCE] = sqrt(reduce(minimum, squares)), imbalances[0]
+    least = memory.registers(1)
+    least[0] = MOST_NOVELTY**2
+    for k in repeat(N_GAUSSIANS):
+        offsets = [number - centre for number, centre in zip(numbers, centres[k], strict=True)]
+        whitened = (sum(offsets[i] * whitening[k, i, j] for i in range(j, N_NUMBERS)) for j in range(N_NUMBERS))
+        least[0] = minimum(least[0], _square(whitened))
+    results[PACKING], results[IMBALANCE] = sqrt(least[0]), imbalances[0]
