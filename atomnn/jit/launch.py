@@ -52,11 +52,14 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
         _notice.text = "Compiling atomnn's kernels. To do it only once, set NUMBA_CACHE_DIR to a writable folder."
         compiled = numba.njit(**options)(function)
 
-    def call(*args: Any) -> Any:
-        with event.install_listener("numba:compile", _notice):
-            return compiled(*args)
+    compile_or_load = compiled.compile
 
-    return call
+    def announced(signature: Any) -> Any:
+        with event.install_listener("numba:compile", _notice):
+            return compile_or_load(signature)
+
+    compiled.compile = announced  # Numba calls it for each new signature, so that other calls pay nothing.
+    return compiled
 
 
 def expect_shapes(**arrays: tuple[Any, tuple[int, ...]]) -> None:

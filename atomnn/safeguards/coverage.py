@@ -67,6 +67,8 @@ class Coverage:
         self, architecture: Architecture, species: np.ndarray, lone: np.ndarray, unmet_species: np.ndarray
     ) -> Iterator[tuple[int, str]]:
         """The gaps that an atom's own neighbours show, each with the first atom of which it is true."""
+        if not lone.any() and unmet_species.max() < 0:
+            return
         elements = architecture.elements
         atoms = np.flatnonzero(lone)
         for atom in atoms[_firsts(species[atoms])]:
