@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from atomnn.evaluation import evaluate
     from atomnn.model.batch import FeatureBatch
     from atomnn.model.network import EnergyNetwork
+    from atomnn.observables import properties
     from atomnn.potential import Potential, load
     from atomnn.reading import read
     from atomnn.selection import select
@@ -25,6 +26,7 @@ __all__ = [
     "TrainingError",
     "evaluate",
     "load",
+    "properties",
     "read",
     "select",
     "train",
@@ -38,6 +40,7 @@ _MODULES = {
     "Potential": "potential",
     "evaluate": "evaluation",
     "load": "potential",
+    "properties": "observables",
     "read": "reading",
     "select": "selection",
     "train": "training",

@@ -3,7 +3,8 @@
 import io
 import os
 import warnings
-from collections.abc import Iterable, MutableSet, Sequence
+from collections.abc import Iterable, Iterator, MutableSet, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -134,6 +135,22 @@ class Calculator(calculator.Calculator):
                     member.doubt_uncertainty()
                 self._said.add("uncertainty")
             results.extras["force_uncertainty"] = self._committee.uncertainties(self._outcomes)
+
+    def doubts(self) -> list[str]:
+        """All that the guard has to say of the last structure. This and `silenced` serve the rest of the package."""
+        outcomes = self._outcomes
+        unknown = [self._committee.name_unknown(outcomes)] if any(len(own.unknown) for own in outcomes) else []
+        return [*unknown, *self._committee.gaps(outcomes)]
+
+    @contextmanager
+    def silenced(self) -> Iterator[None]:
+        """For a caller that asks for the `doubts` itself."""
+        before, (self._action, self._file) = (self._action, self._file), ("ignore", None)
+        try:
+            yield
+        finally:
+            self._action, self._file = before
+            self.reset()
 
     def _guard(self, atoms: Atoms, outcomes: list[Outcome]) -> None:
         unknown = any(len(outcome.unknown) for outcome in outcomes)

@@ -134,6 +134,47 @@ class Options(Reading):
         return settings | {"validation": self.validation if isinstance(self.validation, float) else "given"}
 
 
+PROPERTIES = "cell", "eos", "elastic", "phonons", "vacancies", "migration", "surfaces", "geometry", "frequencies"
+_KEYS_OF_PROPERTIES = {"volume": "cell", "lattice": "cell", "bulk_modulus": "eos"}
+
+
+def _names(*choices: str, others: dict[str, str] | None = None) -> Check:
+    """Some of these words, in a list or with commas between them. `others` are more ways to say them."""
+
+    def check(name: str, value: Any) -> list[str]:
+        words = list_of(text)(name, value.replace(",", " ").split() if isinstance(value, str) else value)
+        return [choice(*choices)(f"each entry of {name}", (others or {}).get(word, word)) for word in words or [""]]
+
+    return check
+
+
+@dataclass(frozen=True)
+class Examining(Reading):
+    """The options of `properties`."""
+
+    only: Sequence[str] | None = _option(
+        None,
+        _names(*PROPERTIES, "dynamics", others=_KEYS_OF_PROPERTIES),
+        f"Some of: {', '.join(PROPERTIES)}, dynamics.",
+        str,
+        "NAME,...",
+    )
+    reference_mode: str | None = _option(
+        None,
+        choice("points", "relax"),
+        "points: the reference labels the model's relaxed structures. relax: it does everything itself, which is the "
+        "default for emt and for a model.",
+        str,
+        "MODE",
+    )
+    supercell: int = _option(100, integer(2, 5000), "Least atoms for phonons and vacancies. MD gets twice.", int, "N")
+    temperature: float | None = _option(None, number(1, 1e5), "Also run MD at constant pressure.", float, "K")
+    pressure: float = _option(0.0, number(-100, 1e4), "The pressure of that run.", float, "GPa")
+    picoseconds: float = _option(20.0, number(above=0, high=1e5), "The length of that run.", float, "PS")
+    threads: int | None = _option(None, integer(1, 1024), "CPU threads.", int, "N")
+    progress: bool = _option(True, boolean, "Show progress on standard error.")
+
+
 def read_config(path: str | os.PathLike[str]) -> dict[str, Any]:
     """The options in a TOML file."""
     try:

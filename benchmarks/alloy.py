@@ -2,38 +2,12 @@
 
 from pathlib import Path
 
-import numpy as np
 from ase.build import bulk
-from ase.calculators.emt import EMT
-from ase.optimize import BFGS
-from ase.units import GPa
 from common import size
-from scipy.optimize import brentq
 
 import atomnn
 
 DATA = Path(__file__).parent.parent / "data"
-
-
-def properties(symbol, calculator):
-    """The lattice constant in Å, C11, C12 and C44 in GPa, and the relaxed vacancy's energy in eV, in 108 sites."""
-
-    def stress(a, strain=((0,) * 3,) * 3):
-        atoms = bulk(symbol, a=a)
-        atoms.set_cell(atoms.cell @ (np.eye(3) + strain), scale_atoms=True)
-        return calculator.get_stress(atoms)
-
-    guess = bulk(symbol, cubic=True).cell[0, 0]
-    a = brentq(lambda a: stress(a)[0], 0.97 * guess, 1.03 * guess, xtol=1e-5)
-    strain = 0.005 * np.array([[1, 0, 0], [0, 0, 0.5], [0, 0.5, 0]])
-    slopes = (stress(a, strain) - stress(a, -strain)) / 0.01 / GPa
-
-    atoms = bulk(symbol, a=a, cubic=True) * 3
-    per_atom = calculator.get_potential_energy(atoms) / len(atoms)
-    del atoms[0]
-    atoms.calc = calculator
-    BFGS(atoms, logfile=None).run(fmax=0.005, steps=200)
-    return np.array([a, slopes[0], slopes[1:3].mean(), slopes[3], atoms.get_potential_energy() - len(atoms) * per_atom])
 
 
 def is_held_out(atoms):
@@ -49,6 +23,7 @@ if __name__ == "__main__":
     print(f"Compositions held out: {atomnn.evaluate(potential, held)}")
     print("           a, Å     C11     C12     C44   vacancy, eV")
     for symbol in size(("Cu", "Ag", "Au"), ["Cu"]):
-        for name, calculator in (("EMT", EMT()), ("model", atomnn.Calculator(potential, dtype="float64"))):
-            a, c11, c12, c44, vacancy = properties(symbol, calculator)
-            print(f"{symbol} {name:6}{a:7.4f}{c11:8.1f}{c12:8.1f}{c44:8.1f}{vacancy:8.3f}")
+        found = atomnn.properties(potential, bulk(symbol), reference="emt", only="elastic,vacancies", progress=False)
+        for name, own in (("EMT", found["reference"]), ("model", found)):
+            constants = "".join(f"{own['elastic'][i][j]:8.1f}" for i, j in ((0, 0), (0, 1), (3, 3)))
+            print(f"{symbol} {name:6}{own['lattice']['a']:7.4f}{constants}{own['vacancies'][symbol]:8.3f}")

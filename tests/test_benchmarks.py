@@ -34,6 +34,7 @@ SCRIPTS = {
     "molecules": ([MOLECULE, MOLECULE], "a loop"),
     "network": ([], "enable_grad"),
     "peer": (["mo", "5 5", "nep.txt"], ""),
+    "properties": (["mo"], "CPU seconds"),
     "ranks": ([], "on two ranks"),
     "scaling": ([SOLID], "First forces"),
     "selecting": ([SOLID], "GiB"),

@@ -38,8 +38,8 @@ def test_train_then_predict_relax_simulate_and_find_phonons(capsys):
     assert atoms.cell[0, 0] / 4 == pytest.approx(expected.cell[0, 0], rel=0.005)
     assert atoms.get_temperature() == pytest.approx(600, rel=0.2)
 
-    names = run("phonons.py")
-    assert names["found"] == pytest.approx(names["frequencies"](EMT()), rel=0.05)
+    found = run("properties.py")["found"]
+    assert found["phonons"]["points"]["X"] == pytest.approx(found["reference"]["phonons"]["points"]["X"], rel=0.05)
 
 
 @pytest.mark.slow

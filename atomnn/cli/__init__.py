@@ -5,9 +5,7 @@ import os
 import signal
 import sys
 import warnings
-from collections.abc import Callable
-from dataclasses import Field, asdict, fields
-from inspect import Parameter, Signature, signature
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,43 +13,10 @@ import typer
 
 import atomnn
 from atomnn.base.validators import choice
+from atomnn.cli.flags import TEACHERS, AsJson, Config, Files, ModelFile, app, check_report, with_flags
 from atomnn.cli.terminal import fail, show
-from atomnn.errors import InputError, TrainingError, counted, printable, recording_warnings
-from atomnn.options import Options, Reading, read_config
-
-app = typer.Typer(
-    help="Learn the energy of atoms from quantum-chemistry data.",
-    add_completion=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-
-Files = Annotated[list[Path], typer.Argument(metavar="FILE...", help="Files, folders, or FILE@SLICE.")]
-ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model.safetensors file.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object, in eV and Å.")]
-Config = Annotated[Path | None, typer.Option(metavar="FILE.toml", help="Options from a file. Flags override it.")]
-
-
-def _with_flags(*names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Make a command, whose `**flags` are those of reading and the options named."""
-
-    def parameter(option: Field) -> Parameter:
-        kind, text = option.metadata["flag"], option.metadata["help"]
-        if kind is not bool and option.default is not None:
-            text += f"  [default: {option.default}]"
-        spellings = ["--" + option.name.replace("_", "-"), *(["-o"] if option.name == "output" else [])]
-        flag = typer.Option(*spellings, help=text, metavar=option.metadata["metavar"])
-        return Parameter(option.name, Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, flag])
-
-    def register(command: Callable[..., None]) -> Callable[..., None]:
-        *own, _ = signature(command).parameters.values()
-        options = [*(option for option in fields(Options) if option.name in names), *fields(Reading)]
-        command.__signature__ = Signature([*own, *map(parameter, options)])  # type: ignore[attr-defined]
-        return app.command()(command)
-
-    return register
+from atomnn.errors import InputError, TrainingError, counted, listed, printable, recording_warnings
+from atomnn.options import Examining, Options, Reading, read_config
 
 
 def _checkpoint_stamp(output: Path) -> int | None:
@@ -59,7 +24,7 @@ def _checkpoint_stamp(output: Path) -> int | None:
     return path.stat().st_mtime_ns if os.path.isfile(path) else None
 
 
-@_with_flags(*(option.name for option in fields(Options) if option.metadata["flag"] and option not in fields(Reading)))
+@with_flags()
 def train(files: Files, config: Config = None, **flags: Any) -> None:
     """Train a potential, and write model.safetensors, history.csv and report.html to DIR."""
     given = {name: value for name, value in flags.items() if value is not None}
@@ -87,7 +52,7 @@ def train(files: Files, config: Config = None, **flags: Any) -> None:
         show(f"The model is in {output / 'model.safetensors'}, and its report in {output / 'report.html'}")
 
 
-@_with_flags("device", "threads")
+@with_flags("device", "threads")
 def evaluate(
     model: ModelFile,
     files: Files,
@@ -101,8 +66,7 @@ def evaluate(
     from atomnn.reading import Reader
 
     options = Options.checked(flags)
-    if report and report.suffix.lower() not in (".html", ".htm"):
-        raise InputError(f"{report}: the report's name must end in .html")
+    check_report(report)
     with using_threads(options.threads), recording_warnings() as said:
         potential, reader = atomnn.load(model, options.device), Reader(options)
         frames = reader.labelled_frames(files)
@@ -119,7 +83,41 @@ def evaluate(
     show(json.dumps(asdict(errors)) if as_json else errors)
 
 
-@_with_flags()
+@with_flags(of=Examining)
+def properties(
+    models: Annotated[list[str], typer.Argument(metavar="MODEL...", help="Model files, or a teacher such as emt.")],
+    structure: Annotated[Path, typer.Option(metavar="FILE", help="A crystal or a molecule. It need not be relaxed.")],
+    reference: Annotated[str | None, typer.Option(metavar="TEACHER", help=f"Beside the model: {TEACHERS}.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    report: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Also write a page of curves.")] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="OUT", help="Write the structures behind the values.")
+    ] = None,
+    **flags: Any,
+) -> None:
+    """Print what a model predicts: lattice, elastic constants, phonons, vacancies, surfaces, or frequencies."""
+    options = Examining.checked(flags)
+    check_report(report)
+    from atomnn.cli.outputs import check_output, write_output
+    from atomnn.observables import examine, table
+
+    if output:
+        check_output(output, [structure])
+    found, survey = examine(models, structure, reference, options)
+    other = found.pop("reference", None)
+    show(json.dumps({"model": found, "reference": other}) if as_json else table.as_text(found, other))
+    if output:
+        write_output(output, survey.for_labelling(found.get("verdicts", {})))
+    if report:
+        from atomnn.observables.page import sections
+        from atomnn.report.markup import tag, write_page
+
+        title, beside = f"Properties of {found['formula']}", f", beside {reference}" if reference else ""
+        lead = tag("p", f"From {structure}, by {listed(models)}{beside}.")
+        write_page(report, title, [tag("h1", title), lead, *sections(found, other)])
+
+
+@with_flags(of=Reading)
 def inspect(
     files: Files,
     as_json: AsJson = False,
@@ -152,7 +150,7 @@ def inspect(
         show(*reader.notes.facts(), summary.as_text(found), *written)
 
 
-@_with_flags("device", "threads")
+@with_flags("device", "threads")
 def predict(
     model: ModelFile,
     files: Files,
@@ -188,7 +186,7 @@ def predict(
     show(f"Wrote {counted(len(images), 'frame')} to {output}")
 
 
-@_with_flags("device", "threads")
+@with_flags("device", "threads")
 def select(
     model: ModelFile,
     files: Files,

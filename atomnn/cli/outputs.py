@@ -16,7 +16,7 @@ from atomnn.reading.writing import output_format, write_frames
 
 # A label may have any name, so only these are known to be none.
 _NO_LABELS = {"numbers", "positions", "momenta", "masses", "tags", "initial_charges", "initial_magmoms"}
-_NO_LABELS |= {"config_type", "selected_from", "selected_index"}
+_NO_LABELS |= {"config_type", "selected_from", "selected_index", "property", "extrapolated"}
 
 
 def check_output(output: Path, inputs: list[Path]) -> None:

@@ -1,22 +1,21 @@
-"""One HTML page that shows a model against labelled frames. It has no script and loads nothing."""
+"""One HTML page that shows a model against labelled frames."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from importlib.resources import files
 from typing import Any
 
 import numpy as np
 from ase.data import chemical_symbols
 from ase.symbols import Symbols
 
-from atomnn.base.files import PathLike, replacing
+from atomnn.base.files import PathLike
 from atomnn.errors import counted, listed
 from atomnn.evaluation import Comparison, Errors
 from atomnn.geometry.frames import TERMS, frame_errors, label_counts
 from atomnn.inspection.kinds import groups
 from atomnn.potential import Potential
 from atomnn.report import curves, plots
-from atomnn.report.markup import Html, figure, table, tag
+from atomnn.report.markup import Html, figure, table, tag, write_page
 
 _WORST_FRAMES, _MOST_GROUPS = 5, 100
 _ERROR_HEADS = [f"{term} {kind}\n{unit}" for term, unit in TERMS.items() for kind in ("RMSE", "MAE")]
@@ -42,11 +41,7 @@ def write_report(
         *_breakdowns(sets),
         *_settings(potential),
     ]
-    style = Html(files(__name__).joinpath("style.css").read_text())
-    head = Html('<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">')
-    page = tag("html", tag("head", head, tag("title", f"atomnn: {model}"), tag("style", style)), tag("body", *body))
-    with replacing(path) as temporary:
-        temporary.write_text(f"<!DOCTYPE html>\n{page}", encoding="utf-8", errors="backslashreplace")
+    write_page(path, model, body)
 
 
 def _error_cells(errors: Errors) -> list[Any]:

@@ -4,9 +4,12 @@ import base64
 import html
 import io
 from collections.abc import Iterator, Sequence
+from importlib.resources import files
 from typing import Any
 
 from matplotlib.figure import Figure
+
+from atomnn.base.files import PathLike, replacing
 
 
 class Html(str):
@@ -42,3 +45,12 @@ def figure(title: str, drawing: Figure, caption: str) -> Iterator[Html]:
     source = "data:image/png;base64," + base64.b64encode(image.getvalue()).decode()
     yield tag("h2", title)
     yield tag("figure", tag("img", src=source, alt=title), tag("figcaption", caption))
+
+
+def write_page(path: PathLike, title: str, body: Sequence[Html]) -> None:
+    """One file, which has no script and loads nothing."""
+    style = Html(files("atomnn.report").joinpath("style.css").read_text())
+    head = Html('<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">')
+    page = tag("html", tag("head", head, tag("title", f"atomnn: {title}"), tag("style", style)), tag("body", *body))
+    with replacing(path) as temporary:
+        temporary.write_text(f"<!DOCTYPE html>\n{page}", encoding="utf-8", errors="backslashreplace")

@@ -18,7 +18,7 @@ _WIDTH = 10.5  # inches
 _GRID = 400  # Cells along a parity plot, finer than its dots
 
 
-def _panels(count: int, columns: int, height: float) -> tuple[Figure, list[Axes]]:
+def panels(count: int, columns: int, height: float) -> tuple[Figure, list[Axes]]:
     rows = math.ceil(count / columns)
     figure = Figure(figsize=(_WIDTH, height * rows), layout="constrained")
     grid = list(figure.subplots(rows, columns, squeeze=False).flat)
@@ -32,8 +32,8 @@ def _panels(count: int, columns: int, height: float) -> tuple[Figure, list[Axes]
 def learning(history: Sequence[dict[str, Any]], best_epoch: int) -> Figure:
     """One panel for each kind of label."""
     terms = [term for term in TERMS if history[0][f"train_{term}_rmse"] is not None]
-    figure, panels = _panels(len(terms), 3, 2.7)
-    for axes, term in zip(panels, terms, strict=True):
+    figure, grid = panels(len(terms), 3, 2.7)
+    for axes, term in zip(grid, terms, strict=True):
         for part in ("train", "validation"):
             points = [(row["epoch"], 1e3 * value) for row in history if (value := row[f"{part}_{term}_rmse"])]
             if points:
@@ -42,8 +42,8 @@ def learning(history: Sequence[dict[str, Any]], best_epoch: int) -> Figure:
         axes.set(xlabel="epoch", ylabel=f"{term}, {TERMS[term]}")
         axes.yaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), minor_formatter=NullFormatter())
         axes.yaxis.set_major_formatter("{x:g}")
-    if panels[0].get_legend_handles_labels()[0]:
-        panels[0].legend(frameon=False)
+    if grid[0].get_legend_handles_labels()[0]:
+        grid[0].legend(frameon=False)
     return figure
 
 
@@ -61,8 +61,8 @@ def parity(sets: Mapping[str, Comparison]) -> Figure:
         for values in energies.values():
             values += residuals[: values.shape[1]] - values[0]
             residuals = residuals[values.shape[1] :]
-    figure, panels = _panels(len(points), 3, 3.4)
-    for axes, (term, series) in zip(panels, points.items(), strict=True):
+    figure, grid = panels(len(points), 3, 3.4)
+    for axes, (term, series) in zip(grid, points.items(), strict=True):
         low, high = min(v.min() for v in series.values()), max(v.max() for v in series.values())
         axes.plot([low, high], [low, high], color="grey", linewidth=0.7)
         for name, values in series.items():
@@ -70,26 +70,26 @@ def parity(sets: Mapping[str, Comparison]) -> Figure:
             axes.plot(*shown, ".", markersize=size, markeredgewidth=0, label=name, color=f"C{list(sets).index(name)}")
         unit = TERMS[term].removeprefix("m")
         axes.set(xlabel=f"{term} label, {unit}", ylabel=f"predicted, {unit}", box_aspect=1)
-    panels[0].legend(frameon=False, loc="upper left")
+    grid[0].legend(frameon=False, loc="upper left")
     return figure
 
 
 def uncertainty(sets: Mapping[str, Comparison]) -> Figure | None:
     """The stated error of the forces against the true one, by atom and by frame. None if there is no such pair."""
-    figure, panels = _panels(2, 3, 3.4)
+    figure, grid = panels(2, 3, 3.4)
     for k, (name, comparison) in enumerate(sets.items()):
         stated = comparison.predicted.force_uncertainties
         squares = [np.stack([np.square(stated[i]), np.mean((b - a) ** 2, 1)]) for i, a, b in comparison.values(1)]  # type: ignore[arg-type]
         levels = [np.hstack(squares), np.array([frame.mean(1) for frame in squares]).T] if squares else []
-        for axes, level in zip(panels, levels, strict=False):
+        for axes, level in zip(grid, levels, strict=False):
             # Errors that are zero by symmetry would stretch the axes over many decades.
             logs = np.log(1e6 * level[:, np.isfinite(level).all(0) & (level > 1e-10).all(0)]) / 2
             if logs.size:
                 shown, size = np.exp(distinct(logs, logs.min(), logs.max())), 3 if logs.shape[1] > 1000 else 6
                 axes.loglog(*shown, ".", markersize=size, markeredgewidth=0, label=name, color=f"C{k}")
-    if not panels[0].lines:
+    if not grid[0].lines:
         return None
-    for axes, level_name in zip(panels, ("By atom", "By frame"), strict=True):
+    for axes, level_name in zip(grid, ("By atom", "By frame"), strict=True):
         ends = min(*axes.get_xlim(), *axes.get_ylim()), max(*axes.get_xlim(), *axes.get_ylim())
         axes.plot(ends, ends, color="grey", linewidth=0.7)
         axes.set(title=level_name, xlabel="force_uncertainty, meV/Å", ylabel="true error, meV/Å", box_aspect=1)
@@ -97,7 +97,7 @@ def uncertainty(sets: Mapping[str, Comparison]) -> Figure | None:
         for axis in (axes.xaxis, axes.yaxis):
             axis.set(major_locator=LogLocator(subs=(1, 3)), minor_formatter=NullFormatter())
             axis.set_major_formatter("{x:g}")
-    panels[0].legend(frameon=False, loc="upper left")
+    grid[0].legend(frameon=False, loc="upper left")
     return figure
 
 
@@ -111,8 +111,8 @@ def distinct(points: np.ndarray, low: float, high: float) -> np.ndarray:
 
 def curves(found: Sequence[Curve], x_label: str, y_label: str) -> Figure:
     """One panel for each curve, shaded where there are no frames."""
-    figure, panels = _panels(len(found), 4 if len(found) > 3 else 3, 2.5)
-    for axes, curve in zip(panels, found, strict=True):
+    figure, grid = panels(len(found), 4 if len(found) > 3 else 3, 2.5)
+    for axes, curve in zip(grid, found, strict=True):
         first, last = curve.x[[0, -1]]
         low, high = np.clip(curve.known, first, last)
         for span in ((first, low), (high, last)):

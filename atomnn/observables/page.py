@@ -1,0 +1,68 @@
+"""The table and the curves of a result, as sections of a report."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from atomnn.observables.table import Found, at, cells, remarks
+from atomnn.report.markup import Html, figure, table, tag
+from atomnn.report.plots import panels
+
+Curves = list[tuple[Any, dict[str, Any]]]
+
+
+def sections(found: Found, reference: Found | None) -> Iterator[Html]:
+    """Each of several models has a curve of its own."""
+    yield table(*cells(found, reference))
+    yield tag("ul", *(tag("li", text) for text in remarks(found, reference)))
+    results: Curves = [(own, {"color": "C0", "label": "model"}) for own in found.get("members", [found])]
+    results += [(reference, {"color": "C1", "label": "reference", "linestyle": "--"})] if reference else []
+    if curves := _having(results, "eos"):
+        drawing, (axes,) = panels(1, 2, 3.2)
+        for eos, style in curves:
+            axes.plot(eos["volumes"], 1e3 * (np.array(eos["energies"]) - eos["energy"]), marker="o", **style)
+        _finish(axes, "volume, Å³/atom", "energy, meV/atom")
+        yield from figure("Equation of state", drawing, "Each energy is above the minimum of its own curve.")
+    if curves := _having(results, "phonons"):
+        drawing, (bands, states) = panels(2, 2, 3.8)
+        path = curves[0][0]["path"]
+        for own, style in curves:
+            if own["path"]["names"] == path["names"]:
+                x = np.interp(own["path"]["distances"], own["path"]["places"], path["places"])
+                bands.plot(x, own["bands"], linewidth=1, **style)
+            states.plot(own["dos"]["states"], own["dos"]["frequencies"], **style)
+        bands.set_xticks(path["places"], path["names"])
+        bands.set(xlim=(0, path["places"][-1]), ylabel="frequency, THz")
+        bands.grid(axis="x")
+        states.sharey(bands)
+        _finish(states, "states for each atom and THz", "")
+        yield from figure("Phonons", drawing, "Imaginary frequencies are drawn as negative.")
+    if curves := _having(results, "frequencies"):
+        drawing, (axes,) = panels(1, 1, 2.2)
+        for k, (own, style) in enumerate(curves):
+            axes.vlines(own, -k, 0.9 - k, **style)
+        axes.set_yticks([])
+        _finish(axes, "frequency, cm⁻¹", "")
+        yield from figure("Harmonic frequencies", drawing, "Imaginary frequencies are drawn as negative.")
+    if curves := [(run, style) for run, style in _having(results, "dynamics") if "rdf" in run]:
+        names = list(curves[0][0]["rdf"])[:12]
+        drawing, grid = panels(len(names), 3, 2.6)
+        for axes, name in zip(grid, names, strict=True):
+            for run, style in curves:
+                mean, error = np.array(run["rdf"][name]), np.array(run["rdf_error"][name])
+                axes.plot(run["distances"], mean, **style)
+                axes.fill_between(run["distances"], mean - error, mean + error, color=style["color"], alpha=0.3, lw=0)
+            _finish(axes, "distance, Å", f"g(r), {name}")
+        yield from figure("Radial distribution", drawing, "Shading is one standard error, from five blocks of the run.")
+
+
+def _having(results: Curves, key: str) -> Curves:
+    return [(at(own, (key,)), style) for own, style in results if at(own, (key,))]
+
+
+def _finish(axes: Axes, x_label: str, y_label: str) -> None:
+    axes.set(xlabel=x_label, ylabel=y_label)
+    by_name = dict(zip(*reversed(axes.get_legend_handles_labels()), strict=True))
+    axes.legend(by_name.values(), by_name, frameon=False)

@@ -1,0 +1,78 @@
+"""A calculator under examination, and the two stages of every measurement.
+
+First the calculator relaxes what has to be relaxed. The values then follow from single points on a fixed list of
+structures. So the guard can judge that list, a teacher can label it, and the same formula gives the teacher's values.
+"""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import redirect_stdout
+from typing import Any, NamedTuple
+
+import numpy as np
+from ase import Atoms
+from ase.filters import FrechetCellFilter
+from ase.optimize import BFGS, LBFGS
+
+from atomnn.calculator import Calculator
+from atomnn.teachers import Labels
+
+_MOST_STEPS, _DENSE_ATOMS = 1000, 30
+_MOST_SWELLING = 4.0
+
+
+class Failure(Exception):
+    """A value could not be found."""
+
+
+class Skipped(Exception):
+    """A value has no meaning for this structure."""
+
+
+class Measurement(NamedTuple):
+    """`values` takes the labels of `structures`, and gives entries of the result."""
+
+    structures: list[Atoms]
+    values: Callable[[Sequence[Labels]], dict[str, Any]]
+
+
+# Each has a name, such as "surfaces/111", and does its relaxing when it is called.
+Plans = Iterator[tuple[str, Callable[[], Measurement]]]
+
+
+class Probe:
+    """`calculator` is left as it was found, but for its last results."""
+
+    def __init__(self, calculator: Any) -> None:
+        self.calculator = calculator
+
+    def relaxed(self, atoms: Atoms, fmax: float, cell: bool = False, constant_volume: bool = False) -> Atoms:
+        """A copy with no force above `fmax`, in eV/Å. Constraints hold until then, and are dropped."""
+        image = atoms.copy()
+        image.calc = self.calculator
+        target: Any = FrechetCellFilter(image, constant_volume=constant_volume) if cell else image
+        optimiser = (BFGS if len(image) <= _DENSE_ATOMS else LBFGS)(target, logfile=None)
+        converged = False
+        with redirect_stdout(sys.stderr):
+            for converged in optimiser.irun(fmax, _MOST_STEPS):  # noqa: B007
+                if cell and not abs(np.log(image.get_volume() / atoms.get_volume())) < np.log(_MOST_SWELLING):
+                    raise Failure(f"the volume changed more than {_MOST_SWELLING:g}-fold while the cell relaxed")
+        if not converged:
+            raise Failure(f"the relaxation did not converge to {fmax:g} eV/Å in {_MOST_STEPS} steps")
+        image.calc, image.constraints = None, []
+        return image
+
+    def doubt(self) -> str | None:
+        """What the guard says of the last structure."""
+        return next(iter(self.calculator.doubts()), None) if self.is_guarded else None
+
+    @property
+    def is_guarded(self) -> bool:
+        return isinstance(self.calculator, Calculator)
+
+
+def stresses(labels: Sequence[Labels]) -> np.ndarray:
+    """[structures, 6]"""
+    if any(own.stress is None for own in labels):
+        raise Failure("the calculator gives no stress")
+    return np.array([own.stress for own in labels])

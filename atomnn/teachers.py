@@ -1,0 +1,174 @@
+"""What labels structures: an ASE calculator, given as itself, by name, as a model, or as FILE.py:NAME."""
+
+import os
+import runpy
+import sys
+from collections.abc import Callable
+from contextlib import redirect_stdout, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from ase import Atoms
+from ase.calculators.calculator import PropertyNotImplementedError
+
+from atomnn.calculator import Calculator
+from atomnn.errors import InputError
+from atomnn.inspection.topology import in_one_piece
+from atomnn.options import Reading
+from atomnn.potential import Potential
+from atomnn.reading import Reader, Structures
+from atomnn.reading.labels import structure
+
+
+def _emt() -> Any:
+    from ase.calculators.emt import EMT
+
+    return EMT()
+
+
+def _xtb() -> Any:
+    from tblite.ase import TBLite
+
+    # The last geometry's wavefunction can lead to another state, and a label must not depend on the one before.
+    return TBLite(method="GFN2-xTB", verbosity=0, cache_api=False)
+
+
+def _sevennet() -> Any:
+    from sevenn.calculator import SevenNetCalculator
+
+    return SevenNetCalculator("7net-0")
+
+
+# Name -> what makes it, what it is, and the package that it needs
+_NAMED: dict[str, tuple[Callable[[], Any], str, str]] = {
+    "emt": (_emt, "EMT", "ase"),
+    "xtb": (_xtb, "GFN2-xTB", "tblite"),
+    "sevennet": (_sevennet, "SevenNet-0", "sevenn"),
+}
+
+
+class Labels(NamedTuple):
+    """In eV and Å. `stress` is [6] in Voigt order, or None if there is no cell or the calculator has none."""
+
+    energy: float
+    forces: np.ndarray
+    stress: np.ndarray | None
+
+
+@dataclass(frozen=True)
+class Teacher:
+    """How to get a calculator. `name` is for people, and for the record in a model."""
+
+    source: Any
+    name: str
+
+    @classmethod
+    def of(cls, given: Any) -> Self:
+        """Nothing is loaded yet. Paths become absolute, since a worker may be in another folder."""
+        if isinstance(given, str | os.PathLike):
+            text = os.fspath(given)
+            script, _, variable = text.rpartition(":")
+            if text.lower() in _NAMED:
+                return cls(text.lower(), _NAMED[text.lower()][1])
+            if script.endswith(".py") and os.path.isfile(script):
+                return cls((Path(script).absolute(), variable), f"{Path(script).name}:{variable}")
+            if os.path.isfile(text) and not text.endswith(".py"):
+                return cls(Path(text).absolute(), Path(text).name)
+            cause = f"there is no file {script}" if script.endswith(".py") else f"{text!r} is no teacher"
+            raise InputError(f"{cause}; expected {', '.join(_NAMED)}, a model file, or FILE.py:NAME")
+        if isinstance(given, Potential):
+            return cls(given, "an atomnn model")
+        if not (callable(given) or _is_calculator(given)):
+            raise InputError(f"expected an ASE calculator, a function that returns one, or a model, got {given!r:.80}")
+        return cls(given, getattr(given, "__name__", type(given).__name__))
+
+    @property
+    def is_model(self) -> bool:
+        return isinstance(self.source, Path | Potential)
+
+    @property
+    def is_cheap(self) -> bool:
+        """Whether thousands of calls are known to take seconds."""
+        return self.is_model or self.name == "EMT" or isinstance(self.source, Calculator)
+
+    def calculator(self) -> Any:
+        """A new one, unless a calculator itself was given."""
+        if self.is_model:
+            return Calculator(self.source, dtype="float64")  # Small displacements give forces that float32 would blur.
+        named = _NAMED[self.source] if isinstance(self.source, str) else None
+        try:
+            with redirect_stdout(sys.stderr):
+                found = named[0] if named else _from_script(*self.source) if type(self.source) is tuple else self.source
+                found = found if _is_calculator(found) else found()
+        except InputError:
+            raise
+        except (Exception, SystemExit) as error:  # The user's code may raise anything.
+            cause = describe(error)
+            if named and isinstance(error, ImportError):
+                cause += f"; install it with: pip install {named[2]}"
+            raise InputError(f"cannot load {self.name}: {cause}") from error
+        if not _is_calculator(found):
+            raise InputError(f"{self.name} must give an ASE calculator, got {found!r:.80}")
+        return found
+
+
+def _is_calculator(value: Any) -> bool:
+    return not isinstance(value, type | Atoms) and hasattr(value, "get_potential_energy")
+
+
+def _from_script(path: Path, variable: str) -> Any:
+    if str(path.parent) not in sys.path:  # As when Python runs it, it may import the files beside it.
+        sys.path.append(str(path.parent))
+    names = runpy.run_path(str(path))
+    if variable not in names:
+        raise InputError(f"{path.name} defines no {variable!r}; expected a calculator, or a function that returns one")
+    return names[variable]
+
+
+def describe(error: BaseException) -> str:
+    """An exception from other people's code, for a message."""
+    text = " ".join(str(error).split())[:500]
+    return text if isinstance(error, InputError) else f"{type(error).__name__}: {text}".removesuffix(": ")
+
+
+def single_point(calculator: Any, atoms: Atoms) -> Labels:
+    """One calculation. Anything that it prints goes to standard error, to keep results apart."""
+    image, stress = atoms.copy(), None
+    image.calc = calculator
+    with redirect_stdout(sys.stderr):
+        # Stress first, since a calculator that finds only what it is asked for then has the rest too.
+        if atoms.pbc.all():
+            with suppress(PropertyNotImplementedError, NotImplementedError):
+                stress = np.array(image.get_stress(), float)
+        forces = np.array(image.get_forces(), float)
+        energy = image.get_potential_energy()
+        # With smearing, the forces belong to the free energy.
+        energy = float(getattr(calculator, "results", {}).get("free_energy", energy))
+    if forces.shape != (len(atoms), 3) or not (np.isfinite(energy) and np.isfinite(forces).all()):
+        raise ValueError("the energy or the forces are not finite numbers")
+    return Labels(energy, forces, stress if stress is not None and np.isfinite(stress).all() else None)
+
+
+def read_structures(source: Structures, options: Reading) -> list[Atoms]:
+    """Structures to calculate on: with their masses, moments and charges, and no labels, constraints or velocities."""
+    reader = Reader(options)
+    return [bare(reader.unlabelled(frame, atoms)) for frame, atoms in reader.structures(source)]
+
+
+def bare(atoms: Atoms) -> Atoms:
+    """What a calculator needs of a structure. A stated charge or multiplicity also goes where ASE's look for it."""
+    if any(len(site) > 1 or min(site.values()) < 0.999 for site in atoms.info.get("occupancy", {}).values()):
+        raise InputError("the structure has partly occupied sites; give a cell with one element on every site")
+    frame = structure(atoms, "the structure", None)
+    if atoms.pbc.any() and not atoms.cell.lengths()[atoms.pbc].all():
+        raise InputError("the structure is periodic along an axis that has no cell vector")
+    image = Atoms(frame.numbers, frame.positions, cell=frame.cell, pbc=frame.pbc)
+    for name in {"masses", "initial_magmoms", "initial_charges"} & atoms.arrays.keys():
+        image.new_array(name, atoms.arrays[name])
+    image.info = {key: atoms.info[key] for key in ("charge", "multiplicity", "spin") if key in atoms.info}
+    for name, total in (("charges", image.info.get("charge", 0)), ("magmoms", image.info.get("multiplicity", 1) - 1)):
+        if total and not np.any(image.arrays.get(f"initial_{name}", 0)):
+            image.arrays[f"initial_{name}"] = np.full(len(image), total / len(image))
+    return in_one_piece(image)
