@@ -8,6 +8,7 @@ from atomnn.errors import ExtrapolationWarning, InputError, TrainingError
 if TYPE_CHECKING:
     from atomnn.calculator import Calculator
     from atomnn.evaluation import evaluate
+    from atomnn.learning import learn
     from atomnn.model.batch import FeatureBatch
     from atomnn.model.network import EnergyNetwork
     from atomnn.observables import properties
@@ -25,6 +26,7 @@ __all__ = [
     "Potential",
     "TrainingError",
     "evaluate",
+    "learn",
     "load",
     "properties",
     "read",
@@ -39,6 +41,7 @@ _MODULES = {
     "FeatureBatch": "model.batch",
     "Potential": "potential",
     "evaluate": "evaluation",
+    "learn": "learning",
     "load": "potential",
     "properties": "observables",
     "read": "reading",

@@ -14,7 +14,7 @@ from atomnn.base.validators import Check, anything, boolean, choice, integer, li
 from atomnn.errors import InputError
 
 
-def _option(default: Any, check: Check, help: str, flag: type | None = None, metavar: str | None = None) -> Any:
+def _option(default: Any, check: Check, help: str, flag: Any = None, metavar: str | None = None) -> Any:
     """`flag` is the option's type on the command line, if it is there."""
     return field(default=default, metadata={"check": check, "help": help, "flag": flag, "metavar": metavar})
 
@@ -173,6 +173,61 @@ class Examining(Reading):
     picoseconds: float = _option(20.0, number(above=0, high=1e5), "The length of that run.", float, "PS")
     threads: int | None = _option(None, integer(1, 1024), "CPU threads.", int, "N")
     progress: bool = _option(True, boolean, "Show progress on standard error.")
+
+
+def _range(low: float, high: float) -> Check:
+    """One number, two, or "LOW:HIGH"."""
+
+    def check(name: str, value: Any) -> tuple[float, float]:
+        try:
+            ends = list(map(float, value.split(":"))) if isinstance(value, str) else value
+        except ValueError:
+            ends = []
+        ends = list_of(number(low, high))(name, [ends] if isinstance(ends, Real) else ends)
+        if len(ends) not in (1, 2) or ends[0] > ends[-1]:
+            raise InputError(f"{name} must be one number, or LOW:HIGH with the lower first, got {value!r}")
+        return ends[0], ends[-1]
+
+    return check
+
+
+_EXPLORED = "crystal", "melt", "vacancies", "surfaces", "alloys", "molecule", "reactions"
+
+
+@dataclass(frozen=True)
+class Learning(Reading):
+    """The options of `learn`."""
+
+    output: Path | None = _option(None, _folder, "Folder for the model, the labels and the report.", Path, "DIR")
+    temperature: tuple[float, float] = _option("300", _range(1, 1e5), "What the model is for, in K.", str, "LOW:HIGH")
+    pressure: tuple[float, float] = _option("0", _range(-100, 1e4), "The same in GPa.", str, "LOW:HIGH")
+    labels: int = _option(1000, integer(1, 100_000), "The most calls of the teacher, for any purpose.", int, "N")
+    atoms: int = _option(64, integer(2, 5000), "The most atoms in a cell that learn builds.", int, "N")
+    explore: Sequence[str] | None = _option(
+        None,
+        _names(*_EXPLORED, others={"liquid": "melt", "solid": "crystal"}),
+        f"Some of: {', '.join(_EXPLORED)}. The default follows the structure and the temperatures.",
+        str,
+        "NAME,...",
+    )
+    data: Any = _option(None, anything, "Frames that the same teacher has labelled.", list[Path], "FILE")
+    init: Any = _option(None, anything, "A model to start from.", Path, "MODEL")
+    from_: Any = _option(None, anything, "Frames of your own simulation to pick from.", list[Path], "FILE")
+    workers: int = _option(1, integer(1, 1024), "Processes that label side by side.", int, "N")
+    seed: int = _option(0, integer(0, 2**63 - 1), "Seed of the structures, the runs and the training.", int, "N")
+    threads: int | None = _option(None, integer(1, 1024), "CPU threads.", int, "N")
+    resume: bool = _option(False, boolean, "Go on with the run in the output folder.", bool)
+
+    tolerance: float = _option(0.01, number(0), "A force RMSE on fresh labels, in eV/Å, that is good enough.")
+    structure_file: str = _option("structure.xyz", text, "For the teacher files: the name, and so the format.")
+    preset: str = _option("default", choice("fast", "default", "accurate"), "The model's size.")
+    cutoff: float | None = _option(None, number(1, 20), "Radius of an atom's environment.")
+    training: dict[str, Any] | None = _option(None, table_of(anything), "More options of train.")
+    progress: bool = _option(True, boolean, "Show progress on standard error.")
+
+    def explores(self, name: str) -> bool:
+        """Unless it is ruled out. Bonds break, and a molecule becomes a liquid, only when that is asked for."""
+        return not set(self.explore or ()) - {"reactions"} or name in (self.explore or ())
 
 
 def read_config(path: str | os.PathLike[str]) -> dict[str, Any]:

@@ -16,12 +16,43 @@ from atomnn.base.validators import choice
 from atomnn.cli.flags import TEACHERS, AsJson, Config, Files, ModelFile, app, check_report, with_flags
 from atomnn.cli.terminal import fail, show
 from atomnn.errors import InputError, TrainingError, counted, listed, printable, recording_warnings
-from atomnn.options import Examining, Options, Reading, read_config
+from atomnn.options import Examining, Learning, Options, Reading, read_config
 
 
 def _checkpoint_stamp(output: Path) -> int | None:
     path = output / "checkpoint.safetensors"
     return path.stat().st_mtime_ns if os.path.isfile(path) else None
+
+
+@with_flags(of=Learning)
+def learn(
+    teacher: Annotated[str, typer.Option("--teacher", metavar="TEACHER", help=f"files, {TEACHERS}.")],
+    structures: Annotated[
+        list[Path] | None, typer.Argument(metavar="STRUCTURE...", help="Crystals, liquids or molecules.")
+    ] = None,
+    config: Config = None,
+    **flags: Any,
+) -> None:
+    """Learn a potential from structures and a teacher, and write model.safetensors, labels.xyz and report.html."""
+    options = (read_config(config) if config else {}) | {k: v for k, v in flags.items() if v not in (None, [])}
+    if (output := Learning.checked({"output": options.get("output")}).output) is None:
+        raise InputError("learn needs an output folder: -o DIR")
+    try:
+        potential = atomnn.learn(structures or None, teacher, **options)
+    except KeyboardInterrupt:
+        fail("interrupted; the same command with --resume goes on, and loses no label", 130)
+    if potential is None:
+        from atomnn.learning.exchange import request
+
+        show(request(output))
+        return
+    record = potential.record["training"]
+    show(f"{record['teacher']} was called {record['teacher_calls']} times. The run stopped since {record['stopped']}.")
+    if record["fresh_force_rmse"] is not None:
+        errors = f"{1e3 * record['fresh_energy_rmse']:.1f} meV/atom and {1e3 * record['fresh_force_rmse']:.0f} meV/Å"
+        show(f"RMSE on the last fresh labels, before they were trained on: {errors}.")
+    show("The model is NOT good enough yet." if record["concerns"] else "The model passed its checks.")
+    show(f"It is in {output / 'model.safetensors'}, and its report in {output / 'report.html'}")
 
 
 @with_flags()

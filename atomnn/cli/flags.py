@@ -34,7 +34,7 @@ def with_flags(*names: str, of: type[Reading] = Options) -> Callable[[Callable[.
         kind, text = option.metadata["flag"], option.metadata["help"]
         if kind is not bool and option.default is not None:
             text += f"  [default: {option.default}]"
-        spellings = ["--" + option.name.replace("_", "-"), *(["-o"] if option.name == "output" else [])]
+        spellings = ["--" + option.name.rstrip("_").replace("_", "-"), *(["-o"] if option.name == "output" else [])]
         flag = typer.Option(*spellings, help=text, metavar=option.metadata["metavar"])
         return Parameter(option.name, Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, flag])
 

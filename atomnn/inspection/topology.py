@@ -14,6 +14,11 @@ _BONDED = 1.2  # Of the summed covalent radii
 _NONMETALS = [
     atomic_numbers[symbol] for symbol in ("H", "B", "C", "N", "O", "F", "Si", "P", "S", "Cl", "Se", "Br", "I")
 ]
+_NO_METALS = [*_NONMETALS, *(atomic_numbers[symbol] for symbol in ("He", "Ne", "Ar", "Kr", "Xe", "Ge", "As", "Te"))]
+
+
+def is_metal(numbers: np.ndarray) -> np.ndarray:
+    return ~np.isin(numbers, _NO_METALS)
 
 
 def widths(cell: np.ndarray) -> np.ndarray:

@@ -64,12 +64,13 @@ def surfaces(probe: Probe, crystal: Crystal) -> Plans:
         yield f"surfaces/{name}", partial(_surface, probe, crystal, name, plane)
 
 
-def _has_like_faces(slab: Atoms) -> bool:
+def has_like_faces(slab: Atoms) -> bool:
+    """Whether a symmetry turns it upside down, so that it has no dipole."""
     return bool((symmetry(slab).rotations[:, 2, 2] == -1).any())
 
 
 def _surface(probe: Probe, crystal: Crystal, name: str, plane: Miller) -> Measurement:
-    cuts = [slab for slab in slabs(crystal, plane) if not crystal.is_compound or _has_like_faces(slab)]
+    cuts = [slab for slab in slabs(crystal, plane) if not crystal.is_compound or has_like_faces(slab)]
     if not cuts:
         raise Skipped(
             "every stoichiometric slab has two different faces, which makes an ionic one polar; one with like faces "

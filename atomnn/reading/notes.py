@@ -11,6 +11,7 @@ class Notes:
 
     def __init__(self) -> None:
         self._doubts: dict[str, list[tuple[str, int | str | None]]] = {}
+        self._spoilt: dict[tuple[str, int | str | None], str] = {}
         self._keys: dict[str, Counter[str]] = {}
         self._facts: dict[str, None] = {}
         self._taken: set[tuple[str, str]] = set()
@@ -19,6 +20,14 @@ class Notes:
     def doubt(self, source: str, index: int | str | None, text: str) -> None:
         """About one frame, or with no index about a whole file."""
         self._doubts.setdefault(text, []).append((source, index))
+
+    def spoil(self, source: str, index: int | None, text: str) -> None:
+        """A doubt that makes the labels useless."""
+        self._spoilt[source, index] = text
+        self.doubt(source, index, text)
+
+    def spoilt(self, frame: Frame) -> str | None:
+        return self._spoilt.get((frame.source, frame.index)) or self._spoilt.get((frame.source, None))
 
     def fact(self, text: str) -> None:
         self._facts[text] = None

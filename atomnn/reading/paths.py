@@ -61,7 +61,9 @@ def sources(name: str, options: Reading, notes: Notes) -> list[Source]:
             continue
         skipped += [os.path.join(folder, entry) for entry in below if os.path.islink(os.path.join(folder, entry))]
         below[:] = _visible(below)
-        kinds = {path: _format(source(path)) for path in (os.path.join(folder, entry) for entry in _visible(files))}
+        kinds = {
+            path: format_or_unknown(source(path)) for path in (os.path.join(folder, entry) for entry in _visible(files))
+        }
         # Both of VASP's files hold the same run.
         doubled = list(kinds.values()).count("vasp-out") == list(kinds.values()).count("vasp-xml")
         for path, kind in kinds.items():
@@ -76,7 +78,7 @@ def sources(name: str, options: Reading, notes: Notes) -> list[Source]:
     return found
 
 
-def _format(source: Source) -> str:
+def format_or_unknown(source: Source) -> str:
     if not source.path.is_file() or not source.path.stat().st_size:
         return "unknown"
     with contextlib.suppress(Exception):  # Each kind of compression has an error of its own.

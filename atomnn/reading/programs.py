@@ -12,6 +12,7 @@ from atomnn.errors import counted
 from atomnn.reading.converted import read_text_with
 from atomnn.reading.source import Source, as_stream
 
+_UNFINISHED = "the job did not finish, or the file is cut off"
 _UNCONVERGED = "VASP's electronic loop stopped at NELM = {}, so the labels are not converged; leave such frames out"
 
 
@@ -44,7 +45,10 @@ def read_log(source: Source, kind: str) -> Iterator[Atoms]:
     if text.rfind(log.end) <= last_step:
         several = text.count(log.step) > log.first
         text = text[: text.rfind("\n", 0, last_step if several else None) + 1]
-        source.doubt("the job did not finish, or the file is cut off" + "; its last step is left out" * several)
+        if several:
+            source.doubt(f"{_UNFINISHED}; its last step is left out")
+        else:
+            source.notes.spoil(source.name, None, _UNFINISHED)
     state = re.search(log.state, text) if log.state else None
     for atoms in ase.io.iread(as_stream(text), ":", kind):
         if state:
@@ -71,7 +75,7 @@ def read_vasprun(source: Source) -> Iterator[Atoms]:
     with source.open() as file:
         for index, atoms in enumerate(ase.io.iread(file, slice(len(iterations) or None), "vasp-xml")):
             if limit and iterations and iterations[index] >= limit:
-                source.doubt(_UNCONVERGED.format(limit), index)
+                source.notes.spoil(source.name, index, _UNCONVERGED.format(limit))
             yield atoms
 
 
@@ -99,5 +103,5 @@ def read_outcar(source: Source) -> Iterator[Atoms]:
     for index, (atoms, step) in enumerate(zip(images, usable, strict=True)):
         iterations = max(map(int, re.findall(r"- Iteration +\d+\( *(\d+)\)", step)), default=0)
         if limit and iterations >= int(limit[1]):
-            source.doubt(_UNCONVERGED.format(limit[1]), index)
+            source.notes.spoil(source.name, index, _UNCONVERGED.format(limit[1]))
         yield atoms

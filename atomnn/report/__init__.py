@@ -24,14 +24,21 @@ Sets = Mapping[str, Comparison]
 
 
 def write_report(
-    path: PathLike, model: str, potential: Potential, sets: Sets, history: Sequence[dict[str, Any]], warnings: list[str]
+    path: PathLike,
+    model: str,
+    potential: Potential,
+    sets: Sets,
+    history: Sequence[dict[str, Any]],
+    warnings: list[str],
+    lead: Sequence[Html] = (),
 ) -> None:
-    """`model` names the potential, and `history` has the rows of history.csv."""
+    """`model` names the potential, `history` has the rows of history.csv, and `lead` comes before the errors."""
     sources = list(dict.fromkeys(frame.source for comparison in sets.values() for frame in comparison.frames))
     rows = [[name, *_error_cells(comparison.errors())] for name, comparison in sets.items()]
     body = [
         tag("h1", f"A potential for {listed(potential.elements, 12)}"),
         tag("p", f"The model {model}, on {listed(sources)}."),
+        *lead,
         tag("h2", "Errors"),
         table(["set", "frames", *_ERROR_HEADS], rows),
         *_offset(potential),

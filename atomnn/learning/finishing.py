@@ -1,0 +1,54 @@
+"""The end of a run: the long training, a last look at the model, and the report."""
+
+import warnings
+from typing import Any
+
+from atomnn.errors import warn
+from atomnn.learning import page, verdict
+from atomnn.learning.checking import checks
+from atomnn.learning.loop import Loop
+from atomnn.learning.schooling import school, split
+from atomnn.learning.stopping import compared
+from atomnn.potential import Potential
+from atomnn.report import write_report
+
+
+def finish(loop: Loop, reason: str) -> Potential:
+    """Write the results. The model's record says who taught it, why the run stopped, and what is not good enough."""
+    ledger, options, state = loop.ledger, loop.options, loop.ledger.state
+    loop.say(f"Stopping, since {reason}. Training on all the labels")
+    training, validation = split(loop.given, labelled := ledger.labelled())
+    student, said = school(loop.student, training, validation, options, True)
+    loop.student = student
+    loop.say("Checking the model")
+    legs, references = loop.explore(1).legs, state.get("teachers_values", {})
+    properties = [
+        (check.survey.own_values(), references.get(place)) for place, check in checks(student, loop.systems, options)
+    ]
+    concerns = [*verdict.concerns(state["rounds"], legs, properties), *filter(None, [state.get("other_zero")])]
+    bulk = [atoms for atoms in labelled if atoms.pbc.all()]
+    if bulk and not any("stress" in atoms.calc.results for atoms in bulk):
+        said.append("the teacher gave no stress, so volumes and elastic constants rest on its energies alone")
+    summary: dict[str, Any] = {"teacher": state["teacher"], "teacher_calls": len(ledger.jobs), "stopped": reason}
+    summary |= {"temperature": list(options.temperature), "pressure": list(options.pressure), "concerns": concerns}
+    fresh: dict[str, float] = next((own["errors"]["all"] for own in state["rounds"][::-1] if own.get("errors")), {})
+    summary |= {f"fresh_{term}_rmse": fresh.get(term) for term in ("energy", "force")}
+    student.record["training"] |= summary
+
+    model = ledger.folder / "model.safetensors"
+    loop.write_labels()
+    with warnings.catch_warnings(action="ignore"):
+        sets = {name: compared(student, own) for name, own in (("train", training), ("validation", validation)) if own}
+    lead = list(page.sections(summary, state["rounds"], labelled, legs, properties))
+    write_report(ledger.folder / "report.html", str(model), student, sets, [], said, lead)
+    student.save(model)
+    state["finished"] = True
+    ledger.save()
+    for text in said:
+        warn(text)
+    return student
+
+
+def warn_of_concerns(potential: Potential) -> None:
+    if concerns := potential.record["training"]["concerns"]:
+        warn(f"the model is not good enough yet: {'; '.join(concerns)}. {page.ADVICE}")

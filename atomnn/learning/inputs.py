@@ -1,0 +1,116 @@
+"""What the user brings to a run, and whether it fits the run that is in the folder."""
+
+import hashlib
+import json
+import os
+from collections.abc import Callable
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ase import Atoms
+
+from atomnn.errors import InputError, counted, warn
+from atomnn.learning import cells
+from atomnn.learning.ledger import Ledger, as_plain, from_plain
+from atomnn.learning.systems import check_size
+from atomnn.options import Learning, Options
+from atomnn.potential import Potential, load
+from atomnn.reading import Reader, Structures
+from atomnn.teachers import bare, read_structures
+
+_MOST_CANDIDATES = 4000
+_CLOSEST = 0.55  # Of the summed covalent radii
+_OF_ONE_CALL = "output", "resume", "data", "init", "from_", "workers", "threads", "progress"
+_NOT_FOR_TRAINING = "output", "validation", "init", "resume", "overwrite", "distributed", "progress"
+
+
+def check_options(options: Learning) -> None:
+    """Before any label is paid for."""
+    training = options.training or {}
+    Options.checked(training)
+    if refused := [name for name in training if name in _NOT_FOR_TRAINING]:
+        raise InputError(f"learn sets {refused[0]} itself; take it out of the training options")
+
+
+def settings_of(options: Learning) -> dict[str, Any]:
+    """Those that a resumed run takes over."""
+    settings = {option.name: getattr(options, option.name) for option in fields(options)}
+    return json.loads(json.dumps({name: value for name, value in settings.items() if name not in _OF_ONE_CALL}))
+
+
+def structures_of(source: Structures | None, ledger: Ledger, options: Learning) -> list[Atoms]:
+    """A resumed run may leave them out, or add more after those that it had."""
+    before = list(map(from_plain, ledger.state.get("structures", [])))
+    found = read_structures(source, options) if source is not None else []
+    if found and list(map(as_plain, found[: len(before)])) != list(map(as_plain, before)):
+        raise InputError(
+            f"the run in {ledger.folder} began with other structures; give those first, or choose another folder and "
+            f"take its labels along with --data {ledger.folder / 'labels.xyz'}"
+        )
+    return found or before
+
+
+def labelled_frames(ledger: Ledger, options: Learning, say: Callable[[str], None]) -> list[Atoms]:
+    """Those of `data`, or else those that lie beside a model from an earlier run."""
+    source, kept, reader = options.data, ledger.private / "data.traj", Reader(options)
+    if source is None and kept.exists():
+        source, reader = kept, Reader()
+    elif source is None and isinstance(options.init, str | os.PathLike):
+        beside = Path(options.init).with_name("labels.xyz")
+        if beside.is_file() and beside.with_name("state.json").is_file():
+            source, reader = beside, Reader()
+            say(f"Taking the labels in {beside} too, so that the model forgets nothing")
+    if source is None:
+        return []
+    own = {(len(atoms), round(atoms.get_potential_energy(), 6)) for atoms in ledger.labelled()}
+    found = [(frame, reader.clean(frame, atoms)) for frame, atoms in reader.with_labels(source) if frame.labelled]
+    if not found:
+        raise InputError("data has no labelled frame; candidates without labels go in --from")
+    return [atoms for frame, atoms in found if (len(frame), round(frame.energy or 0, 6)) not in own]
+
+
+def candidates(ledger: Ledger, options: Learning, say: Callable[[str], None]) -> list[Atoms]:
+    """The frames of `from_`, evenly thinned if they are very many, and without those that have collapsed."""
+    source, kept, reader = options.from_, ledger.private / "from.traj", Reader(options)
+    if source is None and not kept.exists():
+        return []
+    if source is None:
+        source, reader = kept, Reader()
+    found, stride = list[Atoms](), 1
+    for k, (frame, atoms) in enumerate(reader.structures(source)):
+        check_size(atoms, options, frame.name, "Repeat that simulation in a small cell, or give one as the structure")
+        if k % stride == 0:
+            found.append(bare(reader.unlabelled(frame, atoms)))
+        if len(found) > _MOST_CANDIDATES:
+            found, stride = found[::2], 2 * stride
+    sound = [atoms for atoms in found if cells.tightness(atoms) > _CLOSEST]
+    if len(sound) < len(found):
+        say(f"Leaving out {counted(len(found) - len(sound), 'frame')} in which atoms have run into each other")
+    for atoms in sound:
+        atoms.info |= {"config_type": "own", "frame": f"x{fingerprint([atoms])[:12]}"}
+    return sound
+
+
+def first_student(ledger: Ledger, options: Learning, has_data: bool) -> Potential | None:
+    """The model of `init`, unless the run is already under way."""
+    if options.init is None or "student" in ledger.state:
+        return None
+    if not isinstance(options.init, Potential | str | os.PathLike):
+        raise InputError(f"init must be a model file or a Potential, got {type(options.init).__name__}")
+    student = options.init if isinstance(options.init, Potential) else load(options.init)
+    if student.cutoff is None or student.model.encoder is not None:
+        raise InputError("init must be a model of structures that has no encoder")
+    if options.cutoff not in (None, student.cutoff):
+        raise InputError(f"cutoff is {options.cutoff}, but the model to start from has {student.cutoff}; leave it out")
+    if not has_data:
+        warn("without --data, the model to start from will forget what this run does not explore")
+    return student
+
+
+def fingerprint(images: list[Atoms]) -> str:
+    digest = hashlib.sha256()
+    for atoms in images:
+        digest.update(np.concatenate([atoms.numbers, atoms.positions.ravel().round(6) + 0.0]).tobytes())
+    return digest.hexdigest()

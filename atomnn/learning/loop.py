@@ -1,0 +1,216 @@
+"""The rounds: explore, pick, label, measure, train. Each step starts from what the ledger holds."""
+
+import warnings
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from ase import Atoms
+
+from atomnn.errors import InputError, counted, listed, warn
+from atomnn.inspection.topology import extended_axes
+from atomnn.learning import exchange, verdict
+from atomnn.learning.checking import Check, checks
+from atomnn.learning.exploring import Findings, explore
+from atomnn.learning.labelling import Labeller
+from atomnn.learning.ledger import Job, Ledger
+from atomnn.learning.picking import pick
+from atomnn.learning.schooling import is_wild, school, split
+from atomnn.learning.stopping import fresh_errors, reason_to_stop
+from atomnn.learning.systems import System, alloys, seeds
+from atomnn.options import Learning
+from atomnn.potential import Potential, load
+from atomnn.reading.labels import structure
+from atomnn.teachers import Labels
+
+_SEEDS, _ROUND, _FEWEST = 10, 16, 3  # labels
+_GROWTH = 0.35  # A round adds this share of the labels so far, if that is more.
+_CHECKING_SHARE, _CHECKING_ROUND = 0.22, 4
+
+
+class Loop:
+    """`given` are the user's labelled frames, and `own` the user's candidates. Without a labeller, files are used."""
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        systems: Sequence[System],
+        given: list[Atoms],
+        own: list[Atoms],
+        options: Learning,
+        labeller: Labeller | None,
+        say: Callable[[str], None],
+    ) -> None:
+        self.ledger, self.systems, self.given, self.options, self.say = ledger, systems, given, options, say
+        self._own, self._labeller, self._state, self._rounds = own, labeller, ledger.state, ledger.state["rounds"]
+        self._checks: dict[str, Check] = {}
+        self.student = load(ledger.private / self._state["student"]) if "student" in self._state else None
+
+    def run(self) -> str | None:
+        """Why it stopped, or None if it waits for files."""
+        if self.student is None and self.given:
+            self.say(f"Training on the {counted(len(self.given), 'frame')} given")
+            self._train()
+        while True:
+            if self._rounds and not self._rounds[-1]["trained"]:
+                if not self._label():
+                    return None
+                self._measure()
+                self._train()
+            if reason := reason_to_stop(self._rounds[self._state["since"] :], self.options):
+                return reason
+            if len(self.ledger.jobs) >= self.options.labels:
+                return f"the {counted(self.options.labels, 'label')} allowed are spent"
+            if not self._plan():
+                return "no frame is left that is worth a label"
+
+    def explore(self, effort: float) -> Findings:
+        assert self.student
+        earlier = [atoms for atoms in self.ledger.labelled() if not is_wild(atoms)]
+        return explore(self.student, self.systems, earlier, self.options, effort, self._random(0))
+
+    def adopt(self, student: Potential) -> None:
+        """It is read back, so that a resumed run goes on exactly as this one does."""
+        old, number = self._state.get("student"), self._state.get("students", 0) + 1
+        self._state |= {"student": f"{number}.safetensors", "students": number}
+        student.save(self.ledger.private / self._state["student"])
+        self.ledger.save()
+        if old:
+            (self.ledger.private / old).unlink(missing_ok=True)
+        self.student, self._checks = load(self.ledger.private / self._state["student"]), {}
+
+    def _random(self, purpose: int) -> np.random.Generator:
+        return np.random.default_rng([self.options.seed, len(self._rounds), purpose])
+
+    def _plan(self) -> bool:
+        """Add a round, unless there is nothing to label."""
+        budget, spent = self.options.labels, len(self.ledger.jobs)
+        size = max(int(np.clip(budget // 6, _FEWEST, _ROUND)), round(_GROWTH * spent))
+        if structures := self._seeds(min(int(np.clip(budget // 8, _FEWEST, _SEEDS)), budget - spent), budget - spent):
+            self.ledger.add_round(list(map(_posed, structures)), legs=[])
+            return True
+        assert self.student
+        is_due = len(self._rounds) + 1 >= _CHECKING_ROUND or budget - spent <= 3 * size
+        if is_checking := is_due and "teachers_values" not in self._state:
+            allowed = min(round(_CHECKING_SHARE * budget), budget - spent - _FEWEST)
+            for k, check in enumerate(found := list(self._checked().values())):
+                structures += check.wanted((allowed - len(structures)) // (len(found) - k))
+        left = budget - spent - len(structures)
+        size = left if left < 1.5 * size else size
+        findings = self.explore(max(1, size / _ROUND) ** 0.75)
+        taken = {job.atoms.info.get("frame") for job in self.ledger.jobs}
+        frames = findings.frames + [atoms for atoms in self._own if atoms.info["frame"] not in taken]
+        errors: dict[str, dict[str, float]] = next(
+            (own["errors"] for own in self._rounds[::-1] if own.get("errors")), {}
+        )
+        structures += pick(self.student, frames, size, {kind: own["force"] for kind, own in errors.items()})
+        if not frames and self.systems:  # Every run failed at once.
+            structures += self._new_seeds(self.systems, size)
+        if structures:
+            self.ledger.add_round(list(map(_posed, structures)), legs=findings.legs, checks=is_checking)
+        return bool(structures)
+
+    def _seeds(self, count: int, most: int) -> list[Atoms]:
+        """For whatever the student cannot start on. A structure of which it only has doubts gets them once."""
+        is_first = len(self._rounds) == self._state["since"] == 0
+        new = [system for system in self.systems if not self._knows(system.atoms, is_first)]
+        found = self._new_seeds(new, min(max(count, 3 * len(new)), most)) if new else []
+        if not found and (own := [atoms for atoms in self._own if not self._knows(atoms, False)]):
+            found = [own[k].copy() for k in np.unique(np.linspace(0, len(own) - 1, count).astype(int))]
+            for atoms in found:
+                atoms.info["config_type"] = "seed"
+        return found
+
+    def _new_seeds(self, systems: Sequence[System], count: int) -> list[Atoms]:
+        random, found = self._random(1), list[Atoms]()
+        mixtures = list(alloys(systems, count // 3, random)) if self.options.explores("alloys") else []
+        shares = np.array_split(range(count - len(mixtures)), len(systems))
+        for system, share in zip(systems, shares, strict=True):
+            found += seeds(system, len(share), self.options, random)
+        found += [list(seeds(system, 2, self.options, random))[k % 2] for k, system in enumerate(mixtures)]
+        for atoms in found:
+            atoms.info["config_type"] = "seed"
+        return found
+
+    def _knows(self, atoms: Atoms, well: bool) -> bool:
+        if self.student is None or not set(atoms.symbols) <= set(self.student.elements):
+            return False
+        return not (well and self.student.predictor().predict([structure(atoms, "", None)], 1)[1])
+
+    def _checked(self) -> dict[str, Check]:
+        assert self.student
+        self._checks = self._checks or dict(checks(self.student, self.systems, self.options))
+        return self._checks
+
+    def _label(self) -> bool:
+        """Whether the round can go on."""
+        jobs = self.ledger.latest_jobs()
+        try:
+            if self._labeller is None:
+                return self._exchange(jobs)
+            self.say(f"Round {len(self._rounds)}: labelling {counted(len(jobs), 'frame')}")
+            self._labeller.label(jobs, any(isinstance(job.answer, Labels) for job in self.ledger.jobs))
+            return True
+        finally:
+            self.write_labels()
+
+    def write_labels(self) -> None:
+        if images := self.given + self.ledger.labelled():
+            self.ledger.write_frames(self.ledger.folder / "labels.xyz", images)
+
+    def _exchange(self, jobs: list[Job]) -> bool:
+        exchange.hand_out(jobs, self.options)
+        reasons = exchange.collect(self.ledger, self.options)
+        own = {job.name: reasons[job.name] for job in jobs if job.name in reasons}
+        faults = [f"job {name}: {reason}" for name, reason in own.items() if reason]
+        if len(own) == len(jobs):
+            if faults:
+                raise InputError(f"no output of this round can be used; {listed(faults, 3)}")
+            return False
+        for text in faults:
+            warn(f"{text}, so it is left out")
+        if missing := [name for name, reason in own.items() if not reason]:
+            warn(f"there is no output for job {listed(missing, 50)}; one that comes later will still be used")
+        return True
+
+    def _measure(self) -> None:
+        jobs, latest = self.ledger.latest_jobs(), self._rounds[-1]
+        images = [job.labelled() for job in jobs if isinstance(job.answer, Labels)]
+        if wild := [str(atoms.info["job"]) for atoms in images if is_wild(atoms)]:
+            self.say(f"The forces of job {listed(wild)} are too large to train on")
+        if self.student is None:
+            return
+        with warnings.catch_warnings(action="ignore"):
+            latest["errors"] = fresh_errors(self.student, [atoms for atoms in images if not is_wild(atoms)])
+        if latest.get("checks"):
+            values = {place: check.teachers_values(jobs) for place, check in self._checked().items()}
+            self._state["teachers_values"] = values
+        if own := latest["errors"].get("all"):
+            cut = sum(bool(leg["fault"]) for leg in latest["legs"])
+            self.say(
+                f"Round {len(self._rounds)}: {latest['spent']} labels spent. Error on the fresh ones: "
+                f"{1e3 * own['energy']:.1f} meV/atom and {1e3 * own['force']:.0f} meV/Å, of forces of "
+                f"{1e3 * own['size']:.0f}" + f". {counted(cut, 'run')} cut short" * bool(cut)
+            )
+        is_first = not any(own.get("errors") for own in self._rounds[:-1])
+        if self.given and is_first and (text := verdict.other_zero(latest["errors"])):
+            self._state["other_zero"] = text
+            warn(text)
+
+    def _train(self) -> None:
+        training, validation = split(self.given, self.ledger.labelled())
+        if not training:
+            raise InputError("the teacher has given no label that can be trained on; check the structure and its units")
+        student, _ = school(self.student, training, validation, self.options, False)
+        if self._rounds and any(job.answer for job in self.ledger.latest_jobs()):
+            self._rounds[-1]["trained"] = True
+        self.adopt(student)
+
+
+def _posed(atoms: Atoms) -> Atoms:
+    """As a teacher wants it: inside its cell, and with no charge left over where an atom was taken out."""
+    image, axes = atoms.copy(), extended_axes(atoms)
+    if image.cell.rank == 3 and not axes.all():
+        image.center(axis=np.flatnonzero(~axes).tolist())
+    if image.info["config_type"] in ("vacancy", "properties") and axes.any() and "initial_charges" in image.arrays:
+        image.arrays["initial_charges"] -= image.arrays["initial_charges"].mean()
+    return image

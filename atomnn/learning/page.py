@@ -1,0 +1,86 @@
+"""What the report says of the learning: the verdict, the error against the labels spent, and what was covered."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from ase import Atoms
+
+from atomnn.learning.stopping import UNEXPLORED, Round
+from atomnn.observables import page as of_properties
+from atomnn.observables.table import Found
+from atomnn.report.markup import Html, figure, table, tag
+from atomnn.report.plots import panels
+
+ADVICE = "Go on with --resume and more --labels, or ask for a narrower range of conditions"
+_KINDS = "solid", "liquid", "vacancy", "surface", "molecule", "own"
+
+
+def sections(
+    summary: dict[str, Any],
+    rounds: Sequence[Round],
+    labelled: Sequence[Atoms],
+    legs: Sequence[dict[str, Any]],
+    properties: Sequence[tuple[Found, Found | None]],
+) -> Iterator[Html]:
+    """`legs` are the final model's own runs."""
+    yield tag("h2", "Not good enough yet" if summary["concerns"] else "It passed its checks")
+    yield tag(
+        "p",
+        f"Its teacher, {summary['teacher']}, was called {summary['teacher_calls']} times. The run stopped since "
+        f"{summary['stopped']}. Whatever the teacher gets wrong, this model gets wrong too.",
+    )
+    if summary["concerns"]:
+        yield tag("ul", *(tag("li", f"{text[0].upper()}{text[1:]}.") for text in summary["concerns"]))
+        yield tag("p", f"{ADVICE}.")
+    if measured := [(before["spent"], own["errors"]) for before, own in _with_previous(rounds) if own.get("errors")]:
+        yield from _errors(measured)
+    yield from _conditions(labelled, legs, measured[-1][1] if measured else {})
+    for found, reference in properties:
+        yield tag("h2", f"Properties of {found['formula']}")
+        text = "The reference is the teacher. The model was also trained on the structures behind its values."
+        yield tag("p", f"In cells as small as the labelled ones. {text if reference else ''}")
+        yield from of_properties.sections(found, reference)
+
+
+def _with_previous(rounds: Sequence[Round]) -> Iterator[tuple[Round, Round]]:
+    return zip([{"spent": 0}, *rounds], rounds, strict=False)
+
+
+def _errors(measured: list[tuple[int, dict[str, Any]]]) -> Iterator[Html]:
+    drawing, grid = panels(2, 2, 3.0)
+    for axes, (term, unit) in zip(grid, {"force": "meV/Å", "energy": "meV/atom"}.items(), strict=True):
+        for k, kind in enumerate(_KINDS):
+            if points := [(spent, 1e3 * errors[kind][term]) for spent, errors in measured if kind in errors]:
+                axes.semilogy(*zip(*points, strict=True), marker="o", color=f"C{k}", label=kind)
+        axes.set(xlabel="labels spent", ylabel=f"{term} RMSE, {unit}")
+    grid[0].legend(frameon=False)
+    caption = (
+        "Each student on the next round's labels, before it was trained on them. Those frames are picked for being new "
+        "to it, and the final model is trained longer, so a simulation will usually do better."
+    )
+    yield from figure("Error against labels spent", drawing, caption)
+
+
+def _conditions(labelled: Sequence[Atoms], legs: Sequence[dict[str, Any]], errors: dict[str, Any]) -> Iterator[Html]:
+    lines = []
+    for kind in (*_KINDS, *UNEXPLORED):
+        if own := [atoms for atoms in labelled if atoms.info["config_type"] == kind]:
+            spans = [_span([a.info[key] for a in own if key in a.info]) for key in ("temperature", "pressure_GPa")]
+            volumes = [atoms.get_volume() / len(atoms) for atoms in own if "pressure_GPa" in atoms.info]
+            fresh = [1e3 * errors[kind][key] if kind in errors else None for key in ("energy", "force", "size")]
+            lines.append([kind, len(own), *spans, _span(volumes), *fresh])
+    heads = ["frames of", "labels", "temperature\nK", "pressure\nGPa", "volume\nÅ³/atom"]
+    yield tag("h2", "Conditions covered")
+    yield table([*heads, "fresh error\nmeV/atom", "fresh error\nmeV/Å", "RMS force\nmeV/Å"], lines)
+    if flowing := [leg["temperature"] for leg in legs if leg["config_type"] == "liquid" and leg["flowed"]]:
+        yield tag("p", f"With the final model, the liquid flowed at {_span(flowing)} K.")
+    elif any(leg["config_type"] == "liquid" for leg in legs):
+        yield tag("p", "With the final model, the liquid did not flow within the short runs at these temperatures.")
+    elif any(leg["config_type"] == "solid" for leg in legs):
+        yield tag("p", "No liquid was explored. To have one, name melt in --explore.")
+
+
+def _span(values: Sequence[float]) -> str:
+    ends = dict.fromkeys(f"{value:.4g}" for value in (np.min(values), np.max(values))) if values else {}
+    return " to ".join(ends)

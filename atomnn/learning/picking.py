@@ -1,0 +1,33 @@
+"""Sharing a round's labels out among the kinds of frame, and picking within each."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+
+from ase import Atoms
+
+from atomnn.potential import Potential
+from atomnn.selection import select
+
+# How much there is to learn of each kind, beside the others
+_WEIGHTS = {"solid": 2.0, "liquid": 4.0, "vacancy": 1.0, "surface": 1.5, "molecule": 4.0, "own": 9.0}
+
+
+def pick(student: Potential, frames: Sequence[Atoms], count: int, errors: Mapping[str, float]) -> list[Atoms]:
+    """At most `count`. A kind gets more where the last round's force `errors` were larger.
+
+    The hottest frames are always the most novel, so without shares no label would go to the cold crystal.
+    """
+    kinds: dict[str, list[Atoms]] = {}
+    for atoms in frames:
+        kinds.setdefault(atoms.info["config_type"], []).append(atoms)
+    usual = max(errors.values(), default=1.0)
+    weights = {kind: _WEIGHTS[kind] * errors.get(kind, usual) ** 0.5 for kind in kinds}
+    shares = dict.fromkeys(kinds, 0)
+    for _ in range(min(count, len(frames))):
+        open_kinds = [kind for kind in kinds if shares[kind] < len(kinds[kind])]
+        shares[max(open_kinds, key=lambda kind: (not shares[kind], weights[kind] / (shares[kind] + 0.5)))] += 1
+    with warnings.catch_warnings(action="ignore"):  # Of too few distinct frames
+        picked = [atoms for kind, n in shares.items() if n for atoms in select(student, kinds[kind], n)]
+    for atoms in picked:
+        del atoms.info["selected_from"], atoms.info["selected_index"]
+    return picked
