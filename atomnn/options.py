@@ -202,7 +202,7 @@ class Learning(Reading):
     temperature: tuple[float, float] = _option("300", _range(1, 1e5), "What the model is for, in K.", str, "LOW:HIGH")
     pressure: tuple[float, float] = _option("0", _range(-100, 1e4), "The same in GPa.", str, "LOW:HIGH")
     labels: int = _option(1000, integer(1, 100_000), "The most calls of the teacher, for any purpose.", int, "N")
-    atoms: int = _option(64, integer(2, 5000), "The most atoms in a cell that learn builds.", int, "N")
+    cell_atoms: int = _option(64, integer(2, 5000), "The most atoms in a cell that learn builds.", int, "N")
     explore: Sequence[str] | None = _option(
         None,
         _names(*_EXPLORED, others={"liquid": "melt", "solid": "crystal"}),

@@ -3,6 +3,7 @@
 import os
 import runpy
 import sys
+import warnings
 from collections.abc import Callable
 from contextlib import redirect_stdout, suppress
 from dataclasses import dataclass
@@ -38,7 +39,9 @@ def _xtb() -> Any:
 def _sevennet() -> Any:
     from sevenn.calculator import SevenNetCalculator
 
-    return SevenNetCalculator("7net-0")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "No tensor product accelerator")  # Those are for GPUs.
+        return SevenNetCalculator("7net-0")
 
 
 # Name -> what makes it, what it is, and the package that it needs

@@ -37,7 +37,7 @@ def roundest(unit: Atoms, most: int, *bases: np.ndarray) -> Atoms:
             if (size := len(unit) * round(np.linalg.det(matrix))) > most:
                 break
             shortest = np.linalg.norm(minkowski_reduce(matrix @ unit.cell.array, axes)[0][axes], axis=1).min()
-            found.append((round(shortest * size**0.2, 6), matrix))
+            found.append((round(shortest * size**0.4, 6), matrix))
             repeats[np.where(axes, repeats * widths(base), np.inf).round(6).argmin()] += 1
     atoms = make_supercell(unit, max(found, key=lambda entry: entry[0])[1], wrap=False)
     atoms.info = dict(unit.info)

@@ -27,7 +27,7 @@ class Check:
     """Of one system, by one student."""
 
     def __init__(self, student: Potential, system: System, options: Learning) -> None:
-        self._system, self._most = system, max(options.atoms, len(system.atoms))
+        self._system, self._most = system, max(options.cell_atoms, len(system.atoms))
         only = ["geometry", "frequencies"]
         if system.crystal:
             only = ["eos", "elastic", "phonons", *filter(options.explores, ("vacancies", "surfaces"))]

@@ -14,7 +14,7 @@ from atomnn.learning.systems import System, alloys
 from atomnn.options import Learning
 from atomnn.potential import Potential
 
-_STRIDES = 30  # Of a leg
+_STRIDES = 20  # Of a leg
 _LINDEMANN = 0.125  # The ratio at which a crystal melts, roughly
 _SUPERCOOLED, _SUPERHEATED = 0.65, 1.3  # Of the melting point
 _MOST_HEATINGS, _MOST_SLABS, _MOST_ALLOYS = 12, 3, 6

@@ -7,7 +7,7 @@ from atomnn.errors import warn
 from atomnn.learning import page, verdict
 from atomnn.learning.checking import checks
 from atomnn.learning.loop import Loop
-from atomnn.learning.schooling import school, split
+from atomnn.learning.schooling import split
 from atomnn.learning.stopping import compared
 from atomnn.potential import Potential
 from atomnn.report import write_report
@@ -18,7 +18,7 @@ def finish(loop: Loop, reason: str) -> Potential:
     ledger, options, state = loop.ledger, loop.options, loop.ledger.state
     loop.say(f"Stopping, since {reason}. Training on all the labels")
     training, validation = split(loop.given, labelled := ledger.labelled())
-    student, said = school(loop.student, training, validation, options, True)
+    student, said = loop.school(is_last=True)
     loop.student = student
     loop.say("Checking the model")
     legs, references = loop.explore(1).legs, state.get("teachers_values", {})
@@ -31,7 +31,7 @@ def finish(loop: Loop, reason: str) -> Potential:
         said.append("the teacher gave no stress, so volumes and elastic constants rest on its energies alone")
     summary: dict[str, Any] = {"teacher": state["teacher"], "teacher_calls": len(ledger.jobs), "stopped": reason}
     summary |= {"temperature": list(options.temperature), "pressure": list(options.pressure), "concerns": concerns}
-    fresh: dict[str, float] = next((own["errors"]["all"] for own in state["rounds"][::-1] if own.get("errors")), {})
+    fresh = loop.latest_errors().get("all", {})
     summary |= {f"fresh_{term}_rmse": fresh.get(term) for term in ("energy", "force")}
     student.record["training"] |= summary
 

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 from ase import Atoms
@@ -14,7 +15,7 @@ from atomnn.learning.exploring import Findings, explore
 from atomnn.learning.labelling import Labeller
 from atomnn.learning.ledger import Job, Ledger
 from atomnn.learning.picking import pick
-from atomnn.learning.schooling import is_wild, school, split
+from atomnn.learning.schooling import first_cutoff, is_wild, school, split
 from atomnn.learning.stopping import fresh_errors, reason_to_stop
 from atomnn.learning.systems import System, alloys, seeds
 from atomnn.options import Learning
@@ -24,7 +25,8 @@ from atomnn.teachers import Labels
 
 _SEEDS, _ROUND, _FEWEST = 10, 16, 3  # labels
 _GROWTH = 0.35  # A round adds this share of the labels so far, if that is more.
-_CHECKING_SHARE, _CHECKING_ROUND = 0.22, 4
+_CHECKING_SHARE, _CHECKING_ROUND = 0.2, 4
+_FIRST_ROUGHNESS = 0.1
 
 
 class Loop:
@@ -55,18 +57,35 @@ class Loop:
                 if not self._label():
                     return None
                 self._measure()
-                self._train()
-            if reason := reason_to_stop(self._rounds[self._state["since"] :], self.options):
+                self._train(is_needed=not self._reason_to_stop())
+            if reason := self._reason_to_stop():
                 return reason
-            if len(self.ledger.jobs) >= self.options.labels:
-                return f"the {counted(self.options.labels, 'label')} allowed are spent"
             if not self._plan():
                 return "no frame is left that is worth a label"
+
+    def _reason_to_stop(self) -> str | None:
+        if reason := reason_to_stop(self._rounds[self._state["since"] :], self.options):
+            return reason
+        is_spent = len(self.ledger.jobs) >= self.options.labels
+        return f"the {counted(self.options.labels, 'label')} allowed are spent" if is_spent else None
 
     def explore(self, effort: float) -> Findings:
         assert self.student
         earlier = [atoms for atoms in self.ledger.labelled() if not is_wild(atoms)]
         return explore(self.student, self.systems, earlier, self.options, effort, self._random(0))
+
+    def school(self, is_last: bool) -> tuple[Potential, list[str]]:
+        """The student after more training, and the warnings of that."""
+        training, validation = split(self.given, self.ledger.labelled())
+        if not training:
+            raise InputError("the teacher has given no label that can be trained on; check the structure and its units")
+        options = replace(self.options, cutoff=self.options.cutoff or first_cutoff(self.systems))
+        own = self.latest_errors().get("all")
+        roughness = own["force"] / max(own["size"], 1e-3) if own else _FIRST_ROUGHNESS
+        return school(self.student, training, validation, options, roughness, is_last)
+
+    def latest_errors(self) -> dict[str, dict[str, float]]:
+        return next((own["errors"] for own in self._rounds[::-1] if own.get("errors")), {})
 
     def adopt(self, student: Potential) -> None:
         """It is read back, so that a resumed run goes on exactly as this one does."""
@@ -99,9 +118,7 @@ class Loop:
         findings = self.explore(max(1, size / _ROUND) ** 0.75)
         taken = {job.atoms.info.get("frame") for job in self.ledger.jobs}
         frames = findings.frames + [atoms for atoms in self._own if atoms.info["frame"] not in taken]
-        errors: dict[str, dict[str, float]] = next(
-            (own["errors"] for own in self._rounds[::-1] if own.get("errors")), {}
-        )
+        errors = self.latest_errors()
         structures += pick(self.student, frames, size, {kind: own["force"] for kind, own in errors.items()})
         if not frames and self.systems:  # Every run failed at once.
             structures += self._new_seeds(self.systems, size)
@@ -196,11 +213,11 @@ class Loop:
             self._state["other_zero"] = text
             warn(text)
 
-    def _train(self) -> None:
-        training, validation = split(self.given, self.ledger.labelled())
-        if not training:
-            raise InputError("the teacher has given no label that can be trained on; check the structure and its units")
-        student, _ = school(self.student, training, validation, self.options, False)
+    def _train(self, is_needed: bool = True) -> None:
+        """After the last round it is not needed, since the long training follows."""
+        student = self.student
+        if is_needed or student is None:
+            student, _ = self.school(is_last=False)
         if self._rounds and any(job.answer for job in self.ledger.latest_jobs()):
             self._rounds[-1]["trained"] = True
         self.adopt(student)

@@ -10,14 +10,16 @@ from ase import Atoms
 from atomnn.errors import AtomnnWarning, ValidationWarning
 from atomnn.learning.simulation import MOST_FORCE
 from atomnn.learning.stopping import UNEXPLORED
+from atomnn.learning.systems import System
 from atomnn.options import Learning
 from atomnn.potential import Potential
 from atomnn.training import train
 
 # Atoms that training sees: the least, the epochs that a larger set gets, and the most
-_IN_A_ROUND, _AT_THE_END = (1.5e5, 30, 2e6), (9e5, 120, 5e6)
+_IN_A_ROUND, _AT_THE_END = (4e4, 10, 2e6), (3.2e5, 45, 5e6)
 _FEWEST_EPOCHS, _MOST_EPOCHS = 3, 1500
 _EVERY_PICK, _EVERY_GIVEN = 12, 20
+_NEIGHBOURS, _HIDDEN = 60, [32, 32]
 
 
 def is_wild(atoms: Atoms) -> bool:
@@ -39,16 +41,44 @@ def split(given: Sequence[Atoms], labelled: Sequence[Atoms]) -> tuple[list[Atoms
     return training, validation
 
 
-def school(
-    before: Potential | None, training: list[Atoms], validation: list[Atoms], options: Learning, is_last: bool
-) -> tuple[Potential, list[str]]:
-    """The next student, and training's warnings about the labels."""
+def first_cutoff(systems: Sequence[System]) -> float | None:
+    """Charges make a compound's forces reach further than a metal's. None leaves the choice to training."""
+    volumes = [
+        system.atoms.get_volume() / len(system.atoms)
+        for system in systems
+        if system.is_plain_solid and not system.is_metal and len(set(system.atoms.numbers)) > 1
+    ]
+    return round(float(np.clip(np.cbrt(_NEIGHBOURS * max(volumes) * 3 / (4 * np.pi)), 5, 6.3)), 1) if volumes else None
+
+
+def _settings(training: list[Atoms], roughness: float, is_last: bool) -> dict[str, Any]:
+    """A few frames want small batches. What the student cannot fit acts as noise, and calls for weight decay."""
     least, epochs, most = _AT_THE_END if is_last else _IN_A_ROUND
     n_atoms = sum(map(len, training))
-    epochs = int(np.clip(np.clip(epochs * n_atoms, least, most) / n_atoms, _FEWEST_EPOCHS, _MOST_EPOCHS))
-    settings: dict[str, Any] = {"preset": options.preset, "cutoff": options.cutoff} if before is None else {}
-    settings |= {"epochs": epochs, "seed": options.seed, "threads": options.threads}
-    settings |= {name: value for name, value in (options.training or {}).items() if is_last or name != "epochs"}
+    size = n_atoms / len(training)
+    return {
+        "epochs": int(np.clip(np.clip(epochs * n_atoms, least, most) / n_atoms, _FEWEST_EPOCHS, _MOST_EPOCHS)),
+        "batch_size": max(1, round(np.clip(n_atoms / 80, 130, 250) / size)),
+        "weight_decay": round(float(np.clip(1.3 * roughness, 0.03, 0.25)) * min(1, 6000 / n_atoms) ** 0.75, 5),
+        "energy_weight": max(30.0, round(0.7 * size)),
+    }
+
+
+def school(
+    before: Potential | None,
+    training: list[Atoms],
+    validation: list[Atoms],
+    options: Learning,
+    roughness: float,
+    is_last: bool,
+) -> tuple[Potential, list[str]]:
+    """The next student, and training's warnings about the labels. `roughness` is the force error over the forces."""
+    settings, given = _settings(training, roughness, is_last), options.training or {}
+    settings |= {"seed": options.seed, "threads": options.threads}
+    if before is None:
+        settings |= {"preset": options.preset, "cutoff": options.cutoff}
+        settings |= {"hidden": _HIDDEN} if options.preset == "default" else {}
+    settings |= given | ({} if is_last else {"epochs": min(settings["epochs"], given.get("epochs") or _MOST_EPOCHS)})
     with warnings.catch_warnings(record=True, action="always") as caught:
         student = train(training, init=before, validation=validation or 0, progress=False, **settings)
     # Fresh labels say more than this validation does.

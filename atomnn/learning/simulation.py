@@ -14,7 +14,7 @@ from atomnn.learning import cells
 from atomnn.learning.systems import System
 
 MOST_FORCE = 40.0  # eV/Å
-_STEP, _PHASE = 2.0, 0.25  # fs, and the angle through which a typical vibration turns in that time
+_STEP, _PHASE = 2.0, 0.33  # fs, and the angle through which a typical vibration turns in that time
 _STRIDES_PER_FRAME, _STRIDES_PER_HEATING = 2, 20
 _CLOSEST, _BROKEN, _DETACHED = 0.65, 1.55, 2.0  # Of the tightest pair at the start; of the covalent radii; of spacings
 _LEAST_VOLUME, _MOST_VOLUME = 0.35, 2.0

@@ -18,7 +18,7 @@ from atomnn.observables.surfaces import distinct_planes, has_like_faces, slabs
 from atomnn.options import Learning
 from atomnn.reading.labels import structure
 
-_LARGEST = 300  # atoms, unless the option `atoms` is more
+_LARGEST = 300  # atoms, unless the option `cell_atoms` is more
 _LARGEST_UNIT = 24  # atoms of a primitive cell that is still taken for a crystal if it has no symmetry
 _MOST_GIVEN, _MOST_STRUCTURES = 100_000, 100
 _THICKNESS, _VACUUM = 10.0, 12.0  # Å
@@ -83,10 +83,10 @@ class System:
 
 
 def check_size(atoms: Atoms, options: Learning, what: str, advice: str) -> None:
-    if len(atoms) > (most := max(_LARGEST, options.atoms)):
+    if len(atoms) > (most := max(_LARGEST, options.cell_atoms)):
         raise InputError(
             f"{what} has {len(atoms)} atoms, and a teacher is given at most {most}. {advice}, or allow more with "
-            f"--atoms {len(atoms)} if the teacher can take them"
+            f"--cell-atoms {len(atoms)} if the teacher can take them"
         )
 
 
@@ -115,7 +115,7 @@ def _is_fixed(atoms: Atoms) -> bool:
 
 
 def _cells(given: Atoms, options: Learning, random: np.random.Generator) -> Iterator[tuple[Atoms, Crystal | None]]:
-    axes, most, explore = extended_axes(given), options.atoms, options.explore or ()
+    axes, most, explore = extended_axes(given), options.cell_atoms, options.explore or ()
     if len(given) > _MOST_GIVEN or _is_fixed(given):
         yield given, None
     elif not axes.any():

@@ -1,0 +1,180 @@
+"""What `learn` reaches with its defaults on one core: python benchmarks/learning.py [CASE ...] [--seed N]"""
+
+import argparse
+import shutil
+import time
+import warnings
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+from ase import Atoms
+from ase.build import bulk, fcc111, molecule
+from ase.calculators.singlepoint import SinglePointCalculator
+from common import hot_trajectory, installed, langevin, median_seconds, replay, size
+
+import atomnn
+from atomnn.dynamics import Dynamics
+from atomnn.inspection.topology import covalent_bonds
+from atomnn.learning import cells
+from atomnn.teachers import Teacher, single_point
+
+SALTS = {"licl": (bulk("LiCl", "rocksalt", a=5.13), 1400), "gaas": (bulk("GaAs", "zincblende", a=5.65), 2000)}
+
+
+def learnt(name, atoms, teacher, labels=None, **options):
+    shutil.rmtree(folder := Path("runs/learning", f"{name}-{SEED}"), ignore_errors=True)
+    options |= {"labels": size(labels, 7), "cell_atoms": size(None, 12), "training": size(None, {"epochs": 3})}
+    start = time.process_time()
+    potential = atomnn.learn(atoms, teacher, output=folder, seed=SEED, threads=1, **options)
+    record = potential.record["training"]
+    print(f"{name}: {record['teacher_calls']} labels in {time.process_time() - start:.0f} CPU s; {record['stopped']}")
+    return potential
+
+
+def sampled(atoms, calculator, kelvin, count, melt=False):
+    """Frames 0.2 ps apart at zero pressure, after 2 ps. A melt first spends 2 ps at twice the temperature."""
+    atoms, random, frames = cells.scaled(atoms, 1.15 if melt else 1), np.random.default_rng(0), []
+    atoms.calc = calculator
+    atoms.set_masses([40] * len(atoms))  # Averages of positions do not depend on them.
+    for temperature, pressure in [(2 * kelvin, None)] * melt + [(kelvin, 0)]:
+        dynamics = Dynamics(atoms, temperature, pressure, size(4, 0.1), random)
+        for _ in range(size(50, 1)):
+            dynamics.advance()
+    for _ in range(size(count, 2)):
+        for _ in range(size(5, 1)):
+            dynamics.advance()
+        frames.append(atoms.copy())
+    return frames
+
+
+def labelled(frames, teacher):
+    for atoms in frames:
+        atoms.calc = SinglePointCalculator(atoms, **single_point(teacher, atoms)._asdict())
+    return frames
+
+
+def errors(potential, frames):
+    found = atomnn.evaluate(potential, frames)
+    forces = 1e3 * np.sqrt(np.mean([atoms.get_forces() ** 2 for atoms in frames]))
+    return f"{1e3 * found.energy_rmse:.1f} meV/atom and {1e3 * found.force_rmse:.1f} meV/Å, of forces of {forces:.0f}"
+
+
+def alloy():
+    atoms = bulk("Cu", a=3.75, cubic=True)
+    atoms.symbols[0] = "Au"
+    return atoms
+
+
+def cu3au():
+    potential = learnt("cu3au", alloy(), "emt", 120, temperature=(300, 2200))
+    only = size("elastic,vacancies,surfaces", "cell")
+    own = atomnn.properties(potential, alloy(), reference="emt", only=only, progress=False)
+    for name, found, calculator in (
+        ("model", own, atomnn.Calculator(potential)),
+        ("EMT", own["reference"], Teacher.of("emt").calculator()),
+    ):
+        runs = [sampled(alloy().repeat(size(3, 2)), calculator, *run) for run in ((300, 20), (2200, 100, True))]
+        volumes = [np.mean([atoms.get_volume() / len(atoms) for atoms in frames]) for frames in runs]
+        print(f"  {name:6}Å³ per atom: {volumes[0]:.3f} at 300 K, {volumes[1]:.3f} at 2,200 K")
+        if size(True, False):
+            print("        C11, C12, C44:", *(f"{found['elastic'][i][j]:.1f}" for i, j in ((0, 0), (0, 1), (3, 3))))
+            for key in ("vacancies", "surfaces"):
+                print(f"        {key}:", *(f"{site} {value:.3f}" for site, value in found[key].items()))
+
+
+def salt(name, labels):
+    """The test frames have 72 atoms, and come from the model's own runs."""
+    (unit, kelvin), teacher = SALTS[name], Teacher.of("sevennet").calculator()
+    potential = learnt(f"{name}-{labels or 'free'}", unit, "sevennet", labels, temperature=(300, kelvin))
+    atoms, student = unit.repeat(size((3, 3, 4), 2)), atomnn.Calculator(potential)
+    for state, run in (("crystal", (300, 8)), ("melt", (kelvin, 40, True))):
+        frames = sampled(atoms, student, *run)[:: 1 if state == "crystal" else 2]
+        print(f"  {state} at {run[0]} K: {errors(potential, labelled(frames, teacher))}")
+    large = cells.roundest(frames[-1], size(300, 1))
+    path = hot_trajectory(large, student, size(100, 2), kelvin)
+    timed = {"student": lambda: replay(large, student, path), "teacher": lambda: replay(large, teacher, path[:2])}
+    seconds = median_seconds(3, **timed)
+    ratio = seconds["teacher"] / 2 / seconds["student"] * len(path)
+    print(f"  forces along a trajectory of {len(large)} atoms: {ratio:.0f} times as fast as the teacher's")
+
+
+def hundred_picoseconds(potential, atoms, kelvin, teacher, pressure=None):
+    """With the true masses and steps of 0.5 fs."""
+    atoms.calc, bonds, frames, broken = atomnn.Calculator(potential), covalent_bonds(atoms), [], 0
+    dynamics = Dynamics(atoms, kelvin, pressure, 0.5, np.random.default_rng(0))
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        for stride in range(size(20_000, 20), 0, -1):
+            dynamics.advance()
+            broken += stride % 10 == 0 and not bonds <= covalent_bonds(atoms, 1.55)
+            if stride % size(1000, 10) == 1:
+                frames.append(atoms.copy())
+    print(f"  100 ps at {kelvin} K: {broken} frames with a broken bond, and {len(caught)} warnings")
+    print(*(f"    {own.message}\n" for own in caught), end="")
+    print(f"  on its frames: {errors(potential, labelled(frames, Teacher.of(teacher).calculator()))}")
+
+
+def water():
+    potential = learnt("water", molecule("H2O"), "sevennet", temperature=300, explore="liquid")
+    count = size(32, 4)
+    box = cells.packed([molecule("H2O")] * count, 30 * count, np.random.default_rng(0))
+    hundred_picoseconds(potential, box, 300, "sevennet", 0)
+
+
+def flexible():
+    """Diethyl ether, from ASE's ethanol and its mirror image."""
+    half = molecule("CH3CH2OH")
+    half.positions -= half.positions[2]
+    bisector = sum(half.positions[k] / np.linalg.norm(half.positions[k]) for k in (1, 3))
+    other = half[[0, 1, 4, 5, 6, 7, 8]]
+    other.rotate(180, bisector)
+    ether = Atoms(half[[0, 1, 2, 4, 5, 6, 7, 8]] + other)
+    hundred_picoseconds(learnt("ether", ether, "xtb", temperature=(300, 500)), ether, 500, "xtb")
+
+
+def evenly(student, frames, count, errors):
+    return [frames[k] for k in np.unique(np.linspace(0, len(frames) - 1, count + 2)[1:-1].astype(int))]
+
+
+def hottest(student, frames, count, errors):
+    """Evenly spaced in the hottest quarter."""
+    frames = sorted(frames, key=lambda atoms: -atoms.info["temperature"])
+    return evenly(student, frames[: max(len(frames) // 4, count + 2)], count, errors)
+
+
+def baselines():
+    """Only the picking differs. The test frames come from EMT's own runs."""
+    emt, crystal = Teacher.of("emt").calculator(), alloy().repeat(2)
+    slab = fcc111("Cu", (4, 4, 4), a=3.72, vacuum=8, periodic=True)
+    slab.symbols[[k for k in range(64) if k % 2 == k // 4 % 2 == 0]] = "Au"
+    slab.calc, dynamics, faces = emt, langevin(slab, 700, 5, 0), []
+    for _ in range(size(10, 2)):
+        dynamics.run(size(40, 1))
+        faces.append(slab.copy())
+    runs = (crystal, emt, 300, 10), (crystal[1:], emt, 900, 10), (crystal, emt, 2200, 20, True)
+    tests = dict(zip(("crystal", "vacancy", "melt"), (sampled(*run) for run in runs), strict=True)) | {"surface": faces}
+    tests = {kind: labelled(frames, emt) for kind, frames in tests.items()}
+    for picker in (atomnn.learning.loop.pick, evenly, hottest):
+        for labels in size((30, 60), [7]):
+            with patch("atomnn.learning.loop.pick", picker):
+                potential = learnt(f"{picker.__name__}-{labels}", alloy(), "emt", labels, temperature=(300, 2200))
+            found = {kind: 1e3 * atomnn.evaluate(potential, frames).force_rmse for kind, frames in tests.items()}
+            print("  force RMSE in meV/Å:", *(f"{kind} {value:.1f}" for kind, value in found.items()))
+
+
+CASES = {"cu3au": (cu3au,), "baselines": (baselines,), "water": (water, "sevenn"), "ether": (flexible, "tblite")}
+for name in SALTS:
+    CASES[name] = (lambda name=name: salt(name, 100), "sevenn")
+    CASES[f"{name}-free"] = (lambda name=name: salt(name, None), "sevenn")
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", default=list(CASES), metavar="|".join(CASES))
+    parser.add_argument("--seed", type=int, default=0)
+    SEED = (arguments := parser.parse_args()).seed
+    warnings.simplefilter("ignore", atomnn.ExtrapolationWarning)  # A melt is made far above what was asked for.
+    with warnings.catch_warnings(action="ignore"):  # Compiles the kernels
+        atomnn.learn(alloy(), "emt", labels=7, cell_atoms=4, training={"epochs": 1}, progress=False)
+    for case, *peers in map(CASES.get, arguments.cases):
+        if installed(*peers):
+            case()

@@ -1,0 +1,256 @@
+"""The loop's bookkeeping, with students that are hardly trained. test_quality.py has good ones."""
+
+import json
+import shutil
+import signal
+import subprocess
+import sys
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import ase.io
+import numpy as np
+import pytest
+from ase.build import bulk, molecule
+from ase.calculators.emt import EMT
+from support import ROOT, emt
+
+import atomnn
+from atomnn import InputError, TrainingError
+from atomnn.learning import exploring
+
+pytestmark = pytest.mark.filterwarnings("ignore::atomnn.errors.AtomnnWarning")
+SMALL = {"labels": 9, "cell_atoms": 8, "training": {"epochs": 8}, "explore": "crystal", "threads": 1}
+
+
+@pytest.fixture(autouse=True)
+def short_runs(monkeypatch, tmp_path):
+    monkeypatch.setattr(exploring, "_STRIDES", 4)
+    monkeypatch.chdir(tmp_path)
+
+
+def learn(teacher, atoms=None, output="run", **options):
+    return atomnn.learn(atoms or bulk("Cu"), teacher, output=output, **SMALL | options)
+
+
+def labels(folder="run"):
+    return ase.io.read(Path(folder, "labels.xyz"), ":")
+
+
+def are_emts(images):
+    return all(
+        np.allclose(atoms.calc.results[name], value, atol=1e-4)
+        for atoms in images
+        for name, value in emt(atoms).calc.results.items()
+    )
+
+
+class Counting(EMT):
+    """`faults` maps the number of a call to an exception, or to what becomes NaN."""
+
+    def __init__(self, faults=None):
+        super().__init__()
+        self.seen, self.faults = [], faults or {}
+
+    def calculate(self, atoms, *args):
+        self.seen.append(atoms.copy())
+        if isinstance(fault := self.faults.get(len(self.seen)), BaseException):
+            raise fault
+        super().calculate(atoms, *args)
+        if fault:
+            self.results[fault] = self.results[fault] * np.nan
+
+
+def test_it_spends_what_is_allowed_and_keeps_every_label():
+    potential = learn(teacher := Counting())
+    assert len(teacher.seen) == len(labels()) == 9
+    assert are_emts(labels())
+    record = atomnn.load("run/model.safetensors").record["training"]
+    assert (record["teacher"], record["stopped"]) == ("Counting", "the 9 labels allowed are spent")
+    assert "Error against labels spent" in Path("run/report.html").read_text(encoding="utf-8")
+
+    with pytest.raises(InputError, match="--resume"):
+        learn(teacher)
+    again = learn(teacher, resume=True)
+    assert len(teacher.seen) == 9
+    assert again.predict(labels()).energies.tolist() == potential.predict(labels()).energies.tolist()
+    learn(teacher, resume=True, labels=12)
+    assert len(teacher.seen) == len(labels()) == 12
+    with pytest.raises(InputError, match="cannot be mixed"):
+        learn("emt", resume=True, labels=15)
+    with pytest.raises(InputError, match="began with other structures"):
+        learn(teacher, bulk("Au"), resume=True)
+
+
+def test_a_poor_model_is_called_poor():
+    with pytest.warns(atomnn.errors.AtomnnWarning, match="not good enough yet"):
+        learn("emt", training={"epochs": 1}, temperature=1200)
+    assert "Not good enough yet" in Path("run/report.html").read_text(encoding="utf-8")
+
+
+def test_it_stops_by_itself_when_the_error_is_below_the_tolerance():
+    record = learn("emt", labels=24, tolerance=50, training={"epochs": 60}).record["training"]
+    assert "below the tolerance" in record["stopped"]
+    assert record["teacher_calls"] < 24
+
+
+@pytest.mark.parametrize("call", [1, 3, 5])
+def test_an_interrupted_run_ends_as_one_that_was_not(call):
+    whole = learn(Counting(), output="whole")
+    with pytest.raises(KeyboardInterrupt):
+        learn(Counting({call: KeyboardInterrupt()}))
+    resumed = learn(teacher := Counting(), resume=True)
+    assert len(teacher.seen) == 9 - (call - 1)
+    assert Path("run/labels.xyz").read_bytes() == Path("whole/labels.xyz").read_bytes()
+    assert resumed.predict(labels()).energies.tolist() == whole.predict(labels()).energies.tolist()
+
+
+def test_a_fault_costs_its_frame_or_its_label():
+    learn(Counting({2: RuntimeError("no convergence"), 4: "forces", 5: "stress", 7: SystemExit(1)}))
+    assert [atoms.info["job"] for atoms in labels()] == [1, 3, 5, 6, 8, 9]
+    assert ["stress" in atoms.calc.results for atoms in labels()] == [True, True, False, True, True, True]
+
+
+def test_a_teacher_without_stress_is_named():
+    teacher = EMT()
+    teacher.implemented_properties = ["energy", "forces"]
+    with pytest.warns(atomnn.errors.AtomnnWarning, match="gave no stress"):
+        learn(teacher)
+    assert len(labels()) == 9
+
+
+@pytest.mark.parametrize(("first", "error", "calls"), [(1, InputError, 3), (4, TrainingError, 11)])
+def test_a_teacher_that_always_fails_stops_the_run_and_costs_nothing(first, error, calls):
+    teacher = Counting(dict.fromkeys(range(first, 99), OSError("no licence")))
+    with pytest.raises(error, match="OSError: no licence"):
+        learn(teacher, labels=15)
+    assert len(teacher.seen) == calls
+    learn(Counting(), labels=15, resume=True)
+    assert [atoms.info["job"] for atoms in labels()] == list(range(1, 16))
+
+
+def test_the_teacher_gets_moments_and_charge():
+    atoms = molecule("OH")
+    atoms.info["charge"] = -1
+    learn(teacher := Counting(), atoms, explore=None)
+    assert len(teacher.seen) == 9
+    for image in teacher.seen:
+        assert image.get_initial_magnetic_moments().tolist() == atoms.get_initial_magnetic_moments().tolist()
+        assert (image.info["charge"], image.get_initial_charges().sum()) == (-1, -1)
+
+
+def test_workers_label_each_in_its_own_folder():
+    def teacher():
+        class Writing(EMT):
+            def calculate(self, *args):
+                Path("scratch").open("x").close()
+                super().calculate(*args)
+
+        return Writing()
+
+    learn(teacher, workers=2)
+    assert len(list(Path("run/jobs").glob("*/scratch"))) == len(labels()) == 9
+    assert are_emts(labels())
+
+
+def test_threads_do_not_share_a_calculator():
+    with ThreadPoolExecutor(3) as executor:
+        learn(EMT(), executor=executor)
+    assert len(labels()) == 9
+    assert are_emts(labels())
+
+
+def test_a_dask_cluster_gives_the_same_labels():
+    distributed = pytest.importorskip("distributed")
+    learn("emt", output="here")
+    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with (
+        warnings.catch_warnings(action="ignore"),
+        distributed.LocalCluster(**options, scheduler_kwargs={"dashboard_address": "127.0.0.1:0"}) as cluster,
+        distributed.Client(cluster) as client,
+    ):
+        learn("emt", executor=client.get_executor())
+    assert Path("run/labels.xyz").read_bytes() == Path("here/labels.xyz").read_bytes()
+
+
+def test_it_goes_on_from_a_model_its_labels_and_a_simulation():
+    learn("emt", output="first")
+    frames = [bulk("Cu", cubic=True).repeat((2, 1, 1)) for _ in range(12)]
+    for k, atoms in enumerate(frames):
+        atoms.rattle(0.02 * (k + 1), seed=k)
+    frames[0].positions[1] = frames[0].positions[0] + 0.3
+    ase.io.write("md.traj", frames)
+    options = {"labels": 4, "training": {"epochs": 8}, "init": "first/model.safetensors", "from_": "md.traj"}
+    atomnn.learn(None, teacher := Counting(), output="run", **options)
+    places = [[np.allclose(atoms.positions, own.positions) for own in frames].index(True) for atoms in teacher.seen]
+    assert len(set(places) - {0}) == 4
+    assert np.mean(places) > 6
+    assert len(labels()) == 13
+    ase.io.write("large.traj", bulk("Cu").repeat(8))
+    with pytest.raises(InputError, match=r"512 atoms.*in a small cell"):
+        atomnn.learn(None, "emt", output="other", **options | {"from_": "large.traj"})
+
+
+def test_data_of_another_method_is_noticed(images):
+    learn("emt", output="first", training={"epochs": 40})
+    shifted = labels("first")
+    for atoms in shifted:
+        atoms.calc.results["energy"] -= 3 * len(atoms)
+    with pytest.warns(atomnn.errors.AtomnnWarning, match=r"\+(2\.9|3\.0)\d eV/atom from what the given data"):
+        learn("emt", data=shifted, labels=4, training={"epochs": 40})
+
+
+def test_a_stored_run_goes_on():
+    """Its first round waits for files."""
+    shutil.copytree(ROOT / "tests/learning/stored-1", "run")
+    for entry in json.loads(Path("run/state.json").read_text())["jobs"]:
+        emt(ase.Atoms(**entry["arrays"], cell=entry["cell"], pbc=True)).write(f"run/{entry['info']['job']}.xyz")
+    assert atomnn.learn(None, "files", output="run", resume=True) is None
+    assert len(labels()) == 3
+    assert are_emts(labels())
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"temperature": "900:300"}, "the lower first"),
+        ({"temperature": "warm"}, "temperature must be"),
+        ({"explore": "plasma"}, "explore"),
+        ({"training": {"epoch": 3}}, "epoch"),
+        ({"training": {"output": "x"}}, "learn sets output"),
+        ({"structure_file": "a.nothing"}, "ASE can write"),
+        ({"executor": 4}, "Executor"),
+    ],
+)
+def test_a_bad_option_costs_no_label(options, words):
+    with pytest.raises(InputError, match=words):
+        learn(teacher := Counting(), **options)
+    assert not teacher.seen
+
+
+def test_a_folder_of_other_results_is_left_alone():
+    Path("run").mkdir()
+    Path("run/labels.xyz").write_text("mine")
+    with pytest.raises(InputError, match="would be lost"):
+        learn("emt", resume=True)
+    assert Path("run/labels.xyz").read_text() == "mine"
+
+
+@pytest.mark.slow
+def test_a_killed_run_pays_for_no_label_twice():
+    Path("teacher.py").write_text(
+        "import os\nfrom ase.calculators.emt import EMT\n\n"
+        "class Deadly(EMT):\n"
+        "    def calculate(self, *args):\n"
+        "        with open('calls', 'a') as file:\n"
+        "            file.write('.')\n"
+        "        if os.path.getsize('calls') == 5:\n"
+        "            os.kill(os.getpid(), 9)\n"
+        "        super().calculate(*args)\n"
+    )
+    Path("small.toml").write_text("labels = 9\ncell_atoms = 8\n[training]\nepochs = 8\n")
+    command = [sys.executable, "-m", "atomnn", "learn", ROOT / "data/Cu3Au.cif", "--teacher", "teacher.py:Deadly"]
+    command += ["--config", "small.toml", "-o", "run", "--resume"]
+    assert [subprocess.run(command).returncode for _ in range(2)] == [-signal.SIGKILL, 0]
+    assert (len(Path("calls").read_text()), len(labels())) == (10, 9)
