@@ -96,6 +96,7 @@ def _set_up(
     if any(state.get(key) != value for key, value in now.items()):
         # Errors under other conditions say nothing of when to stop under these.
         state |= now | {"since": len(state["rounds"]), "finished": False}
+        state.pop("teachers_values", None)
         for images, file in ((given, "data.traj"), (own, "from.traj")):
             if images:
                 ledger.write_frames(ledger.private / file, images)

@@ -20,6 +20,7 @@ from atomnn.potential import Potential
 from atomnn.teachers import Labels
 
 _MOST_SYSTEMS, _LARGEST_UNIT, _LARGEST_MOLECULE = 4, 40, 100
+_SAME = 1e-5  # Å. Finite differences magnify any more than that.
 _MOST_PRESSURE = 1.0  # GPa. The properties are at zero, where a phase of high pressure may not exist.
 
 
@@ -55,7 +56,7 @@ class Check:
         for _, measurement in sorted(self.survey.measurements.items(), key=lambda item: item[0] == "phonons"):
             new: list[Atoms] = []
             for atoms in map(self._enlarged, measurement.structures[: budget + 3]):
-                if not any(matched(atoms, other, Labels(0, other.positions, None)) for other in found + new):
+                if not any(matched(atoms, other, Labels(0, other.positions, None), _SAME) for other in found + new):
                     new.append(atoms)
             is_sound = all(len(atoms) <= self._most and cells.tightness(atoms) > least for atoms in new)
             if is_sound and len(found + new) <= budget and len(measurement.structures) <= budget + 3:
@@ -68,7 +69,7 @@ class Check:
         def label(atoms: Atoms) -> Labels:
             large = self._enlarged(atoms)
             for job in jobs:
-                if isinstance(job.answer, Labels) and (own := matched(large, job.atoms, job.answer)):
+                if isinstance(job.answer, Labels) and (own := matched(large, job.atoms, job.answer, _SAME)):
                     return Labels(own.energy * len(atoms) / len(large), own.forces[: len(atoms)], own.stress)
             raise Skipped("the teacher has not labelled its structures")
 

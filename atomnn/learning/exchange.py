@@ -51,7 +51,8 @@ def request(folder: Path) -> str:
     """What the user is to do next."""
     ledger = Ledger(folder, True)
     jobs, name = ledger.latest_jobs(), ledger.state["settings"]["structure_file"]
-    return (
+    others = sorted({path.name for path in jobs[0].folder.iterdir()} - {name})
+    return f"Nothing in {jobs[0].folder} has labels that atomnn can read: {listed(others)}.\n" * bool(others) + (
         f"Round {len(ledger.state['rounds'])} waits for {counted(len(jobs), 'label')}: {jobs[0].folder / name} to "
         f"{jobs[-1].folder / name}.\nCalculate the energy, forces and stress of each as it is, without relaxing, and "
         "leave the output in its folder.\nThen give the same command with --resume."

@@ -43,7 +43,7 @@ def finish(loop: Loop, reason: str) -> Potential:
     write_report(ledger.folder / "report.html", str(model), student, sets, [], said, lead)
     student.save(model)
     state["finished"] = True
-    ledger.save()
+    loop.adopt(student)  # A run with more labels goes on from it.
     for text in said:
         warn(text)
     return student

@@ -2,7 +2,7 @@
 
 state.json          the settings, every job's structure, and what each round found
 jobs/0001/          the teacher's files, and answer.json once it has answered
-.student/           the latest model, and the frames of `data` and `from_`
+.student/           the latest models, and the frames of `data` and `from_`
 """
 
 import json

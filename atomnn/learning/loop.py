@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 from ase import Atoms
@@ -16,7 +17,7 @@ from atomnn.learning.labelling import Labeller
 from atomnn.learning.ledger import Job, Ledger
 from atomnn.learning.picking import pick
 from atomnn.learning.schooling import first_cutoff, is_wild, school, split
-from atomnn.learning.stopping import fresh_errors, reason_to_stop
+from atomnn.learning.stopping import fresh_errors, gain, reason_to_stop
 from atomnn.learning.systems import System, alloys, seeds
 from atomnn.options import Learning
 from atomnn.potential import Potential, load
@@ -25,8 +26,8 @@ from atomnn.teachers import Labels
 
 _SEEDS, _ROUND, _FEWEST = 10, 16, 3  # labels
 _GROWTH = 0.35  # A round adds this share of the labels so far, if that is more.
-_CHECKING_SHARE, _CHECKING_ROUND = 0.2, 4
-_FIRST_ROUGHNESS = 0.1
+_CHECKING_SHARE = 0.2
+_FIRST_ROUGHNESS, _ROUNDS_BACK = 0.1, 2
 
 
 class Loop:
@@ -45,7 +46,7 @@ class Loop:
         self.ledger, self.systems, self.given, self.options, self.say = ledger, systems, given, options, say
         self._own, self._labeller, self._state, self._rounds = own, labeller, ledger.state, ledger.state["rounds"]
         self._checks: dict[str, Check] = {}
-        self.student = load(ledger.private / self._state["student"]) if "student" in self._state else None
+        self.student = load(self._file(self._state["student"])) if "student" in self._state else None
 
     def run(self) -> str | None:
         """Why it stopped, or None if it waits for files."""
@@ -57,10 +58,12 @@ class Loop:
                 if not self._label():
                     return None
                 self._measure()
-                self._train(is_needed=not self._reason_to_stop())
+                self._train(is_needed=not self._reason_to_stop() or self._checking_budget() > 0)
             if reason := self._reason_to_stop():
-                return reason
-            if not self._plan():
+                if not (structures := self._for_checks(self._checking_budget())):
+                    return reason
+                self.ledger.add_round(list(map(_posed, structures)), legs=[], checks=True)
+            elif not self._plan():
                 return "no frame is left that is worth a label"
 
     def _reason_to_stop(self) -> str | None:
@@ -89,13 +92,15 @@ class Loop:
 
     def adopt(self, student: Potential) -> None:
         """It is read back, so that a resumed run goes on exactly as this one does."""
-        old, number = self._state.get("student"), self._state.get("students", 0) + 1
-        self._state |= {"student": f"{number}.safetensors", "students": number}
-        student.save(self.ledger.private / self._state["student"])
+        number = self._state.get("student", 0) + 1
+        student.save(self._file(number))
+        self._state["student"] = number
         self.ledger.save()
-        if old:
-            (self.ledger.private / old).unlink(missing_ok=True)
-        self.student, self._checks = load(self.ledger.private / self._state["student"]), {}
+        self._file(number - _ROUNDS_BACK - 1).unlink(missing_ok=True)
+        self.student, self._checks = load(self._file(number)), {}
+
+    def _file(self, student: int) -> Path:
+        return self.ledger.private / f"{student}.safetensors"
 
     def _random(self, purpose: int) -> np.random.Generator:
         return np.random.default_rng([self.options.seed, len(self._rounds), purpose])
@@ -108,13 +113,10 @@ class Loop:
             self.ledger.add_round(list(map(_posed, structures)), legs=[])
             return True
         assert self.student
-        is_due = len(self._rounds) + 1 >= _CHECKING_ROUND or budget - spent <= 3 * size
-        if is_checking := is_due and "teachers_values" not in self._state:
-            allowed = min(round(_CHECKING_SHARE * budget), budget - spent - _FEWEST)
-            for k, check in enumerate(found := list(self._checked().values())):
-                structures += check.wanted((allowed - len(structures)) // (len(found) - k))
-        left = budget - spent - len(structures)
-        size = left if left < 1.5 * size else size
+        if is_checking := budget - spent < 1.5 * size + (allowed := self._checking_budget()):
+            structures = self._for_checks(min(allowed, budget - spent - _FEWEST))
+        left, has_checks = budget - spent - len(structures), bool(structures)
+        size = left if is_checking else size
         findings = self.explore(max(1, size / _ROUND) ** 0.75)
         taken = {job.atoms.info.get("frame") for job in self.ledger.jobs}
         frames = findings.frames + [atoms for atoms in self._own if atoms.info["frame"] not in taken]
@@ -123,8 +125,21 @@ class Loop:
         if not frames and self.systems:  # Every run failed at once.
             structures += self._new_seeds(self.systems, size)
         if structures:
-            self.ledger.add_round(list(map(_posed, structures)), legs=findings.legs, checks=is_checking)
+            self.ledger.add_round(list(map(_posed, structures)), legs=findings.legs, checks=has_checks)
         return bool(structures)
+
+    def _checking_budget(self) -> int:
+        """The properties come last, since the teacher's values are only as good as the student's geometries."""
+        budget, spent = self.options.labels, len(self.ledger.jobs)
+        if "teachers_values" in self._state or not self.systems:
+            return 0
+        return min(round(_CHECKING_SHARE * budget), spent // 3, budget - spent)
+
+    def _for_checks(self, allowed: int) -> list[Atoms]:
+        structures: list[Atoms] = []
+        for k, check in enumerate(found := list(self._checked().values()) if allowed > 0 else []):
+            structures += check.wanted((allowed - len(structures)) // (len(found) - k))
+        return structures
 
     def _seeds(self, count: int, most: int) -> list[Atoms]:
         """For whatever the student cannot start on. A structure of which it only has doubts gets them once."""
@@ -165,7 +180,7 @@ class Loop:
             if self._labeller is None:
                 return self._exchange(jobs)
             self.say(f"Round {len(self._rounds)}: labelling {counted(len(jobs), 'frame')}")
-            self._labeller.label(jobs, any(isinstance(job.answer, Labels) for job in self.ledger.jobs))
+            self._labeller.label(self.ledger.jobs, any(isinstance(job.answer, Labels) for job in self.ledger.jobs))
             return True
         finally:
             self.write_labels()
@@ -197,7 +212,12 @@ class Loop:
         if self.student is None:
             return
         with warnings.catch_warnings(action="ignore"):
-            latest["errors"] = fresh_errors(self.student, [atoms for atoms in images if not is_wild(atoms)])
+            images = [atoms for atoms in images if not is_wild(atoms)]
+            latest["errors"] = fresh_errors(self.student, images)
+            if latest["errors"] and (file := self._file(self._state["student"] - _ROUNDS_BACK)).exists():
+                earlier = load(file)
+                if earlier.elements == self.student.elements:
+                    latest["gain"] = gain(fresh_errors(earlier, images), latest["errors"])
         if latest.get("checks"):
             values = {place: check.teachers_values(jobs) for place, check in self._checked().items()}
             self._state["teachers_values"] = values

@@ -16,7 +16,7 @@ from atomnn.potential import Potential
 from atomnn.training import train
 
 # Atoms that training sees: the least, the epochs that a larger set gets, and the most
-_IN_A_ROUND, _AT_THE_END = (4e4, 10, 2e6), (3.2e5, 45, 5e6)
+_IN_A_ROUND, _AT_THE_END = (4e4, 10, 2e6), (2.8e5, 40, 5e6)
 _FEWEST_EPOCHS, _MOST_EPOCHS = 3, 1500
 _EVERY_PICK, _EVERY_GIVEN = 12, 20
 _NEIGHBOURS, _HIDDEN = 60, [32, 32]
@@ -60,7 +60,7 @@ def _settings(training: list[Atoms], roughness: float, is_last: bool) -> dict[st
         "epochs": int(np.clip(np.clip(epochs * n_atoms, least, most) / n_atoms, _FEWEST_EPOCHS, _MOST_EPOCHS)),
         "batch_size": max(1, round(np.clip(n_atoms / 80, 130, 250) / size)),
         "weight_decay": round(float(np.clip(1.3 * roughness, 0.03, 0.25)) * min(1, 6000 / n_atoms) ** 0.75, 5),
-        "energy_weight": max(30.0, round(0.7 * size)),
+        "energy_weight": max(30, round(size)),
     }
 
 

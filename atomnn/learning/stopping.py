@@ -11,7 +11,8 @@ from atomnn.options import Learning
 from atomnn.potential import Potential
 from atomnn.reading import Reader
 
-_LEAST_GAIN = 0.12  # Of the error, over two rounds
+_LEAST_GAIN, _RISE = 0.04, 0.3  # Of the error, over two rounds: at first, and more once all labels are spent
+_TINY = 1e-4  # eV/Å
 _FEWEST_ROUNDS = 5
 UNEXPLORED = "seed", "properties"  # Kinds of frame that say nothing of the error in a simulation
 
@@ -38,23 +39,27 @@ def fresh_errors(student: Potential, images: Sequence[Atoms]) -> dict[str, dict[
     return found
 
 
-def gain(earlier: Round, later: Round) -> float:
-    """The share by which the force error fell, kind by kind, so that another mix of kinds is not taken for a gain."""
-    kinds = [kind for kind in later["errors"] if kind != "all" and kind in earlier["errors"]]
-    ratios = [np.log(later["errors"][kind]["force"] / earlier["errors"][kind]["force"]) for kind in kinds]
-    weights = [min(own["errors"][kind]["frames"] for own in (earlier, later)) for kind in kinds]
-    return 1 - float(np.exp(np.average(ratios, weights=weights))) if kinds else 1.0
+def gain(earlier: dict[str, dict[str, float]], later: dict[str, dict[str, float]]) -> float:
+    """The share by which the force error fell from one student to another.
+
+    Both are measured on the same frames, since one round's frames differ from the next's by more than its students do.
+    """
+    kinds = [kind for kind in later if kind != "all"]
+    ratios = [np.log((later[kind]["force"] + _TINY) / (earlier[kind]["force"] + _TINY)) for kind in kinds]
+    return 1 - float(np.exp(np.average(ratios, weights=[later[kind]["frames"] for kind in kinds])))
 
 
 def reason_to_stop(rounds: Sequence[Round], options: Learning) -> str | None:
-    """`rounds` are those since the settings last changed."""
+    """`rounds` are those since the settings last changed. Rounds grow, so a later one must gain more to pay."""
     measured = [own for own in rounds if own.get("errors")]
     if not measured:
         return None
     is_stable = not any(leg["fault"] for leg in measured[-1]["legs"])
     if is_stable and len(measured) > 1 and measured[-1]["errors"]["all"]["force"] < options.tolerance:
         return f"the force error on fresh labels is below the tolerance of {1e3 * options.tolerance:g} meV/Å"
-    back = 2 if is_stable else 3  # A student that still fails gets a round more.
-    if len(measured) >= _FEWEST_ROUNDS and gain(measured[-1 - back], measured[-1]) < _LEAST_GAIN:
-        return f"more labels would not help: the force error fell by less than {_LEAST_GAIN:.0%} in {back} rounds"
+    # A student that still fails gets a round more.
+    gains = [own.get("gain", 1) for own in measured[-1 if is_stable else -2 :]]
+    least = _LEAST_GAIN + _RISE * measured[-1]["spent"] / max(options.labels, Learning.labels)
+    if len(measured) >= _FEWEST_ROUNDS and max(gains) < least:
+        return f"more labels would not pay: the last two rounds changed the force error by only {-gains[-1]:+.0%}"
     return None

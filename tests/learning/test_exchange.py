@@ -14,7 +14,7 @@ from support import emt
 def learn(cli):
     bulk("Cu").write("Cu.cif")
     Path("small.toml").write_text('cell_atoms = 8\nstructure_file = "POSCAR"\n[training]\nepochs = 8\n')
-    command = "learn", "Cu.cif", "--teacher", "files", "--config", "small.toml", "--explore", "crystal", "-o", "run"
+    command = "learn", "Cu.cif", "--teacher", "files", "--config", "small.toml", "--explore", "vacancies", "-o", "run"
     return lambda *more: cli(*command, "--labels", 9, *more)
 
 
@@ -35,6 +35,9 @@ def test_rounds_of_files_end_in_a_model(learn):
     status, output, _ = learn()
     assert (status, "Round 1 waits for 3 labels" in output) == (0, True)
     assert learn("--resume")[:2] == (0, output)
+    Path("run/jobs/0001/code.log").write_text("Energy: -3")
+    assert "has labels that atomnn can read: code.log" in learn("--resume")[1]
+    calculate(1)
     while jobs := waiting():
         for job in jobs:
             calculate(job)

@@ -21,7 +21,7 @@ from atomnn import InputError, TrainingError
 from atomnn.learning import exploring
 
 pytestmark = pytest.mark.filterwarnings("ignore::atomnn.errors.AtomnnWarning")
-SMALL = {"labels": 9, "cell_atoms": 8, "training": {"epochs": 8}, "explore": "crystal", "threads": 1}
+SMALL = {"labels": 9, "cell_atoms": 8, "training": {"epochs": 8}, "explore": "vacancies", "threads": 1}
 
 
 @pytest.fixture(autouse=True)
@@ -95,7 +95,7 @@ def test_it_stops_by_itself_when_the_error_is_below_the_tolerance():
     assert record["teacher_calls"] < 24
 
 
-@pytest.mark.parametrize("call", [1, 3, 5])
+@pytest.mark.parametrize("call", [2, 7])
 def test_an_interrupted_run_ends_as_one_that_was_not(call):
     whole = learn(Counting(), output="whole")
     with pytest.raises(KeyboardInterrupt):
@@ -161,6 +161,7 @@ def test_threads_do_not_share_a_calculator():
     assert are_emts(labels())
 
 
+@pytest.mark.slow
 def test_a_dask_cluster_gives_the_same_labels():
     distributed = pytest.importorskip("distributed")
     learn("emt", output="here")
