@@ -20,7 +20,6 @@ SOLID, MOLECULE = (f"runs/accuracy/{name}-default-0.safetensors" for name in ("m
 # Script -> its arguments, and words of its last result
 SCRIPTS = {
     "accuracy": ([], "si         default"),
-    "active": ([], "random"),
     "alloy": ([], "Cu model"),
     "calculator": ([SOLID, "nep.txt"], "force_uncertainty adds"),
     "checks": ([], "faults"),
@@ -30,6 +29,7 @@ SCRIPTS = {
     "group_norm": ([], "validation RMSE"),
     "guard": (["alloy", "HCO", "mo"], "mo: warns of"),
     "in_lammps": ([SOLID, "absent"], "µs per atom"),
+    "learning": (["cu3au", "ether", "licl", "baselines"], "hottest-7"),
     "memory": ([], "Ten times the data"),
     "molecules": ([MOLECULE, MOLECULE], "a loop"),
     "network": ([], "enable_grad"),
@@ -45,6 +45,7 @@ SCRIPTS = {
     "symmetry": (["--seconds", "0"], "TorchANI | 64-atom cell"),
     "uncertainty": (["3bpa"], "AUROC"),
     "validation": (["mo", "--without-config-type"], "%"),
+    "with_gpaw": ([], "GPAW"),
 }
 
 

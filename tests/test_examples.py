@@ -1,7 +1,11 @@
 import re
 import runpy
+import shlex
+import warnings
 
 import ase.io
+import numpy as np
+import oracles
 import pytest
 from ase.build import bulk
 from ase.calculators.emt import EMT
@@ -55,10 +59,38 @@ def test_encoder(capsys):
 
 
 @pytest.mark.slow
-def test_active_learning(capsys):
-    runpy.run_path(str(ROOT / "examples/active_learning.py"), run_name="__main__")
-    first, *_, last = map(float, re.findall(r"RMSE (\d+)", capsys.readouterr().out))
-    assert last < min(first / 4, 200)
+def test_the_tutorial_gives_a_good_model(cli, tmp_path):
+    (tmp_path / "data").symlink_to(ROOT / "data")
+    page, names, said = (ROOT / "docs/tutorial.md").read_text(encoding="utf-8"), {}, []
+    for language, code in re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL):
+        if language == "python":
+            exec(code, names)
+        else:
+            said += [cli(*shlex.split(line)[1:]) for line in code.splitlines()]
+    assert [status for status, _, _ in said] == [0] * 5
+    assert "passed its checks" in said[0][1]
+    assert "warning" not in said[0][2]
+    atoms = names["atoms"]
+    assert np.std(atoms.get_forces() - EMT().get_forces(atoms)) < 0.015
+
+    found = atomnn.properties("runs/cu3au-2/model.safetensors", oracles.cu3au(3.75), only="elastic", progress=False)
+    (a,) = oracles.lattice(oracles.cu3au, 3.7)
+    assert found["lattice"]["a"] == pytest.approx(a, rel=1e-3)
+    assert np.diag(found["elastic"]) == pytest.approx(np.diag(oracles.elastic(oracles.cu3au(a))), rel=0.06)
+
+
+@pytest.mark.slow
+def test_a_melt_is_learnt_and_does_not_swell(tmp_path):
+    options = {"temperature": 1800, "explore": "melt", "cell_atoms": 32, "labels": 40, "training": {"epochs": 60}}
+    with warnings.catch_warnings(action="ignore"):
+        atomnn.learn(bulk("Cu"), "emt", output=tmp_path / "run", **options)
+    *_, last = images = [a for a in ase.io.read(tmp_path / "run/labels.xyz", ":") if a.info["config_type"] == "liquid"]
+    assert len(images) > 25
+    # No Bragg peak is left, where a crystal's would be near 1. EMT's own melt takes 14 to 17 Å³ at these temperatures.
+    waves = 2 * np.pi * np.array(list(np.ndindex(9, 9, 9))[1:]) - 8 * np.pi
+    peaks = np.abs(np.exp(1j * last.get_scaled_positions() @ waves[waves.any(1)].T).mean(0)) ** 2
+    assert peaks.max() < 0.4
+    assert 13 < np.median([atoms.get_volume() / len(atoms) for atoms in images[-10:]]) < 18
 
 
 @pytest.mark.slow

@@ -9,7 +9,9 @@ from atomnn.safeguards import Safeguards
 from atomnn.safeguards.limits import SMALL_FRAME
 from atomnn.safeguards.packing import IMBALANCE
 
-_ADVICE = "label frames like this one (atomnn select picks them) and train again with them"
+_ADVICE = (
+    "label frames like this one and train again with them (atomnn learn --from does both, and atomnn select picks)"
+)
 
 
 class Guard:

@@ -5,6 +5,7 @@ structures. So the guard can judge that list, a teacher can label it, and the sa
 """
 
 import sys
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import redirect_stdout
 from typing import Any, NamedTuple
@@ -53,7 +54,8 @@ class Probe:
         target: Any = FrechetCellFilter(image, constant_volume=constant_volume) if cell else image
         optimiser = (BFGS if len(image) <= _DENSE_ATOMS else LBFGS)(target, logfile=None)
         converged = False
-        with redirect_stdout(sys.stderr):
+        with redirect_stdout(sys.stderr), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "FixSymmetry adjust_cell")  # Of one long step. The end is what counts.
             for converged in optimiser.irun(fmax, _MOST_STEPS):  # noqa: B007
                 if cell and not abs(np.log(image.get_volume() / atoms.get_volume())) < np.log(_MOST_SWELLING):
                     raise Failure(f"the volume changed more than {_MOST_SWELLING:g}-fold while the cell relaxed")

@@ -7,7 +7,7 @@ import numpy as np
 
 # From the extremes in the data to the limits. A simulation has far more atoms and steps than the data, so one atom gets
 # a wide margin. A mean over a frame hardly grows with those, and so can be held more tightly.
-_NOVELTY, _PACKING, _SPARSE = 4.0, 1.8, 0.6
+_NOVELTY, _PACKING, _SPARSE = 4.0, 2.2, 0.6
 _GROWTH = 0.06  # The extreme of 100,000 atoms gets 1.6 times the room of a small cell's.
 _MEAN_NOVELTY, _MEAN_PACKING = 1.4, 1.3
 _FEW_FRAMES = 3  # The extremes of n frames understate those of more, by a factor of about 1 + this / n.

@@ -1,4 +1,4 @@
-"""The loop's bookkeeping, with students that are hardly trained. test_quality.py has good ones."""
+"""The loop's bookkeeping, with students that are hardly trained. test_examples.py has good ones."""
 
 import json
 import shutil
