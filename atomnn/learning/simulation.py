@@ -16,8 +16,8 @@ from atomnn.learning.systems import System
 MOST_FORCE = 40.0  # eV/Å
 _STEP, _PHASE = 2.0, 0.33  # fs, and the angle through which a typical vibration turns in that time
 _STRIDES_PER_FRAME, _STRIDES_PER_HEATING = 2, 20
-_CLOSEST, _BROKEN, _DETACHED = 0.65, 1.55, 2.0  # Of the tightest pair at the start; of the covalent radii; of spacings
-_LEAST_VOLUME, _MOST_VOLUME = 0.35, 2.0
+_CLOSEST, _BROKEN, _DETACHED = 0.6, 1.55, 2.0  # Of the tightest pair at the start; of the covalent radii; of spacings
+_LEAST_VOLUME, _MOST_VOLUME = 0.35, 2.5  # A molten salt can take twice the room of its crystal.
 _FLOWING = 0.5  # Spacings that the median atom of a liquid moves, at the least
 
 
@@ -77,7 +77,8 @@ class Simulator:
         heat = 3 + 15 / len(atoms)  # A few atoms fluctuate widely.
         if not (np.abs(atoms.get_forces()).max() < MOST_FORCE and atoms.get_temperature() < heat * temperature + 300):
             return "blew up"
-        if swelling < _LEAST_VOLUME or len(contacts(atoms, _CLOSEST * self._tightness * min(swelling, 1) ** 0.3)[0]):
+        closest = _CLOSEST * min(self._tightness, 1) * min(swelling, 1) ** 0.3
+        if swelling < _LEAST_VOLUME or len(contacts(atoms, closest)[0]):
             return "collapsed"
         if swelling > _MOST_VOLUME or (not is_bulk and self._has_lost_atoms(atoms)):
             return "boiled"
