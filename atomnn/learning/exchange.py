@@ -52,7 +52,8 @@ def request(folder: Path) -> str:
     ledger = Ledger(folder, True)
     jobs, name = ledger.latest_jobs(), ledger.state["settings"]["structure_file"]
     others = sorted({path.name for path in jobs[0].folder.iterdir()} - {name})
-    return f"Nothing in {jobs[0].folder} has labels that atomnn can read: {listed(others)}.\n" * bool(others) + (
+    unread = f"Nothing in {jobs[0].folder} has labels that atomnn can read: {listed(others)}.\n" if others else ""
+    return unread + (
         f"Round {len(ledger.state['rounds'])} waits for {counted(len(jobs), 'label')}: {jobs[0].folder / name} to "
         f"{jobs[-1].folder / name}.\nCalculate the energy, forces and stress of each as it is, without relaxing, and "
         "leave the output in its folder.\nThen give the same command with --resume."

@@ -35,8 +35,8 @@ def test_rounds_of_files_end_in_a_model(learn):
     status, output, _ = learn()
     assert (status, "Round 1 waits for 3 labels" in output) == (0, True)
     assert learn("--resume")[:2] == (0, output)
-    Path("run/jobs/0001/code.log").write_text("Energy: -3")
-    assert "has labels that atomnn can read: code.log" in learn("--resume")[1]
+    Path("run/jobs/0001/code.txt").write_text("Energy: -3")
+    assert "has labels that atomnn can read: code.txt" in learn("--resume")[1]
     calculate(1)
     while jobs := waiting():
         for job in jobs:

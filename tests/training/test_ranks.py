@@ -70,6 +70,11 @@ def test_each_rank_holds_only_its_share_and_a_step_has_one_reduction(folders):
     assert first["reductions"] == second["reductions"] == len(on_ranks.STEPS)
 
 
+def leaves(errors):
+    groups = {"all": errors} | errors.get("groups", {})
+    return {(group, key): value for group, own in groups.items() for key, value in own.items() if key != "groups"}
+
+
 @pytest.mark.filterwarnings("ignore::atomnn.errors.AtomnnWarning")
 @pytest.mark.parametrize("name", on_ranks.runs())
 def test_a_whole_run_ends_where_that_of_one_process_does(folders, name, tmp_path):
@@ -82,7 +87,7 @@ def test_a_whole_run_ends_where_that_of_one_process_does(folders, name, tmp_path
         torch.testing.assert_close(*(storage.section("model", t) for t in (tensors, expected)), rtol=0, atol=1e-8)
         assert own_header["training"] == header["training"]
         for part, errors in header["errors"].items():
-            assert own_header["errors"][part] == pytest.approx(errors)
+            assert leaves(own_header["errors"][part]) == pytest.approx(leaves(errors))
 
 
 def test_only_rank_zero_writes(folders):
