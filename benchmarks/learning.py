@@ -8,7 +8,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
-from ase import Atoms
+from ase import Atoms, units
 from ase.build import bulk, fcc111, molecule
 from ase.calculators.singlepoint import SinglePointCalculator
 from common import hot_trajectory, installed, langevin, median_seconds, replay, size
@@ -66,21 +66,33 @@ def alloy():
     return atoms
 
 
+def volumes(calculator, count):
+    """Å³ per atom in the crystal and the melt, with the frames."""
+    for run in ((300, count // 5), (2200, count, True)):
+        frames = sampled(alloy().repeat(size(3, 2)), calculator, *run)
+        yield run[0], np.array([atoms.get_volume() / len(atoms) for atoms in frames]), frames
+
+
+def with_error(values):
+    blocks = [block.mean() for block in np.array_split(values, min(10, len(values)))]
+    return f"{values.mean():.3f} ± {np.std(blocks, ddof=1) / len(blocks) ** 0.5:.3f} Å³"
+
+
 def cu3au():
+    """Reweighting the model's frames to EMT's energies gives the difference in volume without two runs' noise."""
     potential = learnt("cu3au", alloy(), "emt", 120, temperature=(300, 2200))
+    student, emt = atomnn.Calculator(potential), Teacher.of("emt").calculator()
+    for (kelvin, own, frames), (_, theirs, _) in zip(volumes(student, 500), volumes(emt, 100), strict=True):
+        excess = np.array([emt.get_potential_energy(atoms) - student.get_potential_energy(atoms) for atoms in frames])
+        weights = np.exp((excess.min() - excess) / (units.kB * kelvin))
+        change = own.mean() / np.average(own, weights=weights) - 1
+        print(f"  {kelvin} K: model {with_error(own)}, EMT {with_error(theirs)}; by reweighting {change:+.2%}")
     only = size("elastic,vacancies,surfaces", "cell")
     own = atomnn.properties(potential, alloy(), reference="emt", only=only, progress=False)
-    for name, found, calculator in (
-        ("model", own, atomnn.Calculator(potential)),
-        ("EMT", own["reference"], Teacher.of("emt").calculator()),
-    ):
-        runs = [sampled(alloy().repeat(size(3, 2)), calculator, *run) for run in ((300, 20), (2200, 100, True))]
-        volumes = [np.mean([atoms.get_volume() / len(atoms) for atoms in frames]) for frames in runs]
-        print(f"  {name:6}Å³ per atom: {volumes[0]:.3f} at 300 K, {volumes[1]:.3f} at 2,200 K")
-        if size(True, False):
-            print("        C11, C12, C44:", *(f"{found['elastic'][i][j]:.1f}" for i, j in ((0, 0), (0, 1), (3, 3))))
-            for key in ("vacancies", "surfaces"):
-                print(f"        {key}:", *(f"{site} {value:.3f}" for site, value in found[key].items()))
+    for name, found in size({"model": own, "EMT": own["reference"]}, {}).items():
+        print(f"  {name:6}C11, C12, C44:", *(f"{found['elastic'][i][j]:.1f}" for i, j in ((0, 0), (0, 1), (3, 3))))
+        for key in ("vacancies", "surfaces"):
+            print(f"        {key}:", *(f"{site} {value:.3f}" for site, value in found[key].items()))
 
 
 def salt(name, labels):
