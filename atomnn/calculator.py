@@ -5,6 +5,7 @@ import os
 import warnings
 from collections.abc import Iterable, Iterator, MutableSet, Sequence
 from contextlib import contextmanager
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from atomnn.potential import Potential, load
 from atomnn.reading.labels import structure
 
 _LEAST_TOLERANCE = 0.05  # eV/atom between the members of a committee
+_NAME, _SEEN = "the structure", ("positions", "numbers", "cell", "pbc")
 _ASES_OWN = "energy", "free_energy", "energies", "forces", "stress", "stresses"
 
 
@@ -41,8 +43,25 @@ class _Results(dict[str, Any]):
         return super().get(name, self.extras.get(name, default))
 
 
+class _Snapshot:
+    """What `Atoms.copy` would give. Making an Atoms takes as long as a small step, so it waits until needed."""
+
+    def __init__(self, atoms: Atoms) -> None:
+        self.seen, self._arrays = _seen(atoms), {name: array.copy() for name, array in atoms.arrays.items()}
+        self._cell, self._pbc, self._celldisp = atoms.cell.array.copy(), atoms.pbc.copy(), atoms.get_celldisp()
+        self._info = deepcopy(atoms.info) if atoms.info else None
+        self._constraints = deepcopy(atoms.constraints) if atoms.constraints else []
+
+    def atoms(self) -> Atoms:
+        atoms = Atoms(cell=self._cell, pbc=self._pbc, info=self._info, celldisp=self._celldisp)
+        atoms.arrays, atoms.constraints = self._arrays, self._constraints
+        return atoms
+
+
 class Calculator(calculator.Calculator):
     """Energy, forces and stress, also per atom, and `force_uncertainty`, from a model file or a `Potential`.
+
+    `heat_flux` is Σ E v, with the kinetic energy, plus the part that the forces carry. It is not divided by the volume.
 
     A list of models is a committee. It gives their mean, and each member's energy as `committee_energies`.
 
@@ -54,7 +73,7 @@ class Calculator(calculator.Calculator):
     warning as an exception, or "ignore". Each such frame is also added to the extended XYZ file `save_extrapolations`.
     """
 
-    implemented_properties = [*_ASES_OWN, "force_uncertainty", "committee_energies"]  # noqa: RUF012
+    implemented_properties = [*_ASES_OWN, "force_uncertainty", "committee_energies", "heat_flux"]  # noqa: RUF012
 
     def __init__(
         self,
@@ -95,12 +114,37 @@ class Calculator(calculator.Calculator):
     def _get_name(self) -> str:
         return "atomnn"
 
+    @property
+    def atoms(self) -> Atoms | None:
+        """A copy of the last structure."""
+        if isinstance(self._atoms, _Snapshot):
+            self._atoms: Atoms | _Snapshot | None = self._atoms.atoms()
+        return self._atoms
+
+    @atoms.setter
+    def atoms(self, atoms: Atoms | None) -> None:
+        self._atoms = atoms
+
     def check_state(self, atoms: Atoms, tol: float = 0) -> list[str]:
         """What has changed, of the things that the model sees. ASE's own comparison is slower than a small step."""
-        if self.atoms is None:
+        if self._atoms is None:
             return list(calculator.all_changes)
-        names = "positions", "numbers", "cell", "pbc"
-        return [name for name in names if not _same(getattr(atoms, name), getattr(self.atoms, name), tol)]
+        old = self._atoms.seen if isinstance(self._atoms, _Snapshot) else _seen(self._atoms)
+        if (new := _seen(atoms)) == old:
+            return []
+        changed = [name for name, a, b in zip(_SEEN, new, old, strict=True) if a != b]
+        if tol:
+            both = {name: (getattr(atoms, name), getattr(self.atoms, name)) for name in changed}
+            return [name for name, (a, b) in both.items() if a.shape != b.shape or not np.allclose(a, b, 0, tol)]
+        return changed
+
+    def get_property(self, name: str, atoms: Atoms | None = None, allow_calculation: bool = True) -> Any:
+        """As in ASE, but `heat_flux` is found anew each time, since ASE's cache does not watch the velocities."""
+        if name == "heat_flux":
+            if atoms is None:
+                raise InputError("heat_flux needs the current velocities, so give the atoms too")
+            getattr(self.results, "extras", {}).pop(name, None)
+        return super().get_property(name, atoms, allow_calculation)
 
     def calculate(
         self,
@@ -108,25 +152,30 @@ class Calculator(calculator.Calculator):
         properties: Sequence[str] = ("energy",),
         system_changes: Sequence[str] = tuple(calculator.all_changes),
     ) -> None:
-        """Fill `results` from one pass. ASE saves all of them, so the last three properties wait until asked for."""
+        """Fill `results` from one pass. ASE saves all of them, so the rarer properties wait until asked for."""
         results = self.results
         if system_changes or not isinstance(results, _Results) or (atoms and self.check_state(atoms)):
             self.results = {}
-            super().calculate(atoms, properties, system_changes)
-            assert self.atoms is not None
-            frame = structure(self.atoms, "the structure", None)
+            if atoms is not None:
+                self._atoms = _Snapshot(atoms) if type(atoms) is Atoms else atoms.copy()
+            elif (atoms := self.atoms) is None:
+                raise InputError("this calculator has seen no structure yet; give it the atoms")
+            frame = structure(atoms, _NAME, None)
             outcomes = self._committee.step(frame, self._threads or torch.get_num_threads())
-            self._guard(self.atoms, outcomes)
+            if len(outcomes) > 1 or outcomes[0].gaps or len(outcomes[0].unknown):
+                self._guard(atoms, outcomes)
             self._outcomes, self._volume, self.results = outcomes, frame.volume, (results := _Results())
-            results["energy"] = results["free_energy"] = float(mean([own.energies for own in outcomes])[0])
-            results["energies"] = mean([own.atoms.energies for own in outcomes])
-            results["forces"] = mean([own.atoms.forces for own in outcomes])
+            energies, atom_energies, forces, virials = _totals(outcomes)
+            results["energy"] = results["free_energy"] = energies.item()
+            results["energies"], results["forces"] = atom_energies, forces
             if self._volume:
-                results["stress"] = mean([own.virials for own in outcomes])[0] / self._volume
+                results["stress"] = virials[0] / self._volume
         if not self._volume and ("stress" in properties or "stresses" in properties):
             raise calculator.PropertyNotImplementedError("stress needs a cell with three vectors")
         if "stresses" in properties:
             results["stresses"] = mean([own.atoms.virials for own in self._outcomes]) / self._volume
+        if "heat_flux" in properties:
+            results.extras["heat_flux"] = self._heat_flux(atoms or self.atoms)
         if "committee_energies" in properties:
             results.extras["committee_energies"] = np.concatenate([own.energies for own in self._outcomes])
         if "force_uncertainty" in properties:
@@ -135,6 +184,12 @@ class Calculator(calculator.Calculator):
                     member.doubt_uncertainty()
                 self._said.add("uncertainty")
             results.extras["force_uncertainty"] = self._committee.uncertainties(self._outcomes)
+
+    def _heat_flux(self, atoms: Any) -> np.ndarray:
+        velocities = atoms.get_velocities()
+        energies = self.results["energies"] + atoms.get_masses() * (velocities**2).sum(1) / 2
+        virials = self._committee.flux_virials(structure(atoms, _NAME, None), self._threads or torch.get_num_threads())
+        return np.einsum("i,ia->a", energies, velocities) + np.einsum("iab,ib->a", virials, velocities)
 
     def doubts(self) -> list[str]:
         """All that the guard has to say of the last structure. This and `silenced` serve the rest of the package."""
@@ -180,6 +235,11 @@ class Calculator(calculator.Calculator):
             file.write(text.getvalue())
 
 
+def _totals(outcomes: list[Outcome]) -> Sequence[np.ndarray]:
+    each = [(own.energies, own.atoms.energies, own.atoms.forces, own.virials) for own in outcomes]
+    return each[0] if len(each) == 1 else [mean(list(arrays)) for arrays in zip(*each, strict=True)]
+
+
 def _members(model: Any) -> list[Potential | PathLike]:
     kinds = Potential, str, os.PathLike
     members = list(model) if isinstance(model, Iterable) and not isinstance(model, kinds) else [model]
@@ -196,8 +256,5 @@ def _file_for_frames(name: Any) -> Path:
     return path
 
 
-def _same(first: Any, second: Any, tolerance: float) -> bool:
-    first, second = np.asarray(first), np.asarray(second)
-    if first.shape != second.shape:
-        return False
-    return bool(np.allclose(first, second, 0, tolerance) if tolerance else (first == second).all())
+def _seen(atoms: Atoms) -> tuple[bytes, ...]:
+    return atoms.positions.tobytes(), atoms.numbers.tobytes(), atoms.cell.array.tobytes(), atoms.pbc.tobytes()

@@ -56,6 +56,24 @@ def alloys(count, start=0, labels=("energy", "forces", "stress"), **options):
     return [emt(alloy(seed, **options), labels) for seed in range(start, start + count)]
 
 
+def moving_cluster():
+    atoms = alloy(3, (2, 2, 1))
+    atoms.pbc, atoms.cell = False, None
+    atoms.set_velocities(np.random.default_rng(0).normal(0, 0.05, (len(atoms), 3)))
+    return atoms
+
+
+def rate_of_the_energy_moment(atoms, step=1e-4):
+    """d/dt Σ r (E + m v²/2), from a short step of Newton's equations each way."""
+    masses, moments = atoms.get_masses()[:, None], []
+    for time in (step, -step):
+        later, change = atoms.copy(), time * atoms.get_forces() / masses
+        later.positions += time * (atoms.get_velocities() + change / 2)
+        kinetic = (masses * (atoms.get_velocities() + change) ** 2).sum(1) / 2
+        moments.append((atoms.calc.get_potential_energies(later) + kinetic) @ later.positions)
+    return (moments[0] - moments[1]) / (2 * step)
+
+
 def train(images, *args, **options):
     return atomnn.train(images, *args, **{"epochs": 2, "progress": False, "threads": 1} | options)
 

@@ -9,6 +9,7 @@ from ase import Atom, Atoms, units
 from ase.calculators.calculator import PropertyNotImplementedError
 from ase.calculators.fd import calculate_numerical_forces, calculate_numerical_stress
 from ase.calculators.singlepoint import SinglePointCalculator
+from ase.constraints import FixAtoms
 from ase.filters import FrechetCellFilter
 from ase.io import read, write
 from ase.md.nptberendsen import NPTBerendsen
@@ -183,3 +184,20 @@ def test_ase_takes_the_results_after_atomnns_own_properties_were_asked_for(poten
     atoms.rattle(0.02)
     atoms.get_forces()
     assert "force_uncertainty" not in calculator.results
+
+
+def test_it_keeps_a_copy_of_the_last_structure(potential):
+    atoms = alloy(50)
+    atoms.calc, atoms.info = atomnn.Calculator(potential), {"steps": [1]}
+    atoms.set_constraint(FixAtoms([2]))
+    atoms.set_momenta(np.ones((len(atoms), 3)))
+    energy, before = atoms.get_potential_energy(), atoms.copy()
+    atoms.rattle()
+    atoms.info["steps"].append(2)
+    kept = atoms.calc.atoms
+    assert (kept, kept.info, kept.constraints[0].index.tolist()) == (before, before.info, [2])
+    assert (kept.get_momenta() == before.get_momenta()).all()
+    assert atoms.calc.check_state(before) == []
+    assert atoms.calc.check_state(atoms) == ["positions"]
+    assert atoms.calc.check_state(atoms, 0.1) == []
+    assert atoms.calc.get_potential_energy() == energy

@@ -29,12 +29,17 @@ class Committee:
                     f"{', '.join(self._first.network.elements)} and member {index} {', '.join(model.network.elements)}"
                 )
         self._predictors = [Predictor(*member) for member in members]
-        self._verlet_list = VerletList(max(model.descriptor.cutoff or 0 for model, _ in members))
+        self._verlet_list = VerletList(max(model.descriptor.cutoff or 0 for model, _ in members), self._first.species)
 
     def step(self, frame: Frame, threads: int) -> list[Outcome]:
         """Each member's. The neighbour list of the frame before is used while it holds."""
-        pairs = self._verlet_list(frame, self._first.species([frame]), threads)
+        pairs = self._verlet_list(frame, threads)
         return [predictor.on_pairs([frame], pairs, threads) for predictor in self._predictors]
+
+    def flux_virials(self, frame: Frame, threads: int) -> np.ndarray:
+        """[atoms, 3, 3] their mean."""
+        pairs = self._verlet_list(frame, threads)
+        return mean([predictor.flux_virials(pairs, threads) for predictor in self._predictors])
 
     def uncertainties(self, outcomes: list[Outcome]) -> np.ndarray:
         """[atoms] the mean of the errors that the members state."""

@@ -1,6 +1,5 @@
 """Two ways to predict from `Candidates`: the fused kernel where it fits the model, and the torch modules otherwise."""
 
-from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -10,27 +9,30 @@ from atomnn.base.runtime import default_max_atoms, numpy_dtype, using_threads
 from atomnn.base.scatter import scatter_sum
 from atomnn.engine.fused.folding import fold, plan_of
 from atomnn.engine.fused.kernel import Weights, compiled
-from atomnn.engine.fused.pairs import VOIGT
 from atomnn.engine.fused.plan import Plan
-from atomnn.engine.results import MOST_NOVELTY, AtomResults
+from atomnn.engine.repelling import ShortRange, in_parts, left_over, moved, settle
+from atomnn.engine.results import MOST_NOVELTY, AtomResults, results_for
 from atomnn.geometry.candidates import Candidates, within_cutoff
 from atomnn.geometry.environments import Environments, FrameArrays
-from atomnn.geometry.neighbors import MIN_DISTANCE
 from atomnn.jit.launch import run
-from atomnn.kernels import backend
+from atomnn.kernels import backend, backend_on, cpu
 from atomnn.model.derivatives import Chunk
 from atomnn.model.energy import Model
 from atomnn.safeguards import Safeguards
 from atomnn.safeguards.packing import IMBALANCE, packing_numbers
 
 _TILES_PER_THREAD = 8  # Fewer do not repay waking it.
-_MOST_PAIRS = 200_000  # Of squeezed atoms, at once
 
 
 class _Networks(Protocol):
-    """With `mark_squeezed`, an atom on which the repulsion acts is marked, and its pairs exert no force."""
+    """With `mark_squeezed`, an atom on which the repulsion acts is marked, and its pairs exert no force.
 
-    def __call__(self, pairs: Candidates, threads: int, by_pair: bool, mark_squeezed: bool) -> AtomResults: ...
+    The flag is true if the results are known to be final, which saves a small cell the call of `left_over`.
+    """
+
+    def __call__(
+        self, pairs: Candidates, threads: int, by_pair: bool, mark_squeezed: bool
+    ) -> tuple[AtomResults, bool]: ...
 
 
 class Engine:
@@ -40,62 +42,18 @@ class Engine:
     """
 
     def __init__(self, model: Model, safeguards: Safeguards, max_atoms: int | None = None) -> None:
-        plan = plan_of(model, safeguards)
+        plan = plan_of(model, safeguards) if backend_on(model.device) is cpu else None
         self.networks: _Networks = (
             FusedEngine(fold(model, safeguards), plan) if plan else TorchEngine(model, safeguards, max_atoms)
         )
-        self._repulsion, self._cutoff = safeguards.repulsion, model.descriptor.cutoff or 0
-        self._exact, intercepts = model.has_lone_energy.cpu().numpy(), model.intercepts()
-        self._floor = safeguards.floor.start + intercepts
-        self._levelled = partial(safeguards.floor.levelled, intercepts=intercepts)
+        self._short_range = ShortRange.of(model, safeguards)
 
     def __call__(self, pairs: Candidates, threads: int, by_pair: bool = False) -> AtomResults:
-        results = self.networks(pairs, threads, by_pair, True)
-        species = pairs.species[: len(results.energies)]
-        beyond = results.squeezed | (results.energies < self._floor[species])
-        if beyond.any() and results.nearest.min() >= MIN_DISTANCE:
-            lone = np.flatnonzero(beyond & np.isinf(results.nearest))
-            results.energies[lone] = self._levelled(results.energies[lone], species[lone])[0]
-            atoms, step = (
-                np.flatnonzero(beyond & (results.nearest < np.inf)),
-                max(1, _MOST_PAIRS // max(pairs.longest, 1)),
-            )
-            with using_threads(1), torch.inference_mode(False), torch.enable_grad():
-                for first in range(0, len(atoms), step):
-                    self._repel(pairs, atoms[first : first + step], threads, by_pair, results)
-        if results.nearest.max() == np.inf:
-            exact = np.isinf(results.nearest) & self._exact[species]
-            results.novelty[exact] = results.packing[exact] = 0
+        (results, is_final), table = self.networks(pairs, threads, by_pair, True), self._short_range
+        for atoms in () if is_final else in_parts(left_over(table, pairs.species, results), pairs.longest):
+            seen, _ = self.networks(moved(table, pairs, atoms), threads, True, False)
+            settle(table, pairs, atoms, seen, by_pair, results)
         return results
-
-    def _repel(self, pairs: Candidates, atoms: np.ndarray, threads: int, by_pair: bool, results: AtomResults) -> None:
-        """Work out anew some atoms that are squeezed or below the floor, as `repulsion` describes."""
-        centres, sources, real = pairs.around(atoms, self._cutoff)
-        own, neighbors = pairs.species[atoms], pairs.neighbors[sources]
-        others, vectors = pairs.species[neighbors], torch.from_numpy(real).requires_grad_()
-        moved, pair_energies = self._repulsion.move(vectors, torch.from_numpy(centres), own, others)
-        # Rounding may leave an atom no pair, if its only one is at the cutoff.
-        per_atom = partial(np.bincount, centres, minlength=len(atoms))
-        seen = Candidates.of_vectors(own, per_atom(), others, moved.detach().numpy())
-        found = self.networks(seen, threads, True, False)
-        energies, slopes = self._levelled(found.energies, own)
-        torch.autograd.backward(
-            [moved, pair_energies.sum()], [torch.from_numpy(found.forces * slopes[centres, None]), None]
-        )
-        assert vectors.grad is not None
-        gradients = vectors.grad.numpy()
-
-        results.energies[atoms] = energies + per_atom(pair_energies.detach().numpy())
-        results.unmet_species[atoms], results.below_floor[atoms] = found.unmet_species, slopes < 1
-        for component, (a, b) in enumerate(VOIGT):
-            results.virials[atoms, component] = per_atom(real[:, a] * gradients[:, b])
-        if by_pair:
-            results.forces[sources] = gradients
-        else:
-            # The first pass has added the forces of the atoms that are not squeezed.
-            gradients = gradients - found.forces * ~results.squeezed[atoms[centres], None]
-            np.add.at(results.forces, atoms[centres], gradients)
-            np.subtract.at(results.forces, neighbors, gradients)
 
 
 class FusedEngine:
@@ -104,8 +62,10 @@ class FusedEngine:
     def __init__(self, weights: Weights, plan: Plan) -> None:
         self._plan, self._weights = plan, weights
 
-    def __call__(self, pairs: Candidates, threads: int, by_pair: bool, mark_squeezed: bool) -> AtomResults:
-        results, evaluate = AtomResults.of(pairs, by_pair), compiled(self._plan)
+    def __call__(self, pairs: Candidates, threads: int, by_pair: bool, mark_squeezed: bool) -> tuple[AtomResults, bool]:
+        results, evaluate = results_for(pairs, by_pair), compiled(self._plan)
+        if threads == 1 or len(pairs.tiles) < 2 * _TILES_PER_THREAD:
+            return results, evaluate(self._weights, pairs, by_pair, mark_squeezed, results, 0, 1)
 
         def share(thread: int, n_threads: int) -> np.ndarray:
             # Each thread sums into its own array, so that the result does not depend on their timing.
@@ -116,7 +76,7 @@ class FusedEngine:
         total, *others = run(share, len(pairs.tiles), _TILES_PER_THREAD, threads=threads)
         for forces in () if by_pair else others:
             total += forces
-        return results
+        return results, False
 
 
 class TorchEngine:
@@ -127,8 +87,8 @@ class TorchEngine:
         self._repulsion, self._uncertainty = safeguards.repulsion, safeguards.uncertainty
         self._max_atoms = max_atoms or default_max_atoms(model.device)
 
-    def __call__(self, pairs: Candidates, threads: int, by_pair: bool, mark_squeezed: bool) -> AtomResults:
-        results, device = AtomResults.of(pairs, by_pair), self._model.device
+    def __call__(self, pairs: Candidates, threads: int, by_pair: bool, mark_squeezed: bool) -> tuple[AtomResults, bool]:
+        results, device = results_for(pairs, by_pair), self._model.device
         with using_threads(threads), torch.inference_mode(False):
             energies, virials, forces = (
                 torch.from_numpy(array).to(device) for array in (results.energies, results.virials, results.forces)
@@ -155,7 +115,7 @@ class TorchEngine:
                 else:
                     backend(atoms).add_forces(atoms, gradients, forces, virials[own])
         host = {"energies": energies, "virials": virials, "forces": forces}
-        return results._replace(**{name: tensor.cpu().numpy() for name, tensor in host.items()})
+        return results._replace(**{name: tensor.cpu().numpy() for name, tensor in host.items()}), False
 
     def _too_close(self, atoms: Environments) -> torch.Tensor:
         onsets = atoms.vectors.new_tensor(self._repulsion.onset)[

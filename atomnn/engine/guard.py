@@ -1,100 +1,136 @@
-"""Telling when atoms have left what the model knows."""
+"""Telling when atoms have left what the model knows. `doubts` has the words for it."""
+
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from atomnn.engine.results import AtomResults
-from atomnn.errors import counted, listed
-from atomnn.jit.launch import expect_shapes, kernel
+from atomnn.geometry.neighbors import MIN_DISTANCE
+from atomnn.jit.launch import kernel
+from atomnn.jit.tiles import inner
+from atomnn.model.energy import Model
 from atomnn.safeguards import Safeguards
 from atomnn.safeguards.limits import SMALL_FRAME
 from atomnn.safeguards.packing import IMBALANCE
 
-_ADVICE = (
-    "label frames like this one and train again with them (atomnn learn --from does both, and atomnn select picks)"
+# An atom's doubts are a sum of these. The first six are causes of being unknown, the most telling first.
+SQUEEZED, FEW, MANY, LOPSIDED, BELOW_FLOOR, ARRANGED, LONE, UNMET, UNFIXED, OVERLAP, NOT_FINITE = (
+    1 << k for k in range(11)
 )
+UNKNOWN, FAULT = LONE - 1, OVERLAP | NOT_FINITE
+# A frame's totals: its atoms, those with a neighbour, the two sums behind its means, and then each element's count
+_ATOMS, _BONDED, _NOVELTY, _PACKING, COMPOSITION = range(5)
 
 
-class Guard:
-    """`elements` are the model's."""
+class Guard(NamedTuple):
+    """The first six are those of `Limits`. All but `unfixed` are [elements].
 
-    def __init__(self, elements: list[str], safeguards: Safeguards) -> None:
-        self._elements, self._safeguards, columns = elements, safeguards, vars(safeguards.limits)
-        self._limits = np.array(list(zip(*columns.values(), strict=True)), [(name, float) for name in columns])
+    fewest, most, imbalance: the extremes in training, which tell what is strange about an unknown atom
+    may_be_alone:            whether the energy of an atom with no neighbour means something
+    is_isolated:             whether that energy was given, so that such an atom is no part of the composition
+    unfixed:                 as in `Coverage`
+    """
 
-    def unknown_atoms(self, atoms: AtomResults, species: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-        """The atoms that are beyond a limit, squeezed or below the floor, in order. `sizes` are those of the frames.
+    novelty: np.ndarray
+    packing: np.ndarray
+    growth: np.ndarray
+    count: np.ndarray  # type: ignore[assignment]
+    mean_novelty: np.ndarray
+    mean_packing: np.ndarray
+    fewest: np.ndarray
+    most: np.ndarray
+    imbalance: np.ndarray
+    may_be_alone: np.ndarray
+    is_isolated: np.ndarray
+    unfixed: np.ndarray
 
-        `Coverage.local_gaps` speaks for an atom that has no neighbour at all.
-        """
-        expect_shapes(species=(species, (sizes.sum(),)), results=(atoms.novelty, species.shape))
-        unknown = atoms.squeezed | atoms.below_floor
-        _mark(self._limits, species, sizes, atoms.nearest, atoms.novelty, atoms.packing, atoms.counts, unknown)
-        return unknown.nonzero()[0]
-
-    def describe(self, atoms: AtomResults, species: np.ndarray, unknown: np.ndarray, first: int | None) -> str:
-        """A sentence that names unknown atoms, worst first, counting from `first`. None gives only their elements."""
-        limits, own = self._safeguards.limits, species[unknown]
-        ratios = np.maximum(atoms.novelty[unknown] / limits.novelty[own], atoms.packing[unknown] / limits.packing[own])
-        worst = unknown[np.argsort(-ratios, kind="stable")]
-        if first is None:
-            who = f"{counted(len(unknown), 'atom')} of {listed([self._elements[k] for k in np.unique(own)])}"
-        else:
-            names = [f"{i - first} ({self._elements[species[i]]})" for i in worst]
-            who = f"atom{'s' * (len(worst) > 1)} {listed(names)}"
-        verb, cause = "are" if len(unknown) > 1 else "is", self._cause(atoms, species, worst)
-        return f"{who} {verb} outside what the model knows, {cause}; do not trust the result, but {_ADVICE}"
-
-    def _cause(self, atoms: AtomResults, species: np.ndarray, worst: np.ndarray) -> str:
-        if atoms.squeezed[worst].any():
-            return "so close to others that the ZBL repulsion takes over"
-        counts, own, highest = atoms.counts[worst], species[worst], self._safeguards.packing.highest
-        fewest, most = self._safeguards.coverage.fewest[own], (highest[own, 0] / 8) ** 8
-        if (few := counts < fewest).any():
-            text = f"a weighted count of {counts[few][0]:.2g}, where training had at least {fewest[few][0]:.2g}"
-            return f"with too few neighbours ({text}), as in a cluster or a stretched cell, or at a surface"
-        if (many := counts > most).any():
-            text = f"a weighted count of {counts[many][0]:.2g}, where training had at most {most[many][0]:.2g}"
-            return f"with too many neighbours ({text}), as under pressure"
-        if (atoms.imbalance[worst] > highest[own, IMBALANCE]).any():
-            return "with neighbours more to one side than in training, as at a surface or a broken bond"
-        if atoms.below_floor[worst].any():
-            return "with an energy so far below any in training that the floor holds it up"
-        return (
-            "with neighbours arranged as they never were in training, as in another phase, under strain or when hotter"
+    @classmethod
+    def of(cls, model: Model, safeguards: Safeguards) -> Self:
+        """Precomputed features have no neighbours to miss."""
+        coverage, highest, has_pairs = safeguards.coverage, safeguards.packing.highest, bool(model.descriptor.cutoff)
+        is_isolated = np.isin(model.architecture.elements, list(model.architecture.isolated_energies)) & has_pairs
+        extremes = {"fewest": coverage.fewest, "most": (highest[:, 0] / 8) ** 8, "imbalance": highest[:, IMBALANCE]}
+        arrays = vars(safeguards.limits) | extremes | {"unfixed": coverage.unfixed}
+        return cls(
+            may_be_alone=is_isolated | coverage.alone | (not has_pairs),
+            is_isolated=is_isolated,
+            **{name: np.array(array, np.float64, order="C") for name, array in arrays.items()},
         )
 
 
-@kernel
-def _mark(
-    limits: np.ndarray,
-    species: np.ndarray,
-    sizes: np.ndarray,
-    nearest: np.ndarray,
-    novelty: np.ndarray,
-    packing: np.ndarray,
-    counts: np.ndarray,
-    unknown: np.ndarray,
-) -> None:
-    """Compiled, since a dozen NumPy calls would be a tenth of a small molecule's step.
+@inner
+def tally(guard: Guard, species: np.ndarray, atoms: AtomResults, start: int, stop: int, totals: np.ndarray) -> None:
+    """Add some atoms to their frame's totals."""
+    for i in range(start, stop):
+        own = species[i]
+        if own >= 0:
+            is_bonded = atoms.nearest[i] < np.inf
+            totals[_ATOMS] += 1
+            totals[COMPOSITION + own] += is_bonded or not guard.is_isolated[own]
+            if is_bonded:
+                totals[_BONDED] += 1
+                totals[_NOVELTY] += atoms.novelty[i] / guard.mean_novelty[own]
+                totals[_PACKING] += (atoms.packing[i] / guard.mean_packing[own]) ** 2
 
-    `limits` has a record for each element. Where a mean over a frame is beyond its limit, so are some of its atoms, and
-    those are marked.
+
+@inner
+def judge(
+    guard: Guard, species: np.ndarray, atoms: AtomResults, start: int, stop: int, totals: np.ndarray, doubts: np.ndarray
+) -> int:
+    """Fill in the doubts of some atoms of the frame that has these totals. Returns them all, with the frame's own.
+
+    Where a mean over the frame is beyond its limit, so are some of its atoms, and those are the unknown ones.
     """
-    stop = 0
-    for size in sizes:
-        start, stop = stop, stop + size
-        n_atoms, total_novelty, total_packing = 0, 0.0, 0.0
+    found, growth = 0, np.log(max(totals[_ATOMS] / SMALL_FRAME, 1))
+    is_novel, is_unlike = totals[_NOVELTY] > totals[_BONDED], totals[_PACKING] > totals[_BONDED]
+    for i in range(start, stop):
+        doubts[i] = 0
+        own = species[i]
+        if own < 0:
+            continue
+        novelty, packing, count = atoms.novelty[i], atoms.packing[i], atoms.counts[i]
+        doubt = UNMET * (atoms.unmet_species[i] >= 0) | OVERLAP * (atoms.nearest[i] < MIN_DISTANCE)
+        size = atoms.energies[i] + atoms.virials[i, 0] + atoms.virials[i, 1] + atoms.virials[i, 2]
+        doubt |= NOT_FINITE * (not np.isfinite(size))  # The virial holds every pair's gradient.
+        if atoms.nearest[i] == np.inf:
+            doubt |= LONE * (not guard.may_be_alone[own])
+        else:
+            beyond = atoms.squeezed[i] or atoms.below_floor[i] or count < guard.count[own]
+            if novelty > guard.novelty[own] or packing > guard.packing[own]:
+                excess = max(novelty / guard.novelty[own], packing / guard.packing[own])
+                beyond |= np.log(excess) > growth * guard.growth[own]
+            beyond |= is_novel and novelty > guard.mean_novelty[own]
+            beyond |= is_unlike and packing > guard.mean_packing[own]
+            if beyond:
+                doubt |= SQUEEZED * atoms.squeezed[i] | FEW * (count < guard.fewest[own]) | ARRANGED
+                doubt |= MANY * (count > guard.most[own]) | BELOW_FLOOR * atoms.below_floor[i]
+                doubt |= LOPSIDED * (atoms.imbalance[i] > guard.imbalance[own])
+        doubts[i] = doubt
+        found |= doubt
+    for column in range(len(guard.unfixed)):
+        projection = 0.0
+        for row in range(len(guard.unfixed)):
+            projection += totals[COMPOSITION + row] * guard.unfixed[row, column]
+        found |= UNFIXED * (abs(projection) > 1e-4)
+    return found
+
+
+@kernel
+def check(
+    guard: Guard, species: np.ndarray, bounds: np.ndarray, atoms: AtomResults
+) -> tuple[np.ndarray, np.ndarray, int, np.ndarray, np.ndarray, np.ndarray]:
+    """The doubts of each atom, of each frame and of all; totals, energies and virials. Frames lie between `bounds`."""
+    n_frames, found = len(bounds) - 1, 0
+    doubts, by_frame = np.empty(len(species), np.int32), np.empty(n_frames, np.int32)
+    totals = np.zeros((n_frames, COMPOSITION + len(guard.unfixed)))
+    energies, virials = np.zeros(n_frames), np.zeros((n_frames, 6))
+    for frame in range(n_frames):
+        start, stop = bounds[frame], bounds[frame + 1]
+        tally(guard, species, atoms, start, stop, totals[frame])
+        by_frame[frame] = judge(guard, species, atoms, start, stop, totals[frame], doubts)
+        found |= by_frame[frame]
         for i in range(start, stop):
-            if nearest[i] < np.inf:
-                own = limits[species[i]]
-                n_atoms += 1
-                total_novelty += novelty[i] / own.mean_novelty
-                total_packing += (packing[i] / own.mean_packing) ** 2
-        growth = np.log(max(size / SMALL_FRAME, 1))
-        for i in range(start, stop):
-            own = limits[species[i]]
-            excess = max(novelty[i] / own.novelty, packing[i] / own.packing)
-            beyond = (excess > 1 and np.log(excess) > growth * own.growth) or counts[i] < own.count
-            beyond |= total_novelty > n_atoms and novelty[i] > own.mean_novelty
-            beyond |= total_packing > n_atoms and packing[i] > own.mean_packing
-            unknown[i] |= beyond and nearest[i] < np.inf
+            energies[frame] += atoms.energies[i]
+            for component in range(6):
+                virials[frame, component] += atoms.virials[i, component]
+    return doubts, by_frame, found, totals, energies, virials

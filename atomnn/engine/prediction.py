@@ -1,5 +1,6 @@
 """From frames to checked predictions, with what the guard says of them."""
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
@@ -8,19 +9,22 @@ import numpy as np
 import torch
 
 from atomnn.base.runtime import default_max_atoms
+from atomnn.engine import doubts
 from atomnn.engine.engines import Engine
-from atomnn.engine.guard import Guard
-from atomnn.engine.results import AtomResults
+from atomnn.engine.guard import COMPOSITION, FAULT, LONE, UNFIXED, UNKNOWN, UNMET, Guard, check
+from atomnn.engine.heat import add_to_sites
+from atomnn.engine.results import AtomResults, blank_results
 from atomnn.errors import InputError, counted
 from atomnn.geometry.candidates import Candidates, find_candidates
 from atomnn.geometry.environments import Environments
 from atomnn.geometry.frames import Frame, volumes
-from atomnn.geometry.neighbors import MIN_DISTANCE
 from atomnn.model.derivatives import NetworkPass
 from atomnn.model.energy import Model
 from atomnn.safeguards import Safeguards
+from atomnn.safeguards.uncertainty import expected_error
 
 _ATOMS_PER_BATCH = 8192
+_NONE = np.empty(0, np.int64)
 _Item = TypeVar("_Item")
 
 
@@ -50,6 +54,7 @@ class Outcome(NamedTuple):
     virials:  [frames, 6]
     gaps:     what the training data do not cover, with the first frame of which it is true
     species:  [atoms]
+    doubts:   [atoms] as in `guard`
     unknown:  the atoms that have left what the model knows
     """
 
@@ -59,6 +64,7 @@ class Outcome(NamedTuple):
     virials: np.ndarray
     gaps: dict[str, Frame]
     species: np.ndarray
+    doubts: np.ndarray
     unknown: np.ndarray
 
 
@@ -66,9 +72,9 @@ class Predictor:
     """`max_atoms` bounds the atoms that are worked on at once."""
 
     def __init__(self, model: Model, safeguards: Safeguards, max_atoms: int | None = None) -> None:
-        self._model, self._safeguards, self._max_atoms = model, safeguards, max_atoms
-        self._cutoff = model.descriptor.cutoff
-        self._engine, self._guard = Engine(model, safeguards, max_atoms), Guard(model.architecture.elements, safeguards)
+        self._model, self._laws, self._max_atoms = model, safeguards.error_laws(), max_atoms
+        self._cutoff, self._elements = model.descriptor.cutoff, model.architecture.elements
+        self._engine, self._guard = Engine(model, safeguards, max_atoms), Guard.of(model, safeguards)
 
     def on_pairs(self, frames: Sequence[Frame], pairs: Candidates, threads: int) -> Outcome:
         """For frames whose neighbour list is at hand. It may reach beyond the cutoff."""
@@ -77,13 +83,19 @@ class Predictor:
     def uncertainties(self, outcome: Outcome) -> np.ndarray:
         """[atoms] the expected error of a force component in eV/Å."""
         atoms = outcome.atoms
-        return self._safeguards.force_errors(atoms.novelty, atoms.packing, atoms.forces, outcome.species)
+        return expected_error(self._laws[outcome.species].T, atoms.novelty, atoms.packing, atoms.forces.T)
+
+    def flux_virials(self, pairs: Candidates, threads: int) -> np.ndarray:
+        """[atoms, 3, 3] as in `heat.add_to_sites`. They take a pass of their own."""
+        forces, virials = np.zeros((len(pairs.species), 3)), np.zeros((len(pairs.species), 3, 3))
+        add_to_sites(pairs, self._engine(pairs, threads, by_pair=True).forces, forces, virials)
+        return virials
 
     def name_unknown(self, outcome: Outcome) -> str:
         """A sentence about the first frame that has unknown atoms."""
-        frames = outcome.starts.searchsorted(outcome.unknown, "right") - 1
-        atoms, first = outcome.unknown[frames == frames[0]], outcome.starts[frames[0]]
-        return self._guard.describe(outcome.atoms, outcome.species, atoms, first)
+        frame = outcome.starts.searchsorted(outcome.unknown[0], "right") - 1
+        first, own = outcome.starts[frame], np.split(outcome.doubts, outcome.starts[frame : frame + 2])[1]
+        return doubts.unknown_atoms(self._guard, self._elements, outcome.species, outcome.atoms, own, first)
 
     def predict(self, frames: Iterable[Frame], threads: int) -> tuple[Prediction, dict[str, Frame]]:
         """Any number of frames, and the `Outcome.gaps` of them all, with one more for those that have unknown atoms."""
@@ -124,28 +136,30 @@ class Predictor:
                 model, atoms, self._max_atoms or default_max_atoms(model.device), with_forces=False
             )
         species = model.species(frames)
-        results = AtomResults.blank(len(species), len(species))
+        results = blank_results(len(species), len(species))
         return self._checked(frames, species, results._replace(energies=network_pass.atom_energies.cpu().numpy()))
 
     def _checked(self, frames: Sequence[Frame], species: np.ndarray, atoms: AtomResults) -> Outcome:
-        sizes = np.array([len(frame.numbers) for frame in frames])
-        starts = sizes.cumsum() - sizes
-        if atoms.nearest.min() < MIN_DISTANCE or not (
-            np.isfinite(atoms.energies).all() and np.isfinite(atoms.forces).all()
-        ):
-            faults = (atoms.nearest < MIN_DISTANCE) | ~np.isfinite(atoms.forces).all(1) | ~np.isfinite(atoms.energies)
-            frame = frames[np.searchsorted(starts, faults.argmax(), "right") - 1]
+        bounds = np.array([0, *itertools.accumulate(map(len, frames))])
+        starts = bounds[:-1]
+        if not bounds[-1] == len(species) == len(atoms.energies):
+            raise ValueError("the frames, their species and their results differ in their numbers of atoms")
+        by_atom, by_frame, found, totals, energies, virials = check(self._guard, species, bounds, atoms)
+        if found & FAULT:
+            frame = frames[(by_frame & FAULT > 0).argmax()]
             self._model.prepare(frame)  # Names two atoms that are in one place.
             raise InputError(f"{frame.name}: the prediction is not finite; it is too far from the training data")
-        image, lone = np.repeat(np.arange(len(frames)), sizes), np.isinf(atoms.nearest) & bool(self._cutoff)
         gaps: dict[str, Frame] = {}
-        found = self._safeguards.coverage.gaps(self._model.architecture, species, lone, atoms.unmet_species, image)
-        for k, text in sorted(found):
-            gaps.setdefault(text, frames[k])
-        energies, virials = np.add.reduceat(atoms.energies, starts), np.add.reduceat(atoms.virials, starts)
-        return Outcome(
-            atoms, starts, energies, virials, gaps, species, self._guard.unknown_atoms(atoms, species, sizes)
-        )
+        if found & (LONE | UNMET | UNFIXED):
+            local = doubts.local_gaps(self._elements, species, atoms, by_atom)
+            texts = [(starts.searchsorted(atom, "right") - 1, text) for atom, text in local]
+            unfixed, compositions = np.flatnonzero(by_frame & UNFIXED), totals[:, COMPOSITION:]
+            for k in unfixed[doubts.firsts(compositions[unfixed])]:
+                texts.append((k, doubts.unfixed(self._elements, compositions[k])))
+            for k, text in sorted(texts):
+                gaps.setdefault(text, frames[int(k)])
+        unknown = np.flatnonzero(by_atom & UNKNOWN) if found & UNKNOWN else _NONE
+        return Outcome(atoms, starts, energies, virials, gaps, species, by_atom, unknown)
 
 
 def batches(items: Iterable[_Item], max_atoms: int, size: Callable[[_Item], int]) -> Iterator[list[_Item]]:

@@ -1,10 +1,12 @@
 """The arrays that an engine fills."""
 
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
+from numba.extending import register_jitable
 
 from atomnn.geometry.candidates import Candidates
+from atomnn.jit.launch import kernel
 
 MOST_NOVELTY = 1e15  # Stands for any overflow
 
@@ -37,22 +39,25 @@ class AtomResults(NamedTuple):
     below_floor: np.ndarray
     forces: np.ndarray
 
-    @classmethod
-    def blank(cls, n_atoms: int, n_forces: int) -> Self:
-        return cls(
-            energies=np.empty(n_atoms),
-            virials=np.zeros((n_atoms, 6)),
-            nearest=np.full(n_atoms, np.inf),
-            unmet_species=np.full(n_atoms, -1),
-            novelty=np.zeros(n_atoms),
-            packing=np.zeros(n_atoms),
-            imbalance=np.zeros(n_atoms),
-            counts=np.zeros(n_atoms),
-            squeezed=np.zeros(n_atoms, bool),
-            below_floor=np.zeros(n_atoms, bool),
-            forces=np.zeros((n_forces, 3)),
-        )
 
-    @classmethod
-    def of(cls, pairs: Candidates, by_pair: bool) -> Self:
-        return cls.blank(len(pairs.offsets) - 1, len(pairs.neighbors if by_pair else pairs.species))
+@kernel
+def blank_results(n_atoms: int, n_forces: int) -> AtomResults:
+    numbers, flags = np.zeros((5, n_atoms)), np.zeros((2, n_atoms), np.bool_)
+    return AtomResults(
+        energies=numbers[0],
+        virials=np.zeros((n_atoms, 6)),
+        nearest=np.full(n_atoms, np.inf),
+        unmet_species=np.full(n_atoms, -1),
+        novelty=numbers[1],
+        packing=numbers[2],
+        imbalance=numbers[3],
+        counts=numbers[4],
+        squeezed=flags[0],
+        below_floor=flags[1],
+        forces=np.zeros((n_forces, 3)),
+    )
+
+
+@register_jitable
+def results_for(pairs: Candidates, by_pair: bool) -> AtomResults:
+    return blank_results(len(pairs.offsets) - 1, len(pairs.neighbors) if by_pair else len(pairs.species))

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from atomnn.engine import doubts
 from atomnn.engine.engines import Engine
-from atomnn.engine.guard import Guard
+from atomnn.engine.guard import NOT_FINITE, OVERLAP, UNKNOWN, Guard, check
 from atomnn.errors import InputError
 from atomnn.geometry.candidates import Candidates
-from atomnn.geometry.neighbors import MIN_DISTANCE
 from atomnn.potential import Potential
 
 
@@ -24,9 +24,8 @@ class PairStyle:
     def __init__(self, potential: Potential) -> None:
         assert potential.cutoff is not None
         self.element_types, self.rcutfac = list(potential.elements), potential.cutoff / 2
-        self._architecture, self._safeguards = potential.model.architecture, potential.safeguards
         self._engine, self._warned = Engine(potential.model, potential.safeguards), False
-        self._guard = Guard(self.element_types, potential.safeguards)
+        self._guard = Guard.of(potential.model, potential.safeguards)
         # As in LAMMPS itself, ranks share the cores unless this is set.
         self._threads = int(os.environ.get("OMP_NUM_THREADS", "").partition(",")[0] or 1)
         self._said: set[str] = set()
@@ -57,19 +56,20 @@ class PairStyle:
         others, vectors = (data.jelems, data.rij) if data.npairs else (np.empty(0, np.int32), np.empty((0, 3)))
         species = data.ielems.astype(np.int64)
         results = self._engine(Candidates.of_vectors(species, data.numneighs, others, vectors), self._threads, True)
-        if (nearest := results.nearest.min()) < MIN_DISTANCE:
-            raise InputError(f"two atoms are in the same place ({nearest:.2g} Å apart)")
-        if not np.isfinite(energy := results.energies.sum()):
+        by_atom, _, found, _, energies, _ = check(self._guard, species, np.array([0, len(species)]), results)
+        if found & OVERLAP:
+            raise InputError(f"two atoms are in the same place ({results.nearest.min():.2g} Å apart)")
+        if found & NOT_FINITE:
             raise InputError("the energy is not finite; the atoms are too far from the training data")
-        data.energy, data.eatoms = energy, results.energies
+        data.energy, data.eatoms = energies[0], results.energies
         if data.npairs:
             data.update_pair_forces(results.forces)
-        lone = np.isinf(results.nearest)
-        for _, text in self._safeguards.coverage.local_gaps(self._architecture, species, lone, results.unmet_species):
+        for _, text in doubts.local_gaps(self.element_types, species, results, by_atom) if found else ():
             if text not in self._said:
                 self._said.add(text)
                 print(f"WARNING: atomnn: {text}", file=sys.stderr, flush=True)
-        if not self._warned and len(unknown := self._guard.unknown_atoms(results, species, np.array([len(species)]))):
+        if found & UNKNOWN and not self._warned:
             self._warned = True
-            text = self._guard.describe(results, species, unknown, None)  # LAMMPS does not tell the atoms' IDs.
+            # LAMMPS does not tell the atoms' IDs.
+            text = doubts.unknown_atoms(self._guard, self.element_types, species, results, by_atom, None)
             print(f"WARNING: atomnn: {text}", file=sys.stderr, flush=True)

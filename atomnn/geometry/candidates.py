@@ -1,6 +1,6 @@
 """Neighbour lists for prediction: the pairs that may be within the cutoff, for a batch or along a trajectory."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import NamedTuple, Self
 
@@ -8,11 +8,13 @@ import numpy as np
 
 from atomnn.geometry.frames import Frame
 from atomnn.geometry.neighbors import search, search_cell
-from atomnn.geometry.sorting import both_ways
+from atomnn.geometry.sorting import both_ways, into_tiles
 from atomnn.jit.lanes import WIDTH
 from atomnn.jit.launch import expect_shapes, kernel
+from atomnn.jit.tiles import inner
 
 SKIN = 1.0  # Å
+_SMALL_CELL = 100  # Up to so many atoms, a search is mostly fixed cost, so the skin is doubled.
 _FEW_ATOMS = 48  # Up to here, it is quicker to try every pair of a molecule than to search.
 _MANY_ATOMS = 20_000  # From here, positions outgrow the cache, so atoms are visited region by region.
 
@@ -21,11 +23,11 @@ class Candidates(NamedTuple):
     """The vector of a pair is positions[j] − positions[i] + shifts[shift_index].
 
     positions:   [sites, 3] float64. The atoms come first. Any other site is only a neighbour, as in LAMMPS.
-    species:     [sites] index into the model's elements
+    species:     [sites] index into the model's elements, or −1 for a site that is in no pair and no tile
     shifts:      [shifts, 3] float64
     offsets:     [atoms + 1] where each atom's pairs start
     neighbors:   [pairs] uint32, j
-    shift_index: [pairs] uint32
+    shift_index: [pairs] uint32, or empty if no pair is shifted
     tiles:       [tiles, WIDTH] atoms of one element, with −1 for an unused lane
     longest:     the most pairs that an atom has
     """
@@ -42,20 +44,16 @@ class Candidates(NamedTuple):
     @classmethod
     def of_vectors(cls, own: np.ndarray, counts: np.ndarray, others: np.ndarray, vectors: np.ndarray) -> Self:
         """From each atom's species and number of pairs, and each pair's other species and vector."""
-        # One site for each element stands for all the neighbours, since the vectors say where they are.
         if min(own.min(), others.min(initial=0)) < 0:
             raise ValueError("an atom has no element")
-        species = np.concatenate([own, np.arange(others.max(initial=0) + 1)])
-        return cls(
-            positions=np.zeros((len(species), 3)),
-            species=species,
-            shifts=np.ascontiguousarray(vectors),
-            offsets=np.concatenate([[0], np.cumsum(counts)]),
-            neighbors=np.add(others, len(own), dtype=np.uint32, casting="unsafe"),
-            shift_index=np.arange(len(others), dtype=np.uint32),
-            tiles=_tiles(own),
-            longest=int(counts.max()),
-        ).checked(len(own), len(others))
+        expect_shapes(counts=(counts, own.shape), others=(others, (counts.sum(),)), vectors=(vectors, (len(others), 3)))
+        return cls(*of_vectors(own, counts, others, np.ascontiguousarray(vectors, np.float64)))
+
+    def at(self, positions: np.ndarray, shifts: np.ndarray) -> Self:
+        """The same pairs elsewhere."""
+        return type(self)(
+            positions, self.species, shifts, self.offsets, self.neighbors, self.shift_index, self.tiles, self.longest
+        )
 
     def checked(self, n_atoms: int, n_shifts: int) -> Self:
         """Itself, if the sizes of its arrays agree."""
@@ -68,15 +66,31 @@ class Candidates(NamedTuple):
         )
         return self
 
-    def around(self, atoms: np.ndarray, cutoff: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The pairs of some atoms within a cutoff: each one's place in `atoms`, its own place, and its vector."""
-        counts = self.offsets[atoms + 1] - self.offsets[atoms]
-        centres = np.repeat(np.arange(len(atoms)), counts)
-        pairs = np.arange(len(centres)) + (self.offsets[atoms + 1] - counts.cumsum())[centres]
-        vectors = self.positions[self.neighbors[pairs]] - self.positions[atoms[centres]]
-        vectors += self.shifts[self.shift_index[pairs]]
-        near = np.einsum("px,px->p", vectors, vectors) < cutoff**2
-        return centres[near], pairs[near], vectors[near]
+
+@inner
+def pair_vector(pairs: Candidates, i: int, pair: int) -> tuple[float, float, float]:
+    positions, j = pairs.positions, pairs.neighbors[pair]
+    x, y, z = positions[j, 0] - positions[i, 0], positions[j, 1] - positions[i, 1], positions[j, 2] - positions[i, 2]
+    if not len(pairs.shift_index):
+        return x, y, z
+    shift = pairs.shift_index[pair]
+    return x + pairs.shifts[shift, 0], y + pairs.shifts[shift, 1], z + pairs.shifts[shift, 2]
+
+
+@kernel
+def of_vectors(own: np.ndarray, counts: np.ndarray, others: np.ndarray, vectors: np.ndarray) -> Candidates:
+    """`Candidates.of_vectors`, unchecked. One site stands for an element's neighbours, as the vectors place them."""
+    n_atoms, n_elements, longest = len(own), 0, 0
+    neighbors, index = np.empty(len(others), np.uint32), np.empty(len(others), np.uint32)
+    for pair in range(len(others)):
+        neighbors[pair], index[pair], n_elements = n_atoms + others[pair], pair, max(n_elements, others[pair] + 1)
+    species, offsets = np.empty(n_atoms + n_elements, np.int64), np.zeros(n_atoms + 1, np.int64)
+    for i in range(len(species)):
+        species[i] = own[i] if i < n_atoms else i - n_atoms
+    for i in range(n_atoms):
+        offsets[i + 1], longest = offsets[i] + counts[i], max(longest, counts[i])
+    tiles = into_tiles(species[:n_atoms], WIDTH)
+    return Candidates(np.zeros((len(species), 3)), species, vectors, offsets, neighbors, index, tiles, longest)
 
 
 @kernel
@@ -93,16 +107,13 @@ def within_cutoff(
 
     `counts` is [atoms, elements] zeros, and receives the size of each sublist. `sources` says which pair each is.
     """
-    positions, species, shifts, offsets = pairs.positions, pairs.species, pairs.shifts, pairs.offsets
+    species, offsets = pairs.species, pairs.offsets
     cursors, filled = np.empty(counts.shape[1], np.int64), 0
     for atom in range(len(counts)):
         i, shortest = first + atom, np.inf
         for writing in (False, True):
             for pair in range(offsets[i], offsets[i + 1]):
-                j, shift = pairs.neighbors[pair], pairs.shift_index[pair]
-                x = positions[j, 0] - positions[i, 0] + shifts[shift, 0]
-                y = positions[j, 1] - positions[i, 1] + shifts[shift, 1]
-                z = positions[j, 2] - positions[i, 2] + shifts[shift, 2]
+                j, (x, y, z) = pairs.neighbors[pair], pair_vector(pairs, i, pair)
                 square = x * x + y * y + z * z
                 if square < cutoff * cutoff and writing:
                     place = cursors[species[j]]
@@ -162,16 +173,11 @@ def _half_list(frame: Frame, reach: float, threads: int) -> _HalfList:
     return _HalfList(pairs, images, np.array([sides[1] * sides[2], sides[2], 1]), np.ascontiguousarray(shifts), wraps)
 
 
-def _tiles(species: np.ndarray, positions: np.ndarray | None = None) -> np.ndarray:
-    if positions is not None and len(species) > _MANY_ATOMS:
-        order = np.lexsort([*np.floor(positions.T / 12), species])
-    else:
-        order = np.argsort(species, kind="stable")
-    counts = np.bincount(species)
-    unused = -counts % WIDTH
-    tiles = np.full(len(species) + unused.sum(), -1)
-    tiles[np.arange(len(species)) + np.repeat(np.cumsum(unused) - unused, counts)] = order
-    return tiles.reshape(-1, WIDTH)
+def _tiles(species: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    if len(species) <= _MANY_ATOMS:
+        return into_tiles(species, WIDTH)
+    order = np.lexsort(np.floor(positions.T / 12))
+    return np.append(order, -1)[into_tiles(species[order], WIDTH)]
 
 
 def _join(arrays: Sequence[np.ndarray]) -> np.ndarray:
@@ -196,38 +202,74 @@ def find_candidates(frames: Sequence[Frame], species: np.ndarray, cutoff: float,
     return _candidates(frames, [_half_list(frame, cutoff, threads) for frame in frames], species)
 
 
+@kernel
+def _follow(
+    old: np.ndarray,
+    wraps: np.ndarray,
+    shifts: np.ndarray,
+    positions: np.ndarray,
+    change: np.ndarray,
+    inverse: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, float, float]:
+    """A list's positions and shifts in a changed cell, the least factor on any length, and the furthest motion.
+
+    The strain takes the old lattice to the new one. What it does not explain counts as the atoms' own motion.
+    """
+    strain, moved, strained, least, furthest = np.eye(3), np.empty_like(positions), np.empty_like(shifts), np.inf, 0.0
+    for a, b, k in np.ndindex(3, 3, 3):
+        strain[a, b] += inverse[a, k] * change[k, b]
+    for a in range(3):  # Gershgorin's bound on the square of the smallest singular value
+        bound = 0.0
+        for b in range(3):
+            bound += abs(_product(strain, a, strain.T, b)) * (1 if a == b else -1)
+        least = min(least, bound)
+    for k in range(len(shifts)):
+        for b in range(3):
+            strained[k, b] = _product(shifts, k, strain, b)
+    for i in range(len(positions)):
+        square = 0.0
+        for b in range(3):
+            moved[i, b] = positions[i, b] - _product(wraps, i, strain, b)
+            square += (positions[i, b] - _product(old, i, strain, b)) ** 2
+        furthest = max(furthest, square)
+    return moved, strained, np.sqrt(max(least, 0)), np.sqrt(furthest)
+
+
+@inner
+def _product(left: np.ndarray, row: int, right: np.ndarray, column: int) -> float:
+    return left[row, 0] * right[0, column] + left[row, 1] * right[1, column] + left[row, 2] * right[2, column]
+
+
 class VerletList:
-    """Gives the candidates of one frame after another, and searches anew only when a pair could be missing."""
+    """Gives the candidates of one frame after another, and searches anew only when a pair could be missing.
 
-    def __init__(self, cutoff: float) -> None:
-        self._cutoff = cutoff
-        self._last: tuple[Frame, np.ndarray | None, Candidates] | None = None
+    `species` gives those of some frames.
+    """
 
-    def __call__(self, frame: Frame, species: np.ndarray, threads: int) -> Candidates:
-        candidates = self._moved(frame, species)
+    def __init__(self, cutoff: float, species: Callable[[Sequence[Frame]], np.ndarray]) -> None:
+        self._cutoff, self._reach, self._species = cutoff, cutoff, species
+        self._last: tuple[Frame, np.ndarray | None, np.ndarray, Candidates] | None = None
+
+    def __call__(self, frame: Frame, threads: int) -> Candidates:
+        candidates = self._moved(frame)
         if candidates is None:
-            self._last = None  # Frees the old list first.
-            half = _half_list(frame, self._cutoff + SKIN, threads)
+            self._last, species = None, self._species([frame])  # Frees the old list first.
+            self._reach = self._cutoff + SKIN * (2 if len(frame) <= _SMALL_CELL else 1)
+            half = _half_list(frame, self._reach, threads)
             candidates = _candidates([frame], [half], species)
-            self._last = frame, half.wraps, candidates
+            self._last = frame, half.wraps, np.linalg.pinv(frame.cell * frame.pbc[:, None]), candidates
         return candidates
 
-    def _moved(self, frame: Frame, species: np.ndarray) -> Candidates | None:
+    def _moved(self, frame: Frame) -> Candidates | None:
         if self._last is None:
             return None
-        old, wraps, candidates = self._last
-        if not np.array_equal(species, candidates.species) or frame.pbc.tolist() != old.pbc.tolist():
+        old, wraps, inverse, candidates = self._last
+        if frame.numbers.tobytes() != old.numbers.tobytes() or frame.pbc.tobytes() != old.pbc.tobytes():
+            return None
+        if frame.positions.shape != old.positions.shape:
             return None
         if wraps is None:
-            return candidates._replace(positions=frame.positions)
-        expected, shifts, reach = old.positions, candidates.shifts, self._cutoff + SKIN
-        if (change := (frame.cell - old.cell)[frame.pbc]).any():
-            # The strain takes the old lattice to the new one. It shortens no vector by more than its smallest
-            # singular value, and what it does not explain counts as the atoms' own motion.
-            strain = np.eye(3) + np.linalg.pinv(old.cell[frame.pbc]) @ change
-            reach *= np.linalg.svd(strain, compute_uv=False)[-1]
-            expected, shifts, wraps = _times(expected, strain), _times(shifts, strain), _times(wraps, strain)
-        motion = frame.positions - expected
-        if reach - 2 * np.sqrt(np.einsum("ax,ax->a", motion, motion).max()) < self._cutoff:
-            return None
-        return candidates._replace(positions=frame.positions - wraps, shifts=shifts)
+            return candidates.at(frame.positions, candidates.shifts)
+        found = _follow(old.positions, wraps, candidates.shifts, frame.positions, frame.cell - old.cell, inverse)
+        positions, shifts, factor, motion = found
+        return candidates.at(positions, shifts) if factor * self._reach - 2 * motion >= self._cutoff else None

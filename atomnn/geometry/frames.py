@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -56,7 +57,7 @@ class Frame:
     @property
     def volume(self) -> float:
         """The volume of the cell. Zero means that stress is not defined."""
-        return float(volumes(self.cell))
+        return _volume(self.cell.tolist())
 
     @property
     def labelled(self) -> bool:
@@ -65,8 +66,14 @@ class Frame:
 
 def volumes(cells: np.ndarray) -> np.ndarray:
     """The volumes of [..., 3, 3] cells, and zero for one that lacks a dimension."""
-    sizes = np.abs(np.linalg.det(cells))
-    return sizes * (sizes > 1e-9)
+    return _volume(np.moveaxis(cells, (-2, -1), (0, 1)))
+
+
+def _volume(rows: Any) -> Any:
+    """Of numbers or of arrays. For one cell, NumPy's determinant takes a tenth of a small step of MD."""
+    (a, b, c), (d, e, f), (g, h, i) = rows
+    size = abs(a * (e * i - f * h) + b * (f * g - d * i) + c * (d * h - e * g))
+    return size * (size > 1e-9)
 
 
 def label_counts(frames: Sequence[Frame]) -> np.ndarray:

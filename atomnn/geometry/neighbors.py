@@ -20,6 +20,7 @@ MAX_DENSITY = 4.0  # atoms/Å³, over 20 times that of diamond
 MAX_NEIGHBORS = 5000
 # Starting vesin's threads costs more than a small frame's whole list.
 _ATOMS_PER_THREAD = 2000
+_FEW_ATOMS = 500  # Trying all their pairs is quick.
 
 
 def find_neighbors(frame: Frame, species: np.ndarray, cutoff: float, dtype: np.dtype) -> FrameArrays:
@@ -44,6 +45,8 @@ def search(
 ) -> Iterator[list[np.ndarray]]:
     """Each pair once, as [pairs, 2] atoms and [pairs, 3] whole cell vectors. Their memory is freed after the block."""
     _refuse_crowding(frame, positions, cell, cutoff)
+    if len(frame) > _FEW_ATOMS:
+        positions, cell = _without_voids(positions, cell, frame.pbc, cutoff)
     threads = max(1, min(threads, len(frame) // _ATOMS_PER_THREAD))
     owner = vesin.NeighborList(cutoff=cutoff, full_list=False, n_threads=threads)
     try:
@@ -53,17 +56,37 @@ def search(
     yield found
 
 
-def _refuse_crowding(frame: Frame, positions: np.ndarray, cell: np.ndarray, cutoff: float) -> None:
-    """Estimate the most neighbours of an atom from the fullest of some boxes that are a sphere wide."""
+def _without_voids(
+    positions: np.ndarray, cell: np.ndarray, pbc: np.ndarray, cutoff: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Narrow the empty slabs, which changes no pair. vesin has only so many bins, and would spread them over those."""
     inverse = np.linalg.inv(cell)
-    across = 1 / (2 * cutoff * np.linalg.norm(inverse, axis=0))
+    fractions, widths = np.einsum("ax,xy->ya", positions, inverse), 1.1 * cutoff * np.linalg.norm(inverse, axis=0)
+    if np.prod(np.where(pbc, 1, np.ptp(fractions, axis=1)) / widths + 1) < max(len(positions), 30_000):
+        return positions, cell
+    lengths = np.ones(3)
+    for axis, own in enumerate(fractions):
+        images = np.floor(own) * pbc[axis]
+        order = np.argsort(inside := own - images)
+        gaps = np.minimum(np.diff(inside[order], prepend=inside[order[-1]] - 1 if pbc[axis] else -np.inf), widths[axis])
+        own[order] = np.cumsum(gaps) - gaps[0] / 2
+        if pbc[axis]:
+            lengths[axis] = gaps.sum()
+            own += images * lengths[axis]
+    return np.einsum("xa,xy->ay", fractions, cell, order="C"), cell * lengths[:, None]
+
+
+def _refuse_crowding(frame: Frame, positions: np.ndarray, cell: np.ndarray, cutoff: float) -> None:
+    """Estimate the most neighbours of an atom from the fullest of some boxes that are half a cutoff wide."""
+    inverse = np.linalg.inv(cell)
+    across = 2 / (cutoff * np.linalg.norm(inverse, axis=0))
     boxes = np.where(frame.pbc, np.maximum(np.floor(across), 1), across)
-    share = np.pi / 6 * np.prod(boxes / across)  # A thin cell puts each atom into the sphere many times.
-    if share * len(frame) <= MAX_NEIGHBORS:
+    share = 4 * np.pi / 3 * cutoff**3 * np.prod(boxes) * abs(np.linalg.det(inverse))  # The sphere over a box
+    if len(frame) * (share if frame.pbc.any() else 1) <= MAX_NEIGHBORS:
         return
     fractions = np.einsum("ax,xy->ay", positions, inverse)
     places = np.floor((fractions - np.floor(fractions) * frame.pbc) * boxes).astype(np.int64)
-    most = share * np.bincount(np.einsum("ax,x->a", places % 127, [1, 127, 127**2])).max()
+    most = share * np.unique(np.einsum("ax,x->a", places % 2**20, [1, 2**20, 2**40]), return_counts=True)[1].max()
     if most > MAX_NEIGHBORS:
         raise InputError(
             f"{frame.name}: an atom has about {most:.0f} neighbours within {cutoff:.3g} Å, where the limit is "

@@ -1,8 +1,11 @@
 """Compiled loops that put the pairs of a neighbour search in order."""
 
 import numpy as np
+from ase.data import chemical_symbols
 
 from atomnn.jit.launch import kernel
+
+_MOST_ELEMENTS = len(chemical_symbols)
 
 
 @kernel
@@ -88,3 +91,20 @@ def both_ways(
             cursors[j] += 1
         first_atom, first_pair, first_shift = first_atom + n_atoms, first_pair + n_pairs, first_shift + n_shifts
     return longest
+
+
+@kernel
+def into_tiles(species: np.ndarray, width: int) -> np.ndarray:
+    """[tiles, width] the atoms in order, with one element in each tile and −1 to fill up. Species −1 is left out."""
+    cursors, filled = np.zeros(_MOST_ELEMENTS, np.int64), 0
+    for own in species:
+        if own >= 0:
+            cursors[own] += 1
+    for element in range(len(cursors)):
+        cursors[element], filled = filled, filled + (cursors[element] + width - 1) // width * width
+    tiles = np.full((filled // width, width), -1)
+    for i, own in enumerate(species):
+        if own >= 0:
+            tiles[cursors[own] // width, cursors[own] % width] = i
+            cursors[own] += 1
+    return tiles

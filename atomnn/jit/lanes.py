@@ -121,15 +121,36 @@ def total(context: Any, a: Any) -> Any:
     return a.scalar(a), generate
 
 
-def _view(context: Any, builder: Any, target: Any, source: Any, shape: list[Any]) -> Any:
-    view = context.make_array(target)(context, builder)
-    item_size = context.get_constant(types.intp, context.get_abi_sizeof(context.get_data_type(target.dtype)))
+def _array(context: Any, builder: Any, kind: Any, data: Any, shape: list[Any], owner: Any) -> Any:
+    array = context.make_array(kind)(context, builder)
+    item_size = context.get_constant(types.intp, context.get_abi_sizeof(context.get_data_type(kind.dtype)))
     strides = [item_size]
     for length in shape[:0:-1]:
         strides.insert(0, builder.mul(strides[0], length))
-    data = builder.bitcast(source.data, view.data.type)
-    populate_array(view, data, shape, strides, item_size, source.meminfo)
-    return impl_ret_borrowed(context, builder, target, view._getvalue())
+    populate_array(array, builder.bitcast(data, array.data.type), shape, strides, item_size, owner)
+    return array._getvalue()
+
+
+def _view(context: Any, builder: Any, target: Any, source: Any, shape: list[Any]) -> Any:
+    return impl_ret_borrowed(
+        context, builder, target, _array(context, builder, target, source.data, shape, source.meminfo)
+    )
+
+
+def array_at(context: Any, builder: Any, kind: Any, address: Any, shape: list[Any]) -> Any:
+    """The code of a C-contiguous array in someone else's memory."""
+    return _array(context, builder, kind, builder.inttoptr(address, cgutils.voidptr_t), shape, None)
+
+
+@intrinsic
+def at(context: Any, address: Any, shape: Any, dtype: Any) -> Any:
+    """`array_at`, for a kernel."""
+    kind = types.Array(dtype.dtype, len(shape), "C")
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return array_at(context, builder, kind, args[0], cgutils.unpack_tuple(builder, args[1]))
+
+    return kind(types.int64, shape, dtype), generate
 
 
 def _reinterpret(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -169,10 +190,22 @@ def as_rows(context: Any, array: Any, row: Any) -> Any:
     return (array.copy(ndim=1 + len(row))(array, row), generate) if array.layout == "C" else None
 
 
+@intrinsic
+def _shaped(context: Any, array: Any, shape: Any) -> Any:
+    """Numba's `reshape` calls into its C extension, which an exported library does not have."""
+    kind = array.copy(ndim=len(shape))
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        source = context.make_array(array)(context, builder, args[0])
+        return _view(context, builder, kind, source, cgutils.unpack_tuple(builder, args[1]))
+
+    return kind(array, types.UniTuple(types.int64, len(shape))), generate
+
+
 @numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True)
 def empty(rows: int, columns: int, like: np.ndarray) -> Tile:
     """An uninitialised tile in the precision of `like`, starting on a cache line."""
     size = rows * columns * WIDTH
     memory = np.empty(size + _ALIGNMENT, like.dtype)
     skip = (-np.int64(memory.ctypes.data) % _ALIGNMENT) // memory.itemsize
-    return as_lanes(memory[skip : skip + size].reshape(rows, columns, WIDTH))
+    return as_lanes(_shaped(memory[skip:], (rows, columns, WIDTH)))

@@ -17,11 +17,14 @@ from typing import Any
 import numba
 import torch
 from numba.core import event
+from numba.core.registry import cpu_target
 
 # Numba checks only a kernel's own file for changes. A kernel may bake in constants and code from any other module, so
 # all of the package's source goes into the cache's name.
 _SOURCES = sorted(Path(__file__).parents[1].rglob("*.py"))
-_VERSION = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:8]
+VERSION = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:8]
+# So does the processor, since processes that add different entries to one file at once can mix them up.
+_PROCESSOR = hashlib.sha256(repr(cpu_target.target_context.codegen().magic_tuple()).encode()).hexdigest()[:6]
 
 
 class _Notice(event.Listener):
@@ -44,7 +47,7 @@ _notice = _Notice()
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a function that Python calls, on first use."""
-    function.__qualname__ += f"_{_VERSION}"
+    function.__qualname__ += f"_{VERSION}_{_PROCESSOR}"
     options = {"nogil": True, "error_model": "numpy"}
     try:
         compiled = numba.njit(cache=True, **options)(function)

@@ -20,6 +20,7 @@ from atomnn.reading.notes import Notes
 from atomnn.reading.values import numbers
 
 MAX_COORDINATE = 1e8  # Å. Beyond it, float64 no longer holds a distance as well as float32 features need.
+_ELEMENTS = frozenset(range(len(chemical_symbols)))
 _STATES = {"charge": ("charge", "total_charge", "tot_charge"), "spin": ("multiplicity", "spin_multiplicity", "spin")}
 _ROUNDING = {"energy": 1e-4, "forces": 1e-4, "stress": 2e-5}  # Two keys that agree this well hold the same label.
 
@@ -46,14 +47,17 @@ class Scales(NamedTuple):
 
 def structure(atoms: Atoms, source: str, index: int | None, length: float = 1.0) -> Frame:
     """The geometry alone. `length` is its unit in Å."""
-    positions, cell = np.multiply(atoms.positions, length, order="C"), np.multiply(atoms.cell.array, length, order="C")
+    positions, cell = np.array(atoms.positions, np.float64, order="C"), np.array(atoms.cell.array, order="C")
+    if length != 1:
+        positions, cell = positions * length, cell * length
     frame = Frame(source, index, atoms.numbers.copy(), positions, cell, atoms.pbc.copy())
-    if not 0 < len(frame) <= MAX_ATOMS:
+    if not 0 < len(frame.numbers) <= MAX_ATOMS:
         raise InputError(f"{frame.name}: it has {f'more than the limit of {MAX_ATOMS}' if len(frame) else 'no'} atoms")
-    if frame.numbers.min() < 0 or frame.numbers.max() >= len(chemical_symbols):
+    if not _ELEMENTS.issuperset(frame.numbers.tolist()):
         raise InputError(f"{frame.name}: its atomic numbers are not all those of elements")
     for name, values in (("positions", positions), ("cell", cell)):
-        if not np.abs(values).max() <= MAX_COORDINATE:
+        is_near = len(values) < 1000 and np.vdot(values, values) <= MAX_COORDINATE**2  # Quicker, in a small step of MD
+        if not (is_near or np.abs(values).max() <= MAX_COORDINATE):
             numbers(values, values.shape, f"{frame.name}: {name}")
             raise InputError(f"{frame.name}: {name} reach beyond {MAX_COORDINATE:g} Å")
     return frame

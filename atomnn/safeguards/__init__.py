@@ -43,12 +43,9 @@ class Safeguards:
             limits=Limits.around(coverage.fewest),
         )
 
-    def force_errors(
-        self, novelty: np.ndarray, packing: np.ndarray, forces: np.ndarray, species: np.ndarray
-    ) -> np.ndarray:
-        """[atoms] the expected error of a force component in eV/Å. It rises once the packing is unlike the data's."""
-        beyond = np.maximum(packing / self.limits.mean_packing[species], 1)
-        return self.uncertainty.errors(novelty, forces, species) * beyond ** self.uncertainty.packing_growth[species]
+    def error_laws(self) -> np.ndarray:
+        """For `uncertainty.expected_error`."""
+        return self.uncertainty.laws(self.limits.mean_packing)
 
     def arrays(self) -> dict[str, np.ndarray]:
         """By names such as "floor.start"."""

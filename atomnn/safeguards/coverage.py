@@ -1,13 +1,11 @@
 """What the training data held, so that a prediction that rests on something else can say so."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from atomnn.geometry.environments import FrameArrays
-from atomnn.model.energy import Architecture
 
 
 @dataclass(frozen=True)
@@ -34,61 +32,6 @@ class Coverage:
         """That of no data."""
         met, fewest = np.zeros((n_elements, n_elements), bool), np.full(n_elements, np.inf)
         return cls(np.eye(n_elements), met, met[0].copy(), np.full(met.shape, np.inf), np.array(0.0), fewest)
-
-    def gaps(
-        self,
-        architecture: Architecture,
-        species: np.ndarray,
-        lone: np.ndarray,
-        unmet_species: np.ndarray,
-        image: np.ndarray,
-    ) -> Iterator[tuple[int, str]]:
-        """A frame and a sentence for each way in which the training data do not cover it.
-
-        The arrays are over atoms: whether it has no neighbour, `AtomResults.unmet_species`, and its frame.
-        """
-        elements, n_frames = architecture.elements, image[-1] + 1
-        for atom, text in self.local_gaps(architecture, species, lone, unmet_species):
-            yield image[atom], text
-        places = image * len(elements) + species
-        if lone.any():
-            places = places[~(lone & np.isin(elements, list(architecture.isolated_energies))[species])]
-        counts = np.bincount(places, minlength=n_frames * len(elements)).reshape(n_frames, -1)
-        unfixed = np.flatnonzero(np.abs(counts @ self.unfixed).max(1) > 1e-4)
-        for frame in unfixed[_firsts(counts[unfixed])]:
-            formula = "".join(f"{symbol}{n}" for symbol, n in zip(elements, counts[frame], strict=True) if n)
-            text = (
-                f"the training energies do not fix the energy of the composition {formula}: it has an arbitrary "
-                "offset, so compare it only with energies of the same composition"
-            )
-            yield frame, text
-
-    def local_gaps(
-        self, architecture: Architecture, species: np.ndarray, lone: np.ndarray, unmet_species: np.ndarray
-    ) -> Iterator[tuple[int, str]]:
-        """The gaps that an atom's own neighbours show, each with the first atom of which it is true."""
-        if not lone.any() and unmet_species.max() < 0:
-            return
-        elements = architecture.elements
-        atoms = np.flatnonzero(lone)
-        for atom in atoms[_firsts(species[atoms])]:
-            if (symbol := elements[species[atom]]) not in architecture.isolated_energies and not self.alone[
-                species[atom]
-            ]:
-                text = (
-                    f"an atom of {symbol} has no neighbour within the cutoff, and the model was not given the "
-                    f"energy of a lone {symbol}, so the energy means nothing"
-                )
-                yield atom, text
-        atoms = np.flatnonzero(unmet_species >= 0)
-        for atom in atoms[_firsts(species[atoms] * len(elements) + unmet_species[atoms])]:
-            a, b = sorted((species[atom], unmet_species[atom]))
-            yield atom, f"{elements[a]} and {elements[b]} are neighbours, which they never were in training"
-
-
-def _firsts(rows: np.ndarray) -> np.ndarray | slice:
-    """Where each distinct row first stands."""
-    return np.unique(rows, axis=0, return_index=True)[1] if len(rows) > 1 else slice(None)
 
 
 class Extremes(NamedTuple):

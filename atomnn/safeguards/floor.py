@@ -5,8 +5,6 @@ from typing import Self
 
 import numpy as np
 
-from atomnn.safeguards.repulsion import fall
-
 _DEPTH, _LEAST_DEPTH = 0.25, 0.2  # From the lowest energy of an atom to the floor: a share of their range, and eV
 
 
@@ -28,11 +26,3 @@ class Floor:
         """From each element's energies less its intercept: the extremes in the data, and a lone atom's or infinity."""
         depth = np.maximum(_LEAST_DEPTH, _DEPTH * (highest - lowest))
         return cls(np.where(np.isfinite(lowest), np.minimum(lowest, lone) - depth, -np.inf), 2 * depth)
-
-    def levelled(
-        self, energies: np.ndarray, species: np.ndarray, intercepts: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The energies once they level off, and their slopes against those given."""
-        start, width = (self.start + intercepts)[species], self.width[species]
-        depth = np.clip((start - energies) / width, 0, 1)
-        return np.where(depth > 0, start - width * fall(depth), energies), (1 - depth) ** 2 * (1 + 2 * depth)

@@ -6,10 +6,11 @@ as one layer of the network.
 """
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
+from numba.extending import register_jitable
 from torch import Tensor
 
 from atomnn.geometry.environments import Environments
@@ -30,7 +31,7 @@ class Uncertainty:
 
     The expected error is size · √((novelty_offset + novelty²)^(growth − power) · (force_offset + F²)^power), where F is
     the RMS component of the atom's force over force_scale, that of the training set in eV/Å.
-    `Safeguards.force_errors` adds a factor with the power packing_growth.
+    A packing unlike the data's adds a factor with the power packing_growth.
 
     centre, scale: [elements, features]
     axes:          [elements, features, axes] orthogonal, each shorter than 1
@@ -82,8 +83,22 @@ class Uncertainty:
         """[atoms]"""
         return self.whitened(features, atoms).norm(dim=1)
 
+    def laws(self, usual_packing: np.ndarray) -> np.ndarray:
+        """[elements, 8] for `expected_error`, with the packing up to which an error does not rise."""
+        offsets = self.novelty_offset, self.force_offset
+        return np.column_stack(
+            [self.size, self.power, self.growth, self.force_scale, *offsets, usual_packing, self.packing_growth]
+        ).astype(np.float64)
+
     def errors(self, novelty: np.ndarray, forces: np.ndarray, species: np.ndarray) -> np.ndarray:
-        """[atoms] the expected error of a force component in eV/Å, given the predicted forces."""
-        squares, power = np.einsum("ax,ax->a", forces, forces) / (3 * self.force_scale**2)[species], self.power[species]
-        by_novelty = (self.novelty_offset[species] + novelty**2) ** (self.growth[species] - power)
-        return self.size[species] * np.sqrt(by_novelty * (self.force_offset[species] + squares) ** power)
+        """[atoms] `expected_error` for a usual packing."""
+        return expected_error(self.laws(np.ones(len(self.size)))[species].T, novelty, 0, forces.T)
+
+
+@register_jitable
+def expected_error(law: np.ndarray, novelty: Any, packing: Any, force: np.ndarray) -> Any:
+    """Of a force component in eV/Å, given the predicted force. It takes one atom, or all along a last axis."""
+    size, power, growth, force_scale, novelty_offset, force_offset, usual_packing, packing_growth = law
+    square = (force[0] ** 2 + force[1] ** 2 + force[2] ** 2) / (3 * force_scale**2)
+    variance = (novelty_offset + novelty**2) ** (growth - power) * (force_offset + square) ** power
+    return size * np.sqrt(variance) * np.maximum(packing / usual_packing, 1) ** packing_growth

@@ -5,7 +5,7 @@ import pytest
 from ase import Atoms
 from ase.neighborlist import neighbor_list
 
-from atomnn.geometry import candidates
+from atomnn.geometry import candidates, neighbors
 from atomnn.geometry.candidates import VerletList, find_candidates
 from atomnn.reading.labels import structure
 
@@ -50,9 +50,28 @@ def test_a_batch_of_any_frames(monkeypatch, many_atoms):
     check(find_candidates([structure(atoms, "test", 0) for atoms in images], species, CUTOFF, 1), images)
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_narrowing_the_voids_between_lumps_changes_no_pair(seed, monkeypatch):
+    monkeypatch.setattr(neighbors, "_FEW_ATOMS", 0)
+    random = np.random.default_rng(seed)
+    cell, pbc = 160 * (np.eye(3) + random.normal(0, 0.1, (3, 3))), random.random(3) < 0.6
+    centres = np.vstack([[0, 0, 0], random.random((3, 3))]) @ cell  # The first lump lies across the boundaries.
+    positions = np.repeat(centres, 30, 0) + random.normal(0, 2.5, (120, 3))
+    atoms = Atoms("H120", positions + (random.integers(-2, 3, (120, 3)) * pbc) @ cell, cell=cell, pbc=pbc)
+    frame = structure(atoms, "test", 0)
+    check(pairs := find_candidates([frame], atoms.numbers, CUTOFF, 1), [atoms])
+    unwrapped = neighbors.find_neighbors(frame, np.zeros(120, np.int64), CUTOFF, np.dtype(float))
+    assert unwrapped.sizes[2] == len(pairs.neighbors) > 300
+    assert np.linalg.norm(unwrapped.vectors, axis=1).max() < CUTOFF
+
+
+def numbers_of(frames):
+    return frames[0].numbers
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_no_pair_is_missed_whatever_happens_between_steps(seed):
-    random, follow = np.random.default_rng(seed), VerletList(CUTOFF)
+    random, follow = np.random.default_rng(seed), VerletList(CUTOFF, numbers_of)
     atoms, lists = random_atoms(random), []
     velocities = random.normal(0, 0.04, atoms.positions.shape)
     for _ in range(30):
@@ -68,13 +87,13 @@ def test_no_pair_is_missed_whatever_happens_between_steps(seed):
             atoms = atoms[random.permutation(len(atoms))]
         elif event == 6:
             atoms.pbc = (random.random(3) < 0.6) & atoms.cell.any(1)
-        check(pairs := follow(structure(atoms, "test", 0), atoms.numbers.copy(), 1), [atoms])
+        check(pairs := follow(structure(atoms, "test", 0), 1), [atoms])
         lists.append(pairs.neighbors)
     assert len(set(map(id, lists))) < 25
 
 
 def test_a_steady_squeeze_brings_in_far_pairs():
-    atoms, follow = Atoms("H", cell=[4.6, 4.6, 4.6], pbc=True), VerletList(CUTOFF)
-    for _ in range(12):
-        check(follow(structure(atoms, "test", 0), atoms.numbers, 1), [atoms])
+    atoms, follow = Atoms("H", cell=[4.6, 4.6, 4.6], pbc=True), VerletList(CUTOFF, numbers_of)
+    for _ in range(16):
+        check(follow(structure(atoms, "test", 0), 1), [atoms])
         atoms.set_cell(atoms.cell * 0.96, scale_atoms=True)

@@ -75,3 +75,10 @@ def test_too_many_neighbours_are_refused_before_the_search(pbc):
     )
     with pytest.raises(InputError, match="where the limit is 5000"):
         find_neighbors(structure(atoms, "a", 0), np.zeros(len(atoms), np.int64), 10.0, np.dtype(np.float32))
+
+
+@pytest.mark.parametrize("shift", [0, -4.2, 1.3])
+def test_a_dense_lump_is_refused_wherever_it_lies(shift):
+    atoms = Atoms("Cu8000", np.indices((20, 20, 20)).reshape(3, -1).T * 0.45 + shift)
+    with pytest.raises(InputError, match="where the limit is 5000"):
+        find_neighbors(structure(atoms, "a", 0), np.zeros(len(atoms), np.int64), 5.0, np.dtype(np.float32))

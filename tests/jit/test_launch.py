@@ -57,7 +57,7 @@ def test_a_change_in_any_module_changes_the_name_of_the_cache(tmp_path):
     shutil.copytree(ROOT / "atomnn", tmp_path / "atomnn", ignore=shutil.ignore_patterns("__pycache__"))
 
     def version():
-        return runpy.run_path(tmp_path / "atomnn/jit/launch.py")["_VERSION"]
+        return runpy.run_path(tmp_path / "atomnn/jit/launch.py")["VERSION"]
 
     versions = [version(), version()]
     for name in ("model/energy.py", "safeguards/uncertainty.py", "descriptors/density.py", "geometry/candidates.py"):

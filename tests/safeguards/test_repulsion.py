@@ -11,6 +11,7 @@ from ase.neighborlist import neighbor_list
 from support import alloy, train, unguarded
 
 import atomnn
+from atomnn.engine.repelling import ShortRange, zbl
 
 pytestmark = unguarded
 
@@ -41,7 +42,8 @@ def test_a_close_dimer_has_the_published_repulsion_and_a_constant(model):
 
 
 def test_the_repulsion_ends_at_the_cutoff(potential):
-    near, at = potential.safeguards.repulsion.zbl(torch.tensor([4.99, 5.0]), torch.tensor(79.0), torch.tensor(79.0))
+    table = ShortRange.of(potential.model, potential.safeguards)
+    near, at = (zbl.py_func(table, distance, 79, 79)[0] for distance in (4.99, 5.0))
     assert 0 == at < near < 1e-6
 
 

@@ -6,33 +6,44 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from atomnn import kernels
 from atomnn.descriptors.density import Density
 from atomnn.engine.fused.kernel import Weights
 from atomnn.engine.fused.plan import Plan
 from atomnn.model.energy import Model
 from atomnn.safeguards import Safeguards
 
-# The invariants are written out term by term, and beyond these sizes they would take minutes to compile.
-_MOST_POWER_CHANNELS, _MOST_CUBIC_DEGREE = 12, 6
+# The power spectrum is written out term by term, and beyond this size it would take minutes to compile.
+_MOST_POWER_CHANNELS = 12
+
+
+def obstacle(model: Model) -> str | None:
+    """What the model has that the kernel cannot compute."""
+    descriptor = model.descriptor
+    if type(descriptor) is not Density:
+        return "another descriptor than the default" if descriptor.cutoff else "precomputed features"
+    found = {
+        "an encoder": model.encoder is not None,
+        f"an n_power above {_MOST_POWER_CHANNELS}": descriptor.channels.n_power > _MOST_POWER_CHANNELS,
+        "another activation than SiLU": model.architecture.activation.lower() != "silu",
+        "GroupNorm": bool(model.architecture.group_norm),
+        "networks that were changed": not model.network.is_as_built(),  # `Potential.network` lets a user do that.
+    }
+    return next((text for text, is_there in found.items() if is_there), None)
 
 
 def plan_of(model: Model, safeguards: Safeguards) -> Plan | None:
     """The sizes of the model's kernel, or None if the kernel cannot compute this model."""
-    descriptor, hidden = model.descriptor, tuple(model.architecture.hidden)
-    if type(descriptor) is not Density or model.encoder is not None:
+    if obstacle(model):
         return None
-    if kernels.backend_on(model.device) is not kernels.cpu:
-        return None
-    shape = descriptor.channels
-    if shape.n_power > _MOST_POWER_CHANNELS or shape.cubic_degree > _MOST_CUBIC_DEGREE:
-        return None
-    if model.architecture.activation.lower() != "silu" or model.architecture.group_norm:
-        return None
-    if not model.network.is_as_built():  # `Potential.network` lets a user change the modules.
-        return None
-    architecture, n_axes = model.architecture, safeguards.uncertainty.axes.shape[2]
-    return Plan(descriptor.basis.n_radial, shape, hidden, architecture.dtype, n_axes, architecture.lone_count)
+    descriptor, architecture, n_axes = (
+        cast(Density, model.descriptor),
+        model.architecture,
+        safeguards.uncertainty.axes.shape[2],
+    )
+    hidden = tuple(architecture.hidden)
+    return Plan(
+        descriptor.basis.n_radial, descriptor.channels, hidden, architecture.dtype, n_axes, architecture.lone_count
+    )
 
 
 @torch.no_grad()
@@ -43,6 +54,7 @@ def fold(model: Model, safeguards: Safeguards) -> Weights:
     repulsion, uncertainty, cutoff = safeguards.repulsion, safeguards.uncertainty, descriptor.basis.cutoff
     mixing, bias = descriptor.folded()
     intercepts = torch.from_numpy(model.intercepts())
+    floor = torch.from_numpy(safeguards.floor.start + model.intercepts())
     lone = torch.stack([model.has_lone_energy, (model.lone_energies - intercepts) * model.has_lone_energy], 1)
     networks = torch.stack([_network(model, element) for element in range(n_elements)])
     axes = (uncertainty.axes * uncertainty.scale[..., None]).reshape(n_elements, -1)
@@ -53,7 +65,7 @@ def fold(model: Model, safeguards: Safeguards) -> Weights:
         mixing=mixing.reshape(n_elements, -1).numpy(),
         bias=bias.numpy(),
         networks=torch.cat([lone.to(model.dtype), descriptor.mean, networks], 1).numpy(),
-        offsets=torch.stack([intercepts, model.lone_energies], 1).numpy(),
+        offsets=torch.stack([intercepts, model.lone_energies, floor], 1).numpy(),
         met=safeguards.coverage.met,
         surveyed=bias.new_tensor(np.stack([repulsion.onset / cutoff, safeguards.packing.sizes], 2)).numpy(),
         novelty=bias.new_tensor(np.hstack([uncertainty.centre, uncertainty.scale, axes])).numpy(),

@@ -45,7 +45,7 @@ class Weights(NamedTuple):
     mixing:    [element, neighbouring element · l · k · channel]
     bias:      [element, channel]
     networks:  [element, ...] as `network.network` takes them
-    offsets:   [element, 2] float64: the intercept and the isolated energy
+    offsets:   [element, 3] float64: the intercept, the isolated energy and the floor
     met:       [element, neighbouring element] as in `Coverage`
     surveyed:  [element, neighbouring element, 2] `Repulsion.onset` over r_c, and `Packing.sizes`
     novelty:   [element, ...] as `novelty.novelty` takes them
@@ -78,24 +78,26 @@ def gather(
     positions, shifts, room = as_rows(pairs.positions, (3,)), as_rows(pairs.shifts, (3,)), slots.shape[1]
     vectors, origins = as_rows(slots, (SLOT_WIDTH, WIDTH)), as_rows(sources, (WIDTH,))
     for lane in range(_unsigned(WIDTH)):
-        i, cursors, shortest = atoms[lane], counts[lane], np.inf
+        i, cursors, shortest, kind, slot = atoms[lane], counts[lane], np.inf, _unsigned(0), _unsigned(0)
         for element in range(len(cursors)):
             cursors[element] = element * room
         if i >= 0:
             x0, y0, z0 = positions[i, 0], positions[i, 1], positions[i, 2]
             for pair in range(_unsigned(pairs.offsets[i]), _unsigned(pairs.offsets[i + 1])):
-                j, shift = pairs.neighbors[pair], pairs.shift_index[pair]
-                x = positions[j, 0] - x0 + shifts[shift, 0]
-                y = positions[j, 1] - y0 + shifts[shift, 1]
-                z = positions[j, 2] - z0 + shifts[shift, 2]
+                j = pairs.neighbors[pair]
+                x, y, z = positions[j, 0] - x0, positions[j, 1] - y0, positions[j, 2] - z0
+                if len(pairs.shift_index):  # `pair_vector`, with less to load
+                    shift = pairs.shift_index[pair]
+                    x, y, z = x + shifts[shift, 0], y + shifts[shift, 1], z + shifts[shift, 2]
                 square = x * x + y * y + z * z
                 shortest = square if square < shortest else shortest
+                if len(cursors) > 1:  # The only element's cursor stays in a register.
+                    kind = _unsigned(pairs.species[j])
+                    slot = cursors[kind]
                 # A pair beyond the cutoff is written too, and then overwritten: a branch would be mispredicted.
-                kind = _unsigned(pairs.species[j])
-                slot = cursors[kind]
                 vectors[slot, 0, lane], vectors[slot, 1, lane], vectors[slot, 2, lane] = x, y, z
                 origins[slot, lane] = pair
-                cursors[kind] = slot + _unsigned(square < cutoff * cutoff)
+                slot = cursors[kind] = slot + _unsigned(square < cutoff * cutoff)
             nearest[i] = np.sqrt(shortest) if shortest < cutoff * cutoff else np.inf
         for element in range(len(cursors)):
             cursors[element] -= _unsigned(element * room)
@@ -154,16 +156,19 @@ def compiled(plan: Plan) -> Callable[..., Any]:
         results: AtomResults,
         thread: int,
         n_threads: int,
-    ) -> None:
-        """Fill this thread's share of the results. Their forces are this thread's own, unless `by_pair`."""
+    ) -> bool:
+        """Fill this thread's share of the results, and tell whether `repelling.left_over` would pass them all.
+
+        Their forces are this thread's own, unless `by_pair`.
+        """
         constants, n_elements, room = weights.constants, len(weights.met), pairs.longest + 1
         work = as_floats(empty(fixed_work + n_elements * density_size, 1, constants))
-        slots = as_floats(empty(n_elements * room, SLOT_WIDTH, constants)).reshape(n_elements, room, SLOT_WIDTH, WIDTH)
+        slots = as_rows(as_floats(empty(n_elements * room, SLOT_WIDTH, constants)), (room, SLOT_WIDTH, WIDTH))
         sources, counts = np.empty((n_elements, room, WIDTH), np.uint64), np.empty((WIDTH, n_elements), np.uint64)
         groups, depths = np.empty(n_elements, np.int64), np.empty(n_elements, np.int64)
 
         # Runs of tiles keep threads off each other's cache lines, and several runs each share out unlike elements.
-        n_runs = _RUNS_PER_THREAD * n_threads
+        n_runs, is_final = _RUNS_PER_THREAD * n_threads, True
         for tile in range(len(pairs.tiles)):
             if tile * n_runs // len(pairs.tiles) % n_threads != thread:
                 continue
@@ -201,7 +206,11 @@ def compiled(plan: Plan) -> Callable[..., Any]:
                         if counts[lane, other]:
                             results.unmet_species[atoms[lane]] = other
 
-            intercept, isolated = weights.offsets[element, 0], weights.offsets[element, 1]
+            intercept, isolated, floor = (
+                weights.offsets[element, 0],
+                weights.offsets[element, 1],
+                weights.offsets[element, 2],
+            )
             for lane in range(WIDTH):
                 i = atoms[lane]
                 if i >= 0:
@@ -213,7 +222,13 @@ def compiled(plan: Plan) -> Callable[..., Any]:
                     results.counts[i] = work[COUNT, 0, lane]
                     for component in range(6):
                         results.virials[i, component] = work[VIRIAL + component, 0, lane]
+                    is_final &= results.energies[i] >= floor and results.nearest[i] < np.inf and not results.squeezed[i]
+        return is_final
 
-    # A cache file for each plan: processes that add different entries to one file at once can mix them up.
-    evaluate.__qualname__ = f"evaluate_{hashlib.sha256(repr(plan).encode()).hexdigest()[:12]}"
-    return kernel(evaluate)
+    return kernel(named_for(plan, evaluate))
+
+
+def named_for(plan: Plan, function: Callable[..., Any]) -> Callable[..., Any]:
+    """Gives each plan a cache file: processes that add different entries to one file at once can mix them up."""
+    function.__qualname__ = f"{function.__name__}_{hashlib.sha256(repr(plan).encode()).hexdigest()[:12]}"
+    return function
