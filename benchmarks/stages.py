@@ -25,7 +25,6 @@ from numba.extending import intrinsic
 import atomnn
 from atomnn.engine.engines import Engine
 from atomnn.engine.fused import kernel
-from atomnn.engine.fused.features import gaunt_coefficients
 from atomnn.engine.fused.folding import plan_of
 from atomnn.geometry.candidates import VerletList
 from atomnn.geometry.neighbors import find_neighbors
@@ -84,17 +83,18 @@ def fastest(function, rounds):
 
 def work_per_atom(plan, pairs, sublists):
     """The multiply-adds in each stage's sums. Padding, basis functions and activations do not count."""
-    shape, gaunt = plan.channels, gaunt_coefficients(plan.channels.cubic_degree)
+    shape, n_cubed = plan.channels, (plan.channels.cubic_degree + 1) ** 2
     blocks = [degree_block(shape, l) for l in range(shape.degree + 1)]
     mixing = sublists * plan.n_radial * sum((lm.stop - lm.start) * (c.stop - c.start) for lm, c in blocks)
-    cubic = np.count_nonzero(np.triu(gaunt)) + np.count_nonzero(np.triu(gaunt.any(2))) + len(gaunt)
+    # On each circle of latitude: to its Fourier series and back, which two circles share, and the series' square
+    cubic = 3 * shape.cubic_degree // 2 * (n_cubed + 3 * shape.cubic_degree**2 + 7) + n_cubed
     return {
         "expand": pairs * plan.n_harmonics * plan.n_radial,
         "mix": mixing,
         "invariants": plan.n_harmonics * shape.n_power * (shape.n_power + 1) / 2 + shape.n_cubic * cubic,
         "novelty": plan.widths[0] * (plan.n_axes + 2),
         "network": 2 * sum(a * b for a, b in itertools.pairwise((*plan.widths, 1))),
-        "invariants_gradient": plan.n_harmonics * shape.n_power**2 + shape.n_cubic * len(gaunt),
+        "invariants_gradient": plan.n_harmonics * shape.n_power**2 + shape.n_cubic * n_cubed,
         "mix_gradient": mixing,
         "expand_gradient": pairs * plan.n_harmonics * 2 * plan.n_radial,
     }
@@ -105,7 +105,7 @@ atoms = ase.io.read(sys.argv[2], 0) if sys.argv[2:] else silicon(8)
 frame = structure(atoms * round((size(4096, 32) / len(atoms)) ** (1 / 3)), "the structure", None)
 model, plan = potential.model, plan_of(potential.model, potential.safeguards)
 engine, species = Engine(model, potential.safeguards), model.species([frame])
-candidates = VerletList(potential.cutoff)(frame, species, 1)
+candidates = VerletList(potential.cutoff, model.species)(frame, 1)
 
 kernel.kernel = lambda function: numba.njit(function, error_model="numpy")  # Uncached code keeps its assembly.
 plain, _ = fastest(lambda: engine(candidates, 1), 30)

@@ -1,11 +1,20 @@
 """Matrix products in every lane, with a block of sums kept in registers."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from atomnn.jit.staging import Block, Number, repeat
+from atomnn.jit.staging import Block, Number, multiply_add, repeat
 
 # Yields the two factors of each term: a number or a vector for the rows, and a vector for the columns.
 Terms = Callable[[], Iterable[tuple[Block | list[Number], Block]]]
+
+
+def dot(left: Block | Sequence[Number], right: Block | Sequence[Number]) -> Number:
+    """A long sum is split, so that its multiply-adds need not wait for each other."""
+    n_sums = 1 + len(left) // 10
+    sums: list[Number] = [0] * n_sums
+    for k, (a, b) in enumerate(zip(left, right, strict=True)):
+        sums[k % n_sums] = multiply_add(a, b, sums[k % n_sums])
+    return sum(sums)
 
 
 def outer_sum(out: Block, terms: Terms, n_sums: int, start: Block | None = None) -> None:

@@ -52,6 +52,8 @@ class Value:
         return self if other == 0 else self._apply("add", self, other)
 
     def __mul__(self, other: Number) -> Number:
+        if other == -1 and self.code.type != _INDEX:
+            return Value(_builder.get().fneg(self.code))
         return 0 if other == 0 else self if other == 1 else self._apply("mul", self, other)
 
     def __sub__(self, other: Number) -> Number:
@@ -86,12 +88,25 @@ def _bits(vector: Any) -> int:
     return 32 if vector.element == ir.FloatType() else 64
 
 
+def _call(name: str, *values: Value) -> Value:
+    builder, vector = _builder.get(), values[0].code.type
+    kind, name = ir.FunctionType(vector, [vector] * len(values)), f"llvm.{name}.v{WIDTH}f{_bits(vector)}"
+    return Value(builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [v.code for v in values]))
+
+
 def sqrt(a: Value) -> Value:
     """The square root."""
-    builder, vector = _builder.get(), a.code.type
-    name = f"llvm.sqrt.v{WIDTH}f{_bits(vector)}"
-    function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(vector, [vector]), name)
-    return Value(builder.call(function, [a.code]))
+    return _call("sqrt", a)
+
+
+def multiply_add(a: Number, b: Number, c: Number) -> Number:
+    """a · b + c in one instruction, which LLVM would not choose for a product that it meets twice."""
+    return _call("fmuladd", a, b, c) if all(isinstance(own, Value) for own in (a, b, c)) else a * b + c
+
+
+def fence() -> None:
+    """No load or store moves across this. Left free, LLVM starts loads so early that it runs out of registers."""
+    _builder.get().asm(ir.FunctionType(ir.VoidType(), []), "", "~{memory}", [], side_effect=True)
 
 
 def exp(a: Value) -> Value:
@@ -120,6 +135,7 @@ def repeat(stop: Number, step: int = 1) -> Iterator[Number]:
     end = stop.code if isinstance(stop, Value) else _INDEX(stop)
     with cgutils.for_range_slice(_builder.get(), _INDEX(0), end, _INDEX(step)) as (index, _):
         yield Value(index)
+        fence()
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,7 @@ MODELS = {
     "default": {},
     "smallest": {"descriptor_settings": sizes(1, 0, 1, 0, 0), "hidden": []},
     "uneven": {"descriptor_settings": sizes(11, 5, 3, 5, 2), "hidden": [29, 1, 7], "cutoff": 6.3},
+    "odd cubic": {"descriptor_settings": sizes(2, 7, 1, 1, 7), "hidden": [3]},
 }
 
 

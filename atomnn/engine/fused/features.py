@@ -5,15 +5,11 @@
 
 import itertools
 from collections.abc import Iterator
-from functools import cache
 
-import numpy as np
-import torch
-
-from atomnn.descriptors.density import cubic_quadrature
 from atomnn.engine.fused.plan import Plan
-from atomnn.jit.products import outer_sum
-from atomnn.jit.staging import Block, Number, Value, repeat, staged
+from atomnn.engine.fused.sphere import square
+from atomnn.jit.products import dot, outer_sum
+from atomnn.jit.staging import Block, Value, fence, repeat, staged
 from atomnn.kernels.shapes import Channels, degree_block
 
 
@@ -55,14 +51,6 @@ def mix_gradient(plan: Plan, memory: Block, mixing: Block, element: Value) -> No
         outer_sum(work.densities[0, lm], terms, plan.n_sums)
 
 
-@cache
-def gaunt_coefficients(degree: int) -> np.ndarray:
-    """[a, b, c] the mean of Y_a Y_b Y_c over the sphere. Eleven in twelve of them are zero."""
-    rule = cubic_quadrature(degree, torch.float64, torch.device("cpu")).numpy()
-    means = np.einsum("pa,pb,pc->abc", rule, rule, rule)
-    return np.where(np.abs(means) > 1e-10, means, 0)
-
-
 def _spectrum(shape: Channels) -> Iterator[tuple[int, slice, int, int]]:
     """The row of each feature of the power spectrum, with its harmonics and its two channels."""
     rows = itertools.count(shape.n_channels)
@@ -79,20 +67,17 @@ def invariants(plan: Plan, memory: Block) -> None:
     for c in repeat(shape.n_channels):
         features[c] = b[c, 0]
     for row, lm, c, d in _spectrum(shape):
-        features[row] = sum(left * right for left, right in zip(b[c, lm], b[d, lm], strict=True))
+        features[row] = dot(b[c, lm], b[d, lm])
+        if d == shape.n_power:
+            fence()
 
-    gaunt = gaunt_coefficients(shape.cubic_degree)
     for c in repeat(shape.n_cubic):
-        channel = b[1 + shape.n_power + c, : len(gaunt)]
-        values = list(channel)
-        # The square of the channel on the sphere, in harmonics.
-        square: list[Number] = [0] * len(gaunt)
-        for i, j in itertools.combinations_with_replacement(range(len(gaunt)), 2):
-            product = values[i] * values[j]
-            for k in np.flatnonzero(gaunt[i, j]):
-                square[k] += gaunt[i, j, k] * (1 if i == j else 2) * product
-        features[shape.n_features - shape.n_cubic + c] = sum(s * v for s, v in zip(square, values, strict=True))
-        channel[:] = square
+        channel = b[1 + shape.n_power + c, : (shape.cubic_degree + 1) ** 2]
+        squared = work.harmonics[2, : len(channel)]
+        square(channel, shape.cubic_degree, squared, work.harmonics)
+        features[shape.n_features - shape.n_cubic + c] = dot(squared, channel)
+        fence()
+        channel[:] = squared
 
 
 @staged

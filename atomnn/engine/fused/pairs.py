@@ -6,8 +6,9 @@ Each takes one group: the neighbours of one element around the atoms of a tile. 
 from collections.abc import Iterator
 
 from atomnn.engine.fused.plan import SLOT_WIDTH, SLOTS, VIRIAL, Plan
+from atomnn.engine.fused.sphere import polar
 from atomnn.jit.products import outer_sum
-from atomnn.jit.staging import Block, Number, Value, maximum, minimum, repeat, sqrt, staged
+from atomnn.jit.staging import Block, Number, Value, fence, maximum, minimum, repeat, sqrt, staged
 from atomnn.kernels.shapes import legendre_recurrence
 
 VOIGT = (0, 0), (1, 1), (2, 2), (1, 2), (0, 2), (0, 1)
@@ -30,16 +31,20 @@ def _azimuthal(x: Value, y: Value, degree: int) -> list[tuple[Number, Number]]:
     return powers
 
 
-def _polar(z: Value, m: int, degree: int) -> Iterator[tuple[int, Number, Number]]:
-    """l² + l, which is the index of Y_l0, with Q_l^m and its derivative, for each l from m."""
+def _polar(z: Value, m: int, degree: int) -> Iterator[tuple[int, Number]]:
+    """l² + l, which is the index of Y_l0, with Q_l^m, for each l from m."""
     table = legendre_recurrence(degree).tolist()
-    q, last, slope, last_slope = table[m][m][0], 0, 0, 0
+    q, last = table[m][m][0], 0
     for l in range(m, degree + 1):
         if l > m:
             a, b = table[l][m]
-            slope, last_slope = a * (z * slope + q) - b * last_slope, slope
             q, last = z * (a * q) - b * last, q
-        yield l * l + l, q, slope
+        yield l * l + l, q
+
+
+def _rows(m: int, degree: int) -> list[int]:
+    """The harmonics of this signed order."""
+    return [l * l + l + m for l in range(abs(m), degree + 1)]
 
 
 @staged
@@ -63,7 +68,7 @@ def expand(plan: Plan, memory: Block, group: Value, slots: Block, depth: Value, 
             envelope = root * root
             work.radial[n] = _chebyshev(t, plan.n_radial, envelope, envelope * t)
             for m, (real, imaginary) in enumerate(_azimuthal(x, y, degree)):
-                for middle, q, _ in _polar(z, m, degree):
+                for middle, q in _polar(z, m, degree):
                     work.harmonics[n, middle + m] = q * real
                     if m:
                         work.harmonics[n, middle - m] = q * imaginary
@@ -78,29 +83,50 @@ def expand(plan: Plan, memory: Block, group: Value, slots: Block, depth: Value, 
 def expand_gradient(plan: Plan, memory: Block, slots: Block, depth: Value, constants: Block) -> None:
     """∂E/∂(pair vector) in each slot, and the virial, from ∂E/∂(density) in the place of the first group's.
 
-    A pair adds envelope(r) · P(t, r̂) to the energy, with P = Σ weight[lm, k] T_k(t) Y_lm(r̂).
+    A pair adds envelope(r) · P(t, r̂) to the energy, with P = Σ weight[lm, k] T_k(t) Y_lm(r̂). The weights are first
+    turned from Q_l^m(z) to powers of z, for Horner's rule.
     """
     work, degree, slots = plan.work(memory), plan.channels.degree, slots.view(-1, SLOT_WIDTH)
+    weights, orders = work.densities[0], range(-degree, degree + 1)
+    for k in repeat(plan.n_radial):
+        for m in orders:
+            rows = _rows(m, degree)
+            old = [(weights[row, k], polar(l, abs(m)).coef) for l, row in enumerate(rows, abs(m))]
+            for power, row in enumerate(rows):
+                weights[row, k] = sum(weight * q[power] for weight, q in old[power::2])
+
+    # Two rows for each slot: the T_k and their slopes, and the sums over k with each.
+    radial, summed = work.radial[:2], work.harmonics[:2]
     for n in repeat(depth):
-        x, y, z, scaled = slots[n, :4]
-        t = 2 * scaled - 1
-        values = _chebyshev(t, plan.n_radial, 1, t)
+        t = 2 * slots[n, 3] - 1
         slopes = [0, *(k * u for k, u in enumerate(_chebyshev(t, plan.n_radial - 1, 1, 2 * t), 1))]
+        radial[:] = _chebyshev(t, plan.n_radial, 1, t), slopes
+        height = max(1, plan.n_sums // 2 - 1)
+        for first in range(0, plan.n_harmonics, height):
+            sums = dict.fromkeys(range(first, min(first + height, plan.n_harmonics)), (0, 0))
+            for k in range(plan.n_radial):
+                fence()
+                value, slope = radial[0, k] if k else 1, radial[1, k] if k > 1 else k
+                for row, (plain, sloped) in sums.items():
+                    weight = weights[row, k]
+                    sums[row] = plain + weight * value, sloped + weight * slope
+            for row, both in sums.items():
+                summed[:, row] = both
+        fence()
+
+        x, y, z = slots[n, :3]
         powers = _azimuthal(x, y, degree)
         p = p_t = p_x = p_y = p_z = 0
         for m in range(degree + 1):
-            polar, (real, imaginary) = list(_polar(z, m, degree)), powers[max(m - 1, 0)]
-            # The signed m, its factor in x and y, and that factor's derivatives over m.
+            real, imaginary = (m * part for part in powers[max(m - 1, 0)])
+            # The signed m, its factor in x and y, and that factor's derivatives.
             halves = (m, powers[m][0], real, 0 - imaginary), (-m, powers[m][1], imaginary, real)
             for signed, factor, factor_x, factor_y in halves[: 2 if m else 1]:
                 s = s_t = s_z = 0
-                for middle, q, q_z in polar:
-                    w = w_t = 0
-                    for weight, value, slope in zip(work.densities[0, middle + signed], values, slopes, strict=True):
-                        w, w_t = w + weight * value, w_t + weight * slope
-                    s, s_t, s_z = s + q * w, s_t + q * w_t, s_z + q_z * w
+                for row in reversed(_rows(signed, degree)):
+                    s, s_t, s_z = s * z + summed[0, row], s_t * z + summed[1, row], s_z * z + s
                 p, p_t, p_z = p + factor * s, p_t + factor * s_t, p_z + factor * s_z
-                p_x, p_y = p_x + factor_x * (m * s), p_y + factor_y * (m * s)
+                p_x, p_y = p_x + factor_x * s, p_y + factor_y * s
 
         x, y, z, scaled, inverse = slots[n]
         root = maximum(1 - scaled * scaled, 0)
