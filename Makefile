@@ -27,9 +27,15 @@ test-slow: .venv/.extra-dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal -m slow
 
 # LAMMPS with MPI, and atomnn in the Python that it embeds. Once it is there, `make test` runs the LAMMPS tests too.
+# conda-forge's build lacks the headers and the potentials, so those come from the same release's wheel.
 lammps:
 	test -x "$(ATOMNN_LAMMPS)/bin/lmp" || $(CONDA) create --yes --quiet --prefix "$(ATOMNN_LAMMPS)" \
 		--override-channels --channel conda-forge "lammps=2025.07.22=cpu_py311_*_mpi_openmpi_*" pip
+	test -f "$(ATOMNN_LAMMPS)/include/lammps/pair.h" || { \
+		"$(ATOMNN_LAMMPS)/bin/python" $(INSTALL) --root-user-action ignore --no-deps --no-compile \
+			--target "$(ATOMNN_LAMMPS)/wheel" "lammps==2025.7.22.*" && \
+		cp -R "$(ATOMNN_LAMMPS)"/wheel/lammps/include "$(ATOMNN_LAMMPS)"/wheel/lammps/share "$(ATOMNN_LAMMPS)" && \
+		rm -r "$(ATOMNN_LAMMPS)/wheel"; }
 	"$(ATOMNN_LAMMPS)/bin/python" $(INSTALL) --root-user-action ignore .
 
 data: .venv/.extra-data

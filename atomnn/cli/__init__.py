@@ -242,16 +242,27 @@ def select(
 @app.command()
 def export(
     model: ModelFile,
-    to: Annotated[str, typer.Option("--to", metavar="PROGRAM", help="The program that will run the model: lammps.")],
+    to: Annotated[
+        str, typer.Option("--to", metavar="KIND", help="native: a C library and pair_style atomnn. lammps: for ML-IAP.")
+    ],
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="OUT", help="By default, MODEL as .mliap.")
+        Path | None, typer.Option("--output", "-o", metavar="OUT", help="By default, MODEL as -native/ or .mliap.")
+    ] = None,
+    lammps_include: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="Build the plugin too, against LAMMPS's headers in FOLDER.")
     ] = None,
 ) -> None:
-    """Write a model for LAMMPS's pair_style mliap unified, and print the lines of input that use it."""
-    choice("lammps")("--to", to)
-    from atomnn import lammps
+    """Write a model for LAMMPS, and print the lines of input that use it."""
+    if choice("native", "lammps")("--to", to) == "native":
+        from atomnn.export import native
 
-    show(lammps.export(model, output or model.parent / f"{model.stem}.mliap"))
+        show(native.export(model, output or model.parent / f"{model.stem}-native", lammps_include))
+    elif lammps_include:
+        raise InputError("--lammps-include goes with --to native")
+    else:
+        from atomnn import lammps
+
+        show(lammps.export(model, output or model.parent / f"{model.stem}.mliap"))
 
 
 @app.command()

@@ -169,7 +169,7 @@ def test_export_prints_the_lines_for_lammps(cli, model_file, tmp_path):
 @pytest.mark.parametrize(
     ("program", "name", "message"),
     [
-        ("gromacs", "out", "one of lammps"),
+        ("gromacs", "out", "one of native, lammps"),
         ("lammps", "other.safetensors", "name of a model"),
         ("lammps", "model.pt", "would misread"),
         ("lammps", 'a"\nshell b', "would misread"),

@@ -1,32 +1,27 @@
-"""The exported model in the real LAMMPS, against the ASE calculator."""
+"""The export for ML-IAP in the real LAMMPS, against the ASE calculator."""
 
 import json
-import os
 import pickletools
 import re
 import shutil
-import subprocess
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import pytest
-from ase import Atoms, units
+from ase import Atoms
 from ase.build import bulk
+from in_lammps import TYPES, assert_agrees, run_lammps, script_for, structures, upright
 from pinned import PROBES
-from support import LAMMPS, ROOT, VERSIONS, alloy, alloys, need_lammps, train, unguarded
+from support import ROOT, VERSIONS, alloys, need_lammps, train, unguarded
 
-import atomnn
 from atomnn.lammps import export
 from atomnn.reading.labels import structure
-
-TYPES = ["Au", "Cu", "Ag", "Cu"]  # Not the model's order, and one element twice
 
 
 @contextmanager
 def reachable_copy(*left_out):
-    """Open MPI does not run as root, so root runs it as nobody, who must be able to reach all that it needs."""
     need_lammps()
     with tempfile.TemporaryDirectory() as name:
         shutil.copytree(ROOT / "atomnn", Path(name) / "atomnn", ignore=shutil.ignore_patterns(*left_out))
@@ -42,25 +37,6 @@ def folder(potential):
         yield path
 
 
-def run_lammps(folder, script, ranks):
-    (folder / "in.test").write_text(script)
-    environment = {"PATH": f"{LAMMPS / 'bin'}{os.pathsep}{os.defpath}", "HOME": str(folder), "PYTHONPATH": str(folder)}
-    environment |= {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,sm"}  # Shared memory, and no search for networks
-    environment |= {"OMPI_MCA_mpi_yield_when_idle": "1"}  # A rank that waits leaves its core to the other tests.
-    command = ["mpirun", "--timeout", "120", "--oversubscribe", "-np", str(ranks), "lmp", "-in", "in.test"]
-    user = "nobody" if os.geteuid() == 0 else None
-    return subprocess.run(
-        command,
-        cwd=folder,
-        env=environment,
-        user=user,
-        capture_output=True,
-        text=True,
-        stdin=subprocess.DEVNULL,
-        start_new_session=True,
-    )
-
-
 def exported(potential, folder, name="my model $x #1.mliap"):
     potential.save(folder / "model.safetensors")
     lines = export(folder / "model.safetensors", folder / name)
@@ -68,53 +44,12 @@ def exported(potential, folder, name="my model $x #1.mliap"):
     return re.sub(r"(?m)^pair_coeff .*", f"pair_coeff * * {' '.join(TYPES)}", lines)
 
 
-def script_for(atoms, lines, name):
-    """Input that evaluates a structure once. Its cell must be in LAMMPS's triangular form."""
-    (xx, _, _), (xy, yy, _), (xz, yz, zz) = atoms.cell
-    box = f"region box prism 0 {xx} 0 {yy} 0 {zz} {xy} {xz} {yz}\ncreate_box {len(TYPES)} box\nmass * 1"
-    for k, (symbol, (x, y, z)) in enumerate(zip(atoms.symbols, atoms.get_positions(wrap=True), strict=True)):
-        kind = 4 if symbol == "Cu" and k % 2 else TYPES.index(symbol) + 1
-        box += f"\ncreate_atoms {kind} single {x} {y} {z} remap yes"
-    return f"""clear
-processors * 1 1
-{re.sub(r"(?m)^# Make the box.*", box, lines)}
-compute energies all pe/atom
-compute virials all stress/atom NULL virial
-dump out all custom 1 {name}.dump id fx fy fz c_energies c_virials[*]
-dump_modify out sort id format float %.15g
-thermo_style custom pe pxx pyy pzz pyz pxz pxy
-run 0
-print "$(pe) $(pxx) $(pyy) $(pzz) $(pyz) $(pxz) $(pxy)" file {name}.thermo
-"""
-
-
-def upright(atoms):
-    atoms.set_cell(atoms.cell.standard_form()[0], scale_atoms=True)
-    return atoms
-
-
-def structures():
-    wide, squeezed = {"cell": [30, 12, 12], "pbc": True}, upright(alloy(1))
-    squeezed.positions[1] = squeezed.positions[0] + 0.9
-    return [
-        upright(alloy(0, (3, 2, 2))),
-        upright(
-            Atoms(
-                "CuAu", [[0.1, 0.1, 0.1], [1.4, 1.6, 1.7]], cell=[[2.9, 0, 0], [0.3, 3, 0], [0.2, -0.4, 3.3]], pbc=True
-            )
-        ),
-        Atoms("CuAuAg", [[3, 3, 3], [5.4, 3, 3], [4, 5.2, 3.3]], **wide),  # The second rank has no atoms.
-        Atoms("CuAuAg", [[3, 3, 3], [5.4, 3, 3], [22, 5, 5]], **wide),  # The second rank has no pairs.
-        squeezed,
-    ]
-
-
 @pytest.mark.parametrize(("kind", "ranks"), [("fused", 1), ("fused", 2), ("torch", 2)])
 @unguarded
 def test_lammps_agrees_with_the_calculator(folder, potential, images, kind, ranks):
     if kind == "torch":
         potential = train(images, activation="tanh", group_norm=2, isolated_energies={"Ag": 2.96})
-    assert_agrees(folder, potential, ranks)
+    assert_agrees(folder, potential, exported(potential, folder), ranks)
 
 
 @pytest.mark.slow
@@ -122,7 +57,8 @@ def test_lammps_agrees_with_the_calculator(folder, potential, images, kind, rank
 @unguarded
 def test_lammps_compiles_every_kernel_that_it_needs(images, options):
     with reachable_copy("__pycache__") as folder:
-        assert_agrees(folder, train(images, isolated_energies={"Ag": 2.96}, **options), 1)
+        potential = train(images, isolated_energies={"Ag": 2.96}, **options)
+        assert_agrees(folder, potential, exported(potential, folder), 1)
 
 
 @pytest.mark.parametrize("stored", VERSIONS, ids=lambda folder: folder.name)
@@ -137,23 +73,6 @@ def test_a_stored_export_gives_what_its_model_did(folder, stored):
     for k, name in enumerate(names):
         energies = np.loadtxt(folder / f"{k}.dump", skiprows=9)[:, 4]
         np.testing.assert_allclose(energies, expected[name]["energies"], rtol=1e-4, atol=1e-4)
-
-
-def assert_agrees(folder, potential, ranks):
-    lines = exported(potential, folder)
-    script = "".join(script_for(atoms, lines, k) for k, atoms in enumerate(structures()))
-    process = run_lammps(folder, script, ranks)
-    assert process.returncode == 0, process.stdout + process.stderr
-    assert all("outside what the model knows" in line for line in process.stderr.splitlines() if "atomnn:" in line)
-    for k, atoms in enumerate(structures()):
-        atoms.calc = atomnn.Calculator(potential)
-        thermo, rows = np.loadtxt(folder / f"{k}.thermo"), np.loadtxt(folder / f"{k}.dump", skiprows=9)
-        assert thermo[0] == pytest.approx(atoms.get_potential_energy(), abs=2e-5)
-        np.testing.assert_allclose(-thermo[1:] * units.bar, atoms.get_stress(), atol=1e-6)
-        np.testing.assert_allclose(rows[:, 1:4], atoms.get_forces(), rtol=1e-5, atol=2e-5)
-        np.testing.assert_allclose(rows[:, 4], atoms.get_potential_energies(), atol=1e-5)
-        stress = rows[:, [5, 6, 7, 10, 9, 8]].sum(0) * units.bar / atoms.get_volume()
-        np.testing.assert_allclose(stress, atoms.get_stress(), atol=1e-6)
 
 
 def test_lammps_gets_the_warnings_and_a_fault_on_one_rank_ends_the_run(folder):
@@ -173,17 +92,6 @@ def test_lammps_warns_of_a_crystal_that_only_its_packing_gives_away(folder, pote
     assert not potential.predictor().on_frames([structure(atoms, "test", 0)], 1).atoms.below_floor.any()
     process = run_lammps(folder, script_for(atoms, exported(potential, folder), 0), 1)
     assert "32 atoms of Au are outside what the model knows, with too few neighbours" in process.stderr
-
-
-@unguarded
-def test_the_example(folder, model_file, potential):
-    export(model_file, folder / "runs/alloy.mliap")
-    process = run_lammps(folder, (ROOT / "examples/lammps.in").read_text(), 2)
-    kelvin, side = map(float, re.search(r"constant at (\d+) K: ([\d.]+)", process.stdout).groups())
-    assert kelvin == pytest.approx(600, rel=0.15)
-    sides, sites = np.linspace(3.6, 4, 81), bulk("Cu", a=1, cubic=True).positions
-    cold = potential.predict([Atoms("AuCu3", a * sites, cell=[a] * 3, pbc=True) for a in sides]).energies
-    assert 1 < side / sides[cold.argmin()] < 1.03  # Thermal expansion
 
 
 def test_the_file_names_one_function_and_holds_the_model_unchanged(model_file, tmp_path):

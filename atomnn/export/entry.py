@@ -1,0 +1,121 @@
+"""The one function that the C library calls. It strings together the kernels that the calculator runs."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+from numba.extending import overload
+
+from atomnn.engine.fused.kernel import compiled, named_for
+from atomnn.engine.fused.plan import Plan
+from atomnn.engine.guard import COMPOSITION, judge, tally
+from atomnn.engine.heat import add_to_sites
+from atomnn.engine.repelling import in_parts, left_over, moved, settle
+from atomnn.engine.results import AtomResults, results_for
+from atomnn.export.tables import Tables, unpacked
+from atomnn.geometry.candidates import Candidates
+from atomnn.geometry.sorting import into_tiles
+from atomnn.jit.lanes import WIDTH, at
+from atomnn.jit.launch import kernel
+from atomnn.jit.staging import Static
+from atomnn.jit.tiles import inner
+from atomnn.safeguards.uncertainty import expected_error
+
+# The words of a call, which are counts and addresses, and its tasks. atomnn.c gets both lists in a generated header.
+WORDS = (
+    *("tables", "n_atoms", "n_sites", "longest", "species", "offsets", "neighbors", "positions"),
+    *("energies", "forces", "virials", "flux_virials", "signals", "totals", "doubts", "uncertainties"),
+)
+TASKS = "compute", "compute_with_flux", "check", "uncertainties"
+_CALL = np.dtype([(name, np.int64) for name in WORDS])
+_WITH_FLUX, _CHECK, _UNCERTAINTIES = range(1, 4)
+
+
+@inner
+def _results(call: Any, forces: np.ndarray) -> AtomResults:
+    """The fields that C does not show lie in `signals`, eight words for each atom."""
+    n, row = call.n_atoms, 8 * call.n_atoms
+    return AtomResults(
+        energies=at(call.energies, (n,), np.float64),
+        virials=at(call.virials, (n, 6), np.float64),
+        unmet_species=at(call.signals, (n,), np.int64),
+        nearest=at(call.signals + row, (n,), np.float64),
+        novelty=at(call.signals + 2 * row, (n,), np.float64),
+        packing=at(call.signals + 3 * row, (n,), np.float64),
+        imbalance=at(call.signals + 4 * row, (n,), np.float64),
+        counts=at(call.signals + 5 * row, (n,), np.float64),
+        squeezed=at(call.signals + 6 * row, (n,), np.bool_),
+        below_floor=at(call.signals + 7 * row, (n,), np.bool_),
+        forces=forces,
+    )
+
+
+@inner
+def _pairs(call: Any, species: np.ndarray) -> Candidates:
+    offsets = at(call.offsets, (call.n_atoms + 1,), np.int64)
+    return Candidates(
+        positions=at(call.positions, (call.n_sites, 3), np.float64),
+        species=species,
+        shifts=at(0, (0, 3), np.float64),
+        offsets=offsets,
+        neighbors=at(call.neighbors, (offsets[-1],), np.uint32),
+        shift_index=at(0, (0,), np.uint32),
+        tiles=into_tiles(species[: call.n_atoms], np.int64(WIDTH)),
+        longest=call.longest,
+    )
+
+
+def _networks(*_: Any) -> None:
+    """`compiled(plan)` on one thread. Numba cannot cache a function that holds a kernel in its closure."""
+
+
+@overload(_networks, strict=False)
+def _(sizes: Any, weights: Any, pairs: Any, by_pair: Any, mark_squeezed: Any, results: Any) -> Callable[..., None]:
+    evaluate = compiled(sizes.value)
+    return lambda sizes, weights, pairs, by_pair, mark_squeezed, results: evaluate(
+        weights, pairs, np.bool_(by_pair), np.bool_(mark_squeezed), results, np.int64(0), np.int64(1)
+    )
+
+
+def entry(plan: Plan, like: Tables) -> Callable[..., Any]:
+    """For the models that have this plan. The arrays that it adds to come as zeros."""
+    sizes, kind = Static(plan), Static(numba.typeof(like))
+
+    def run(task: int, address: int) -> int:
+        call = at(address, (1,), _CALL)[0]
+        tables, n_atoms, species = (
+            unpacked(call.tables, kind),
+            call.n_atoms,
+            at(call.species, (call.n_sites,), np.int64),
+        )
+        forces, short_range = at(call.forces, (call.n_sites, 3), np.float64), tables.short_range
+        totals = at(call.totals, (COMPOSITION + len(tables.error_laws),), np.float64)
+        results, zero = _results(call, forces), np.int64(0)
+        if task == _CHECK:
+            return judge(tables.guard, species, results, zero, n_atoms, totals, at(call.doubts, (n_atoms,), np.int32))
+        if task == _UNCERTAINTIES:
+            errors = at(call.uncertainties, (n_atoms,), np.float64)
+            for i in range(n_atoms):
+                if species[i] >= 0:
+                    law = tables.error_laws[species[i]]
+                    errors[i] = expected_error(law, results.novelty[i], results.packing[i], forces[i])
+            return 0
+
+        pairs, by_pair = _pairs(call, species), task == _WITH_FLUX
+        if by_pair:
+            results = _results(call, np.zeros((len(pairs.neighbors), 3)))
+        for i in range(n_atoms):
+            results.unmet_species[i] = -1
+        _networks(sizes, tables.weights, pairs, by_pair, True, results)
+        for atoms in in_parts(left_over(short_range, species, results), pairs.longest):
+            seen = moved(short_range, pairs, atoms)
+            found = results_for(seen, True)
+            _networks(sizes, tables.weights, seen, True, False, found)
+            settle(short_range, pairs, atoms, found, by_pair, results)
+        if by_pair:
+            add_to_sites(pairs, results.forces, forces, at(call.flux_virials, (call.n_sites, 3, 3), np.float64))
+        tally(tables.guard, species, results, zero, n_atoms, totals)
+        return 0
+
+    return kernel(named_for(plan, run))

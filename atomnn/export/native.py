@@ -1,0 +1,107 @@
+"""A folder that runs a model without Python: its numbers, a C library, and the source of a LAMMPS pair style."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sysconfig
+import tempfile
+from pathlib import Path
+
+from atomnn.base.files import claiming
+from atomnn.engine import doubts, guard
+from atomnn.engine.fused.folding import obstacle, plan_of
+from atomnn.engine.fused.plan import Plan
+from atomnn.errors import InputError, warn
+from atomnn.export.entry import TASKS, WORDS
+from atomnn.export.objects import write_objects
+from atomnn.export.tables import key, packed
+from atomnn.potential import load
+
+_SOURCES, _MODEL = Path(__file__).parent / "sources", "model.atomnn"
+_TEXTS = {bit: f"{doubts.OUTSIDE}, {text.format('')}; {doubts.ADVICE}" for bit, text in doubts.CAUSES.items()} | {
+    guard.LONE: "without a neighbour, and the model was not given the energy of such an atom, so that means nothing",
+    guard.UNMET: "next to an element that was never its neighbour in training; do not trust the result",
+    guard.UNFIXED: f"the training energies do not fix the energy of this composition: {doubts.OFFSET}",
+    guard.OVERLAP: "in the same place as another atom",
+    guard.NOT_FINITE: "so far from the training data that the prediction is not finite",
+}
+
+
+def export(model: Path, folder: Path, lammps_include: Path | None = None) -> str:
+    """Write the folder, and return the lines of LAMMPS input that use it. A failure leaves the folder as it was."""
+    potential = load(model)
+    if not (plan := plan_of(potential.model, potential.safeguards)):
+        other = "; --to lammps runs it through Python" * bool(potential.cutoff)
+        raise InputError(f"{model} has {obstacle(potential.model)}, which the native library cannot compute{other}")
+    _check(folder, lammps_include)
+    potential.doubt_uncertainty()
+    with claiming(folder), tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as name:
+        draft = Path(name).absolute()
+        for source in _SOURCES.iterdir():
+            shutil.copyfile(source, draft / source.name)
+        (draft / "atomnn_generated.h").write_text(_generated_header(plan))
+        (draft / _MODEL).write_bytes(packed(potential, plan))
+        write_objects(model, draft)
+        if lammps_include or _can_build():
+            _build(draft, lammps_include)
+        else:
+            warn(
+                f"nothing is linked, since that takes a C compiler on x86-64 Linux; there, run sh {folder / 'build.sh'}"
+            )
+        for path in sorted(draft.iterdir(), key=lambda path: path.name != _MODEL):
+            path.replace(folder / path.name)
+    build = f"# First build the plugin: sh {shlex.quote(str(folder / 'build.sh'))} FOLDER_OF_LAMMPS_HEADERS\n"
+    return (
+        f"{'' if lammps_include else build}"
+        f"plugin load {_quoted(folder.absolute() / 'atomnnplugin.so')}\n"
+        "units metal\n"
+        "# Make the box here, with read_data or create_box.\n"
+        "pair_style atomnn\n"
+        "# One element for each atom type, in the order of your types:\n"
+        f"pair_coeff * * {_quoted(folder.absolute() / _MODEL)} {' '.join(potential.elements)}"
+    )
+
+
+def _quoted(path: Path) -> str:
+    return str(path) if re.fullmatch(r"[\w./+-]+", str(path)) else f'"{path}"'
+
+
+def _check(folder: Path, lammps_include: Path | None) -> None:
+    if re.search(r'["\x00-\x1f]', str(folder.absolute())):
+        raise InputError(f"LAMMPS would misread the name {str(folder.absolute())!r}; choose another")
+    clashes = [path for source in _SOURCES.iterdir() if (path := folder / source.name).exists()]
+    if clashes and not (folder / _MODEL).exists():
+        raise InputError(f"{clashes[0]} is not from an export, and would be lost; choose another folder")
+    if lammps_include and not (lammps_include / "pair.h").is_file():
+        raise InputError(f"{lammps_include} has no pair.h; give LAMMPS's include/lammps or src folder")
+    if lammps_include and not _can_build():
+        raise InputError("the plugin needs C and C++ compilers on x86-64 Linux; leave out --lammps-include here")
+
+
+def _can_build() -> bool:
+    compiler = shlex.split(os.environ.get("CC") or "cc")[0]
+    return sysconfig.get_platform() == "linux-x86_64" and bool(shutil.which(compiler))
+
+
+def _build(folder: Path, lammps_include: Path | None) -> None:
+    command = ["sh", folder / "build.sh", *([lammps_include.absolute()] if lammps_include else [])]
+    process = subprocess.run(command, capture_output=True, text=True, errors="replace")  # type: ignore[arg-type]
+    if process.returncode:
+        causes = re.findall(r".*(?:error|undefined).*", process.stderr)[:3] or process.stderr.splitlines()[-1:]
+        advice = ". Set CXX to the mpicxx that built LAMMPS" * any("mpi.h" in cause for cause in causes)
+        raise InputError(f"the build failed: {'; '.join(map(str.strip, causes))}{advice}")
+
+
+def _generated_header(plan: Plan) -> str:
+    texts = "".join(f"    {json.dumps(_TEXTS[bit])},\n" for bit in sorted(_TEXTS))
+    return (
+        "/* What atomnn.c must know of the kernels beside it. */\n"
+        f'#define KEY "{key(plan)}"\n'
+        f"#define N_SUMS {guard.COMPOSITION}\n"
+        f"enum {{ {', '.join(task.upper() for task in TASKS)} }};\n"
+        f"typedef struct {{ intptr_t {', '.join(WORDS)}; }} call_words;\n"
+        f"static const char *const TEXTS[] = {{\n{texts}}};\n"
+    )

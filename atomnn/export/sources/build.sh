@@ -1,0 +1,36 @@
+#!/bin/sh
+# sh build.sh                the C library: libatomnn.so and libatomnn.a
+# sh build.sh HEADERS        also atomnnplugin.so, for the LAMMPS whose pair.h is in HEADERS
+# sh build.sh --into LAMMPS  also LAMMPS/build/lmp with the pair style inside; further words go to cmake
+# CC, CXX and CXXFLAGS are used if they are set.
+set -eu
+here=$(cd "$(dirname "$0")" && pwd)
+if [ "$(uname -sm)" != "Linux x86_64" ]; then
+    echo "error: the kernels are for x86-64 Linux, and this is $(uname -sm)" >&2
+    exit 1
+fi
+
+# A running simulation keeps the files that it has open, since new ones take their place.
+draft=$(mktemp -d "$here/.partial-XXXXXX")
+trap 'rm -rf "$draft"' EXIT
+${CC:-cc} -std=c11 -O2 -fPIC -c "$here/atomnn.c" -o "$draft/atomnn.o"
+${CC:-cc} -shared -Wl,--no-undefined "$draft/atomnn.o" "$here"/kernel_*.o -lm -o "$draft/libatomnn.so"
+ar rcs "$draft/libatomnn.a" "$draft/atomnn.o" "$here"/kernel_*.o
+mv "$draft"/libatomnn.* "$here"
+
+if [ "${1-}" = --into ]; then
+    lammps=${2:?give the folder of the source of LAMMPS}
+    shift 2
+    cp "$here/atomnn.h" "$here/pair_atomnn.h" "$here/pair_atomnn.cpp" "$lammps/src/"
+    cmake -S "$lammps/cmake" -B "$lammps/build" -D "CMAKE_CXX_STANDARD_LIBRARIES=\"$here/libatomnn.a\"" "$@"
+    cmake --build "$lammps/build" --parallel "$(nproc)"
+elif [ $# -gt 0 ]; then
+    if [ ! -f "$1/pair.h" ]; then
+        echo "error: $1 has no pair.h; give LAMMPS's include/lammps or src folder" >&2
+        exit 1
+    fi
+    # An installation has mpi.h beside its folder of LAMMPS's headers. MPI itself comes from the LAMMPS that loads this.
+    ${CXX:-c++} -std=c++17 -O2 -fPIC -shared -DOMPI_SKIP_MPICXX -DMPICH_SKIP_MPICXX -I"$1" -I"$1/.." ${CXXFLAGS-} \
+        "$here/pair_atomnn.cpp" "$here/plugin.cpp" "$here/libatomnn.a" -Wl,-Bsymbolic -o "$draft/atomnnplugin.so"
+    mv "$draft/atomnnplugin.so" "$here"
+fi

@@ -1,0 +1,93 @@
+"""The file model.atomnn: a model's numbers, laid out so that compiled code can use them where they lie.
+
+It is little-endian. After the header, which atomnn.c reads, comes a directory with an entry for each field of `Tables`
+in turn: a float, or an array's offset from the directory and its shape. The arrays follow.
+"""
+
+import hashlib
+import struct
+import zlib
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from atomnn.engine.fused.folding import fold
+from atomnn.engine.fused.kernel import Weights
+from atomnn.engine.fused.plan import Plan
+from atomnn.engine.guard import Guard
+from atomnn.engine.repelling import ShortRange
+from atomnn.jit.lanes import array_at
+from atomnn.jit.launch import VERSION
+from atomnn.potential import Potential
+
+_MAGIC, _ALIGNMENT = b"ATOMNN\r\n", 64
+
+
+class Tables(NamedTuple):
+    weights: Weights
+    short_range: ShortRange
+    guard: Guard
+    error_laws: np.ndarray
+
+    @classmethod
+    def of(cls, potential: Potential) -> Self:
+        parts = potential.model, potential.safeguards
+        return cls(fold(*parts), ShortRange.of(*parts), Guard.of(*parts), potential.safeguards.error_laws())
+
+
+def key(plan: Plan) -> str:
+    """A library runs the models that have its key: those of one size, from one version of this source."""
+    return hashlib.sha256(f"{VERSION}{plan}".encode()).hexdigest()[:16]
+
+
+def _fields(value: Any) -> Iterator[Any]:
+    if isinstance(value, tuple):
+        for part in value:
+            yield from _fields(part)
+    else:
+        yield value
+
+
+def packed(potential: Potential, plan: Plan) -> bytes:
+    fields = list(_fields(Tables.of(potential)))
+    symbols = b"".join(symbol.encode().ljust(8, b"\0") for symbol in potential.elements)
+    header = key(plan).encode() + struct.pack("<qd", len(potential.elements), potential.cutoff) + symbols
+    directory, arrays, start = b"", bytearray(), 8 * sum(1 + np.ndim(field) for field in fields)
+    for field in fields:
+        if isinstance(field, np.ndarray):
+            arrays += bytes(-(24 + len(header) + start + len(arrays)) % _ALIGNMENT)
+            directory += struct.pack(f"<{1 + field.ndim}q", start + len(arrays), *field.shape)
+            arrays += field.tobytes()
+        else:
+            directory += struct.pack("<d", field)
+    body = header + directory + arrays
+    return _MAGIC + struct.pack("<qq", 24 + len(body), zlib.crc32(body)) + body
+
+
+@intrinsic
+def unpacked(context: Any, address: Any, like: Any) -> Any:
+    """The `Tables` whose directory is at this address. `like` is a `Static` of their Numba type."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        word, place = ir.IntType(64), iter(range(1 << 20))
+        directory = builder.inttoptr(args[0], word.as_pointer())
+
+        def entry() -> Any:
+            return builder.load(builder.gep(directory, [word(next(place))]))
+
+        def read(kind: Any) -> Any:
+            if isinstance(kind, types.BaseTuple):
+                return context.make_tuple(builder, kind, [read(part) for part in kind])
+            if isinstance(kind, types.Array):
+                return array_at(
+                    context, builder, kind, builder.add(args[0], entry()), [entry() for _ in range(kind.ndim)]
+                )
+            return builder.bitcast(entry(), ir.DoubleType())
+
+        return read(like.value)
+
+    return like.value(address, like), generate

@@ -1,0 +1,293 @@
+"""The native export: its C library, and its pair style in the real LAMMPS, against the ASE calculator."""
+
+import os
+import re
+import shutil
+import subprocess
+import sysconfig
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from ase import Atoms, units
+from ase.build import bulk
+from ase.io import read, write
+from in_lammps import TYPES, assert_agrees, run_lammps, script_for, structures, upright
+from support import (
+    LAMMPS,
+    ROOT,
+    alloy,
+    alloys,
+    moving_cluster,
+    need_lammps,
+    rate_of_the_energy_moment,
+    train,
+    unguarded,
+)
+
+import atomnn
+from atomnn.engine import guard
+from atomnn.engine.fused.folding import plan_of
+from atomnn.export import native, tables
+from atomnn.reading.labels import structure
+
+pytestmark = [
+    unguarded,
+    pytest.mark.skipif(sysconfig.get_platform() != "linux-x86_64" or not shutil.which("cc"), reason="it needs cc"),
+]
+HEADERS = LAMMPS / "include/lammps"
+LINES = f"""plugin load runs/native/atomnnplugin.so
+units metal
+# Make the box
+pair_style atomnn
+pair_coeff * * runs/native/model.atomnn {" ".join(TYPES)}"""
+
+
+@pytest.fixture(scope="module")
+def folder(model_file):
+    """It has runs/native, which was exported elsewhere, and the program of examples/cluster.c."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        lines = native.export(model_file, folder / "runs/my model", HEADERS if HEADERS.exists() else None)
+        assert f'pair_coeff * * "{folder}/runs/my model/model.atomnn" Cu Ag Au' in lines
+        (folder / "runs/my model").rename(folder / "runs/native")
+        for path in (folder, folder / "runs"):
+            path.chmod(0o777)
+        command = [
+            "cc",
+            ROOT / "examples/cluster.c",
+            "-Iruns/native",
+            "runs/native/libatomnn.a",
+            "-lm",
+            "-o",
+            "cluster",
+        ]
+        subprocess.run(command, cwd=folder, check=True)
+        yield folder
+
+
+@pytest.fixture
+def lammps(folder):
+    need_lammps()
+
+    def run(script, ranks=2, status=0):
+        process = run_lammps(folder, script, ranks)
+        assert bool(process.returncode) == bool(status), process.stdout + process.stderr
+        return process.stdout
+
+    return run
+
+
+def from_c(folder, atoms, model="runs/native/model.atomnn", **settings):
+    write(folder / "cluster.xyz", atoms, format="xyz")
+    text, options = (folder / "cluster.xyz").read_text(), {"capture_output": True, "text": True, "env": settings}
+    return subprocess.run([folder / "cluster", model], input=text, cwd=folder, **options)
+
+
+def with_numbers_of(potential, path):
+    path.write_bytes(tables.packed(potential, plan_of(potential.model, potential.safeguards)))
+    return path
+
+
+def box_with(atoms, lines=LINES):
+    """The input before the first compute."""
+    return script_for(atoms, lines, 0).partition("compute energies")[0]
+
+
+@pytest.mark.parametrize("most", ["avx512", "avx2", "baseline"])
+def test_the_library_agrees_with_the_calculator_for_each_set_of_instructions(folder, potential, most):
+    atoms = moving_cluster() + Atoms("Ag", [[30, 0, 0]])
+    atoms.positions[1] = atoms.positions[0] + 0.8
+    process = from_c(folder, atoms, ATOMNN_INSTRUCTIONS=most)
+    flags = Path("/proc/cpuinfo").read_text().split()
+    there = ["avx512"] * ("avx512bw" in flags) + ["avx2"] * ("avx2" in flags) + ["baseline"]
+    assert f"with {most if most in there else there[0]} instructions" in process.stdout
+    rows, expected = np.loadtxt(process.stdout.splitlines()), potential.predict(atoms)
+    np.testing.assert_allclose(rows[:, 0], expected.atom_energies[0], atol=2e-5)
+    np.testing.assert_allclose(rows[:, 1:4], expected.forces[0], rtol=1e-5, atol=5e-5)
+    np.testing.assert_allclose(rows[:, 4], expected.force_uncertainties[0], rtol=1e-3, atol=1e-6)
+    assert re.findall(r"atom (\d+) is .*ZBL", process.stderr)[:2] == ["0", "1"]
+
+
+@pytest.mark.skipif(not shutil.which("objdump"), reason="it needs objdump")
+def test_each_kernel_keeps_to_its_instructions_and_the_library_needs_only_libc(folder):
+    def dump(option, name):
+        return subprocess.check_output(["objdump", option, folder / "runs/native" / name], text=True)
+
+    registers = {name: set(re.findall("%([xyz])mm", dump("-d", f"kernel_{name}.o"))) for name in ("avx512", "avx2")}
+    assert registers == {"avx512": set("xyz"), "avx2": set("xy")}
+    assert not re.search(r"\tv\w+ +.*%[xyz]mm", dump("-d", "kernel_baseline.o"))
+    assert set(re.findall(r"NEEDED +(\w+)", dump("-p", "libatomnn.so"))) <= {"libc", "libm", "ld"}
+
+
+def test_the_header_has_the_guards_constants(folder):
+    found = re.findall(r"ATOMNN_(\w+) = (\d+)", (folder / "runs/native/atomnn.h").read_text())
+    assert len(found) == 13
+    assert all(getattr(guard, name) == int(value) for name, value in found)
+
+
+def test_a_damaged_or_mismatched_model_is_refused(folder, images, model_file, tmp_path):
+    whole, random = (folder / "runs/native/model.atomnn").read_bytes(), np.random.default_rng(0)
+    damaged = [whole[:7], whole[:40], whole[:-1], whole + b"\0", whole.replace(b"\r\n", b"\n")]
+    for place in [*range(6, 64), *random.integers(64, len(whole), 20)]:
+        damaged.append(whole[:place] + bytes([whole[place] ^ 16]) + whole[place + 1 :])
+    other = with_numbers_of(train(images[:4], hidden=[5]), tmp_path / "other").read_bytes()
+    cases = [(other, "does not match this library"), (b"", "not a model"), (model_file.read_bytes(), "not a model")]
+    for content, message in cases + [(content, "damaged or cut short") for content in damaged]:
+        (tmp_path / "model").write_bytes(content)
+        process = from_c(folder, moving_cluster(), tmp_path / "model")
+        assert (process.returncode, process.stdout) == (2, "")
+        assert message in process.stderr
+
+
+def test_the_library_refuses_what_it_cannot_compute(folder):
+    atoms = moving_cluster()
+    assert "not one of the model's elements" in from_c(folder, atoms + Atoms("H", [[1, 1, 1]])).stderr
+    assert "in the same place" in from_c(folder, atoms + atoms[:1]).stderr
+    atoms.positions[3, 1] = np.nan
+    assert "not finite" in from_c(folder, atoms).stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "name"), [({"group_norm": 2}, "GroupNorm"), ({"descriptor": "behler"}, "another descriptor")]
+)
+def test_a_model_that_cannot_be_exported_is_named(cli, images, tmp_path, options, name):
+    train(images[:4], **options).save(tmp_path / "model.safetensors")
+    status, _, message = cli("export", "model.safetensors", "--to", "native", "-o", "out")
+    assert status == 2
+    assert re.search(f"has {name}.*--to lammps", message)
+    assert not (tmp_path / "out").exists()
+
+
+def test_it_overwrites_no_file_of_the_users(cli, model_file, tmp_path):
+    (tmp_path / "README.md").write_text("mine")
+    assert "would be lost" in cli("export", model_file, "--to", "native", "-o", ".")[2]
+    assert "has no pair.h" in cli("export", model_file, "--to", "native", "-o", "out", "--lammps-include", ".")[2]
+    assert os.listdir(tmp_path) == ["README.md"]
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_lammps_agrees_with_the_calculator(folder, potential, ranks):
+    need_lammps()
+    assert_agrees(folder, potential, LINES, ranks)
+    for k, atoms in enumerate(structures()):
+        stresses = np.loadtxt(folder / f"{k}.dump", skiprows=9)[:, [5, 6, 7, 10, 9, 8]] * units.bar / atoms.get_volume()
+        np.testing.assert_allclose(stresses, atomnn.Calculator(potential).get_stresses(atoms), atol=1e-6)
+
+
+def test_overlaid_with_another_style_and_a_type_that_it_leaves_out(folder, lammps, potential):
+    atoms, spring = upright(alloy(0, (3, 2, 2))), "pair_coeff * * lj/cut 0.01 2.3"
+    lines = LINES.replace("atomnn\n", "hybrid/overlay atomnn lj/cut 4\n").replace("* * ", "* * atomnn ")
+    both, alone = f"{lines.replace(' Ag ', ' NULL ')}\n{spring}", "units metal\n# Make the box\npair_style lj/cut 4\n"
+    lammps(script_for(atoms, both, "both") + script_for(atoms, alone + spring.replace("lj/cut ", ""), "alone"))
+    change = np.subtract(*(np.loadtxt(folder / f"{name}.dump", skiprows=9) for name in ("both", "alone")))[:, 1:5]
+    expected = potential.predict(atoms[own := atoms.numbers != 47])
+    np.testing.assert_allclose(change[own], np.column_stack([*expected.forces, *expected.atom_energies]), atol=3e-5)
+    np.testing.assert_allclose(change[~own], 0, atol=1e-12)
+
+
+def test_a_run_restarts_and_atoms_come_go_and_change_their_type(folder, lammps, potential):
+    dump = "write_dump all custom {}.dump id type x y z fx fy fz modify sort id format float %.15g\n".format
+    dynamics = "mass * 60\nneighbor 0.3 bin\ntimestep 0.004\nfix move all nve\nrun 40\n"
+    first = box_with(atoms := upright(alloy(0, (4, 2, 2)))) + "mass * 60\nvelocity all create 900 1\n" + dynamics
+    again = LINES.replace("# Make the box", "read_restart half.restart")
+    changes = """region low block INF INF INF INF INF 3 units box
+fix leave all evaporate 10 2 low 1
+fix swap all atom/swap 1 5 1 3000 types 1 3 ke no
+run 30
+create_atoms 1 random 3 1 NULL overlap 1.8 maxtry 10000
+run 5
+"""
+    second = f"write_restart half.restart\nrun 40\n{dump('on')}clear\n{again}\n{dynamics}{dump('again')}"
+    lammps(first + second + changes + dump("changed"))
+    on, restarted, changed = (np.loadtxt(folder / f"{name}.dump", skiprows=9) for name in ("on", "again", "changed"))
+    np.testing.assert_allclose(restarted[:, 5:], on[:, 5:], atol=1e-3)
+    assert len(changed) == len(atoms) - 6 + 3
+    last = Atoms([TYPES[int(kind) - 1] for kind in changed[:, 1]], changed[:, 2:5], cell=atoms.cell, pbc=True)
+    np.testing.assert_allclose(changed[:, 5:], potential.predict(last).forces[0], rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_the_guard_names_atoms_fills_dumps_and_halts_a_run(folder, lammps, potential, ranks):
+    good = upright(alloy(0, (4, 2, 2), rattle=0.05))
+    bad = good.copy()
+    bad.positions[41] = bad.positions[40] + 0.85
+    (watch,) = re.findall(r"```\n(compute guard.*?)```", (folder / "runs/native/README.md").read_text(), re.DOTALL)
+    for atoms in (good, bad):
+        output = lammps(f"{box_with(atoms)}{watch}dump_modify frames sort id\nrun 30\nprint end=$(step)", ranks)
+        rows = np.loadtxt((folder / "md.dump").read_text().splitlines()[9 : 9 + len(atoms)])
+        np.testing.assert_allclose(rows[:, 5], potential.predict(atoms).force_uncertainties[0], rtol=1e-3)
+        assert rows[40:42, 6].tolist() == [atoms is bad] * 2
+        assert f"end={10 if atoms is bad else 30}" in output
+        assert output.count("WARNING: atomnn") == (atoms is bad)
+    squeezed = np.flatnonzero(potential.predictor().on_frames([structure(bad, "bad", 0)], 1).atoms.squeezed)
+    names = re.findall(r"(\d+) \((\w+)\)", re.search("at step 0, atoms (.*) are outside.*ZBL", output)[1])
+    assert names == [(str(i + 1), bad.symbols[i]) for i in squeezed[:5]]
+
+
+def test_it_warns_of_pairs_and_lone_atoms_that_training_lacked(folder, lammps):
+    with_numbers_of(train(alloys(3, metals=["Cu", "Ag"]) + alloys(3, metals=["Au"])), folder / "other.atomnn")
+    output = lammps(script_for(structures()[3], LINES.replace("runs/native/model", "other"), 0) + "run 3")
+    assert output.count("atoms 1 (Cu) and 2 (Au) are next to an element that was never") == 1
+    assert output.count("atom 3 (Ag) is without a neighbour") == 1
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("units metal", "units real", "needs units metal, not real"),
+        ("units metal", "units metal\nnewton off", "needs newton on"),
+        (" Ag ", " Ni ", "does not know Ni; its elements are Cu Ag Au"),
+        (" Ag ", " ", "for each of the 4 atom types"),
+        (" Ag ", " NULL ", "pair coeffs are not set"),
+        ("model.atomnn", "atomnn.h", "it is not a model"),
+        ("pair_style", "create_atoms 1 single 22 5 5.001\npair_style", "is in the same place as another atom"),
+    ],
+)
+def test_lammps_stops_with_the_cause(lammps, old, new, message):
+    assert message in lammps(script_for(structures()[3], LINES.replace(old, new), 0), status=1)
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_the_heat_flux_is_the_rate_of_the_energy_moment(folder, lammps, precise, ranks):
+    atoms = moving_cluster()
+    atoms.positions[1] = atoms.positions[0] + 0.8
+    atoms.set_masses([1] * len(atoms))
+    atoms.calc = atomnn.Calculator(precise)
+    atoms.center(vacuum=6)
+    picosecond, script = 1000 * units.fs, box_with(atoms)
+    for k, velocity in enumerate(atoms.get_velocities() * picosecond, 1):
+        script += "set atom {} vx {} vy {} vz {}\n".format(k, *velocity)
+    script += """compute kinetic all ke/atom
+compute potential all pe/atom
+compute virial all centroid/stress/atom NULL virial
+compute flux all heat/flux kinetic potential virial
+thermo_style custom c_flux[*]
+run 0
+print "$(c_flux[1]) $(c_flux[2]) $(c_flux[3])" file flux.txt
+"""
+    assert "heat/flux is wrong" not in lammps(script, ranks)
+    expected = rate_of_the_energy_moment(atoms) * picosecond
+    np.testing.assert_allclose(np.loadtxt(folder / "flux.txt"), expected, atol=1e-4 * abs(expected).max())
+    assert "heat/flux is wrong with stress/atom" in lammps(script.replace("centroid/", ""), ranks)
+
+
+def test_the_example(folder, lammps):
+    with_numbers_of(potential := train(ROOT / "data/alloy_train.traj", epochs=10), folder / "alloy.atomnn")
+    output = lammps((ROOT / "examples/lammps.in").read_text().replace("runs/native/model", "alloy"))
+    kelvin, side = map(float, re.search(r"constant at (\d+) K: ([\d.]+)", output).groups())
+    assert kelvin == pytest.approx(600, rel=0.15)
+    sides, sites = np.linspace(3.6, 4, 81), bulk("Cu", a=1, cubic=True).positions
+    cold = potential.predict([Atoms("AuCu3", a * sites, cell=[a] * 3, pbc=True) for a in sides]).energies
+    assert 1 < side / sides[cold.argmin()] < 1.03  # Thermal expansion
+    assert len(read(folder / "runs/md.dump", ":", "lammps-dump-text")) == 7
+
+
+def test_the_green_kubo_example(folder, lammps):
+    output = lammps("variable steps index 2400\n" + (ROOT / "examples/green_kubo.in").read_text(), 1)
+    rows = np.loadtxt(folder / "runs/correlation.txt", skiprows=4)
+    integral = np.trapezoid(rows[:, 3:].mean(1), rows[:, 1] * 5 * units.fs) / (1000 * units.fs) ** 2
+    expected = integral / ((4 * 3.74) ** 3 * units.kB * 300**2) / (units.J / units.s / units.m)
+    assert float(re.search(r"conductivity: (-?[\d.]+) W", output)[1]) == pytest.approx(expected, abs=0.01)
+    assert 0.05 < abs(expected) < 20  # A disordered alloy's lattice conducts about 1 W/(m K).
