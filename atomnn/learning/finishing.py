@@ -50,5 +50,5 @@ def finish(loop: Loop, reason: str) -> Potential:
 
 
 def warn_of_concerns(potential: Potential) -> None:
-    if concerns := potential.record["training"]["concerns"]:
-        warn(f"the model is not good enough yet: {'; '.join(concerns)}. {page.ADVICE}")
+    if concerns := (summary := potential.record["training"])["concerns"]:
+        warn(f"the model is not good enough yet: {'; '.join(concerns)}. {page.advice(summary)}")

@@ -17,7 +17,7 @@ from atomnn.learning.labelling import Labeller
 from atomnn.learning.ledger import Job, Ledger
 from atomnn.learning.picking import pick
 from atomnn.learning.schooling import first_cutoff, is_wild, school, split
-from atomnn.learning.stopping import fresh_errors, gain, reason_to_stop
+from atomnn.learning.stopping import SPENT, fresh_errors, gain, reason_to_stop
 from atomnn.learning.systems import System, alloys, seeds
 from atomnn.options import Learning
 from atomnn.potential import Potential, load
@@ -70,7 +70,7 @@ class Loop:
         if reason := reason_to_stop(self._rounds[self._state["since"] :], self.options):
             return reason
         is_spent = len(self.ledger.jobs) >= self.options.labels
-        return f"the {counted(self.options.labels, 'label')} allowed are spent" if is_spent else None
+        return f"the {counted(self.options.labels, 'label')} {SPENT}" if is_spent else None
 
     def explore(self, effort: float) -> Findings:
         assert self.student

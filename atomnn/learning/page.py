@@ -6,14 +6,23 @@ from typing import Any
 import numpy as np
 from ase import Atoms
 
-from atomnn.learning.stopping import UNEXPLORED, Round
+from atomnn.learning.stopping import SPENT, UNEXPLORED, Round
 from atomnn.observables import page as of_properties
 from atomnn.observables.table import Found
 from atomnn.report.markup import Html, figure, table, tag
 from atomnn.report.plots import panels
 
-ADVICE = "Go on with --resume and more --labels, or ask for a narrower range of conditions"
 _KINDS = "solid", "liquid", "vacancy", "surface", "molecule", "own"
+
+
+def advice(summary: dict[str, Any]) -> str:
+    """For a model that is not good enough."""
+    if summary["stopped"].endswith(SPENT):
+        return "Go on with --resume and more --labels, or ask for a narrower range of conditions"
+    return (
+        "More labels of the same kind would change little. Ask for a narrower range of conditions, or start anew with "
+        "its labels.xyz as --data and a longer cutoff or the preset accurate"
+    )
 
 
 def sections(
@@ -32,7 +41,7 @@ def sections(
     )
     if summary["concerns"]:
         yield tag("ul", *(tag("li", f"{text[0].upper()}{text[1:]}.") for text in summary["concerns"]))
-        yield tag("p", f"{ADVICE}.")
+        yield tag("p", f"{advice(summary)}.")
     if measured := [(before["spent"], own["errors"]) for before, own in _with_previous(rounds) if own.get("errors")]:
         yield from _errors(measured)
     yield from _conditions(labelled, legs, measured[-1][1] if measured else {})
@@ -73,6 +82,7 @@ def _conditions(labelled: Sequence[Atoms], legs: Sequence[dict[str, Any]], error
     heads = ["frames of", "labels", "temperature\nK", "pressure\nGPa", "volume\nÅ³/atom"]
     yield tag("h2", "Conditions covered")
     yield table([*heads, "fresh error\nmeV/atom", "fresh error\nmeV/Å", "RMS force\nmeV/Å"], lines)
+    yield tag("p", "Hot frames teach the most, so few cold ones are labelled. The final model was run cold too.")
     if flowing := [leg["temperature"] for leg in legs if leg["config_type"] == "liquid" and leg["flowed"]]:
         yield tag("p", f"With the final model, the liquid flowed at {_span(flowing)} K.")
     elif any(leg["config_type"] == "liquid" for leg in legs):

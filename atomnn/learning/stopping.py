@@ -1,6 +1,7 @@
 """What fresh labels say of the student that has not seen them, and whether more of them would help."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,13 +16,17 @@ _LEAST_GAIN, _RISE = 0.04, 0.3  # Of the error, over two rounds: at first, and m
 _TINY = 1e-4  # eV/Å
 _FEWEST_ROUNDS = 5
 UNEXPLORED = "seed", "properties"  # Kinds of frame that say nothing of the error in a simulation
+SPENT = "allowed are spent"
 
 Round = dict[str, Any]
 
 
 def compared(student: Potential, images: Sequence[Atoms]) -> Comparison:
     """The guard is not asked, since these frames were picked for being new."""
-    frames = Reader().labelled_frames(images)
+    frames = [
+        replace(frame, source="the teacher's jobs", index=atoms.info["job"]) if "job" in atoms.info else frame
+        for frame, atoms in zip(Reader().labelled_frames(images), images, strict=True)
+    ]
     return Comparison.of(frames, student.predictor().predict(frames, 1)[0])
 
 
@@ -61,5 +66,6 @@ def reason_to_stop(rounds: Sequence[Round], options: Learning) -> str | None:
     gains = [own.get("gain", 1) for own in measured[-1 if is_stable else -2 :]]
     least = _LEAST_GAIN + _RISE * measured[-1]["spent"] / max(options.labels, Learning.labels)
     if len(measured) >= _FEWEST_ROUNDS and max(gains) < least:
-        return f"more labels would not pay: the last two rounds changed the force error by only {-gains[-1]:+.0%}"
+        added = measured[-2]["spent"] - measured[-4]["spent"]
+        return f"more labels would not pay: another {added} changed the force error by {-gains[-1]:+.0%}"
     return None
