@@ -54,10 +54,10 @@ def ours(name, seed, options, path):
     return result | numbers | vars(atomnn.evaluate(potential, test))
 
 
-def peer(name, seed, *_):
+def peer(name, seed, _, path):
     from peer import run
 
-    return run(name, seed)
+    return run(name, seed, path.with_suffix(".txt"))
 
 
 def measure(patterns):

@@ -1,6 +1,6 @@
 """TorchNEP on a reference set: 120 epochs with its energy stage, in batches of about 250 atoms, like ours.
 
-As a script, it trains a NEP model briefly, for timing: peer.py SET "RADIAL_CUTOFF ANGULAR_CUTOFF" OUTPUT
+As a script, it trains a NEP model briefly, for timing: peer.py SET OUTPUT
 """
 
 import contextlib
@@ -44,24 +44,23 @@ def train(frames, cutoffs, batch, epochs, seed):
         return Path("nep_best.txt").read_text()
 
 
-def run(name, seed):
-    """Its CPU seconds and test errors. It trains on every frame, with no validation to pay for."""
+def run(name, seed, path):
+    """Its CPU seconds and test errors, with the model in `path`. It pays for no validation frames."""
     training, test = prepared(name)
     start = sum(os.times()[:4])  # It featurises in child processes.
     model = train(training, *SETTINGS[name], size(120, 2), seed)
     seconds = sum(os.times()[:4]) - start
     errors = {"energy": [], "force": []}
-    with tempfile.NamedTemporaryFile("w") as file:
-        Path(file.name).write_text(model)
-        for atoms in test:
-            copy = atoms.copy()
-            copy.calc = CPUNEP(file.name)
-            errors["energy"].append((copy.get_potential_energy() - atoms.get_potential_energy()) / len(atoms))
-            errors["force"].extend((copy.get_forces() - atoms.get_forces()).ravel())
+    path.write_text(model)
+    for atoms in test:
+        copy = atoms.copy()
+        copy.calc = CPUNEP(str(path))
+        errors["energy"].append((copy.get_potential_energy() - atoms.get_potential_energy()) / len(atoms))
+        errors["force"].extend((copy.get_forces() - atoms.get_forces()).ravel())
     rmse = {f"{term}_rmse": np.sqrt(np.mean(np.square(values))) for term, values in errors.items()}
     return {"seconds": seconds} | rmse | {f"{term}_mae": np.mean(np.abs(values)) for term, values in errors.items()}
 
 
 if __name__ == "__main__":
-    name, cutoffs, output = sys.argv[1:]
-    Path(output).write_text(train(prepared(name)[0], cutoffs, batch=4, epochs=3, seed=0))
+    name, output = sys.argv[1:]
+    Path(output).write_text(train(prepared(name)[0], SETTINGS.get(name, ["8 4"])[0], batch=4, epochs=3, seed=0))

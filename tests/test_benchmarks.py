@@ -10,7 +10,7 @@ from pathlib import Path
 
 import ase.io
 import pytest
-from support import LAMMPS, ROOT, need_lammps
+from support import ROOT, need_lammps
 
 import atomnn
 
@@ -23,22 +23,25 @@ SCRIPTS = {
     "alloy": ([], "Cu model"),
     "calculator": ([SOLID, "nep.txt"], "force_uncertainty adds"),
     "checks": ([], "faults"),
+    "cost": ([], "default"),
     "drift": ([SOLID], "meV/atom/ps"),
     "elements": ([], "elements in the model"),
     "gpu": (["--device", "cpu", "--short"], "the aim is 5e7"),
     "group_norm": ([], "validation RMSE"),
     "guard": (["alloy", "HCO", "mo"], "mo: warns of"),
-    "in_lammps": ([SOLID, "absent"], "µs per atom"),
+    "in_lammps": ([SOLID], "Two ranks give"),
     "learning": (["cu3au", "ether", "licl", "baselines"], "hottest-7"),
     "memory": ([], "Ten times the data"),
     "molecules": ([MOLECULE, MOLECULE], "a loop"),
+    "mtp": (["4"], "force_rmse"),
     "network": ([], "enable_grad"),
-    "peer": (["mo", "5 5", "nep.txt"], ""),
+    "peer": (["mo", "nep.txt"], ""),
     "properties": (["mo"], "CPU seconds"),
     "ranks": ([], "on two ranks"),
     "scaling": ([SOLID], "First forces"),
     "selecting": ([SOLID], "GiB"),
     "short_range": ([], "cells:"),
+    "small_cells": ([SOLID, ROOT], "of the other checkout's"),
     "spoilt": ([], "huber=0.1"),
     "stability": (["molecule", "crystal"], "crystal      seed 0"),
     "stages": ([SOLID], "lanes"),
@@ -66,6 +69,7 @@ def folder(tmp_path_factory):
         potential = atomnn.train(images, epochs=10, progress=False)
         for name in names[:2]:
             potential.save(folder / f"runs/accuracy/{name}-default-0.safetensors")
+    (folder / "runs/accuracy/si-default-0.json").write_text('{"force_mae": 0.05, "energy_mae": 0.002}')
     return folder
 
 
@@ -75,9 +79,6 @@ def run(script, folder, cwd):
         "ATOMNN_DATA": str(folder),
         "GLOO_SOCKET_IFNAME": socket.if_indextoname(1),
     }
-    environment |= {"OMPI_MCA_btl": "self,sm", "OMPI_MCA_pml": "ob1"}
-    if script == "in_lammps":  # The Python in LAMMPS is the first on the PATH, and it is to run this checkout.
-        environment |= {"PATH": f"{LAMMPS / 'bin'}{os.pathsep}{os.defpath}", "PYTHONPATH": str(ROOT)}
     command = [sys.executable, ROOT / f"benchmarks/{script}.py", *SCRIPTS[script][0]]
     process = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True, timeout=900)
     assert process.returncode == 0, process.stdout + process.stderr
@@ -85,7 +86,12 @@ def run(script, folder, cwd):
 
 
 def test_none_is_left_out():
-    assert {path.stem for path in (ROOT / "benchmarks").glob("*.py")} == {*SCRIPTS, "common", "strangers"}
+    assert {path.stem for path in (ROOT / "benchmarks").glob("*.py")} == {
+        *SCRIPTS,
+        "common",
+        "lammps_runs",
+        "strangers",
+    }
 
 
 @pytest.mark.parametrize("script", SCRIPTS)
@@ -96,7 +102,7 @@ def test_it_runs(script, folder, tmp_path):
             pytest.skip("needs the peers that `make benchmarks` installs")
         run("peer", folder, tmp_path)
         assert Path(tmp_path, "nep.txt").read_text().startswith("nep")
-    if script == "in_lammps":
+    if script in ("cost", "in_lammps", "mtp"):
         need_lammps()
     if script != "peer":
         assert SCRIPTS[script][1] in run(script, folder, tmp_path)
