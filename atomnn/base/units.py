@@ -12,12 +12,14 @@ ENERGIES = {
     "meV": 1e-3,
     "Ha": _HARTREE,
     "Hartree": _HARTREE,
+    "Eh": _HARTREE,
     "Ry": _HARTREE / 2,
+    "Rydberg": _HARTREE / 2,
     "kcal/mol": 4.184 * _KJ_PER_MOL,
     "kJ/mol": _KJ_PER_MOL,
 }
 LENGTHS = {"Å": 1.0, "A": 1.0, "Ang": 1.0, "Angstrom": 1.0, "Bohr": _BOHR, "nm": 10.0}
-PRESSURES = {"GPa": _GPA, "kbar": _GPA / 10, "bar": _GPA / 1e4}
+PRESSURES = {"GPa": _GPA, "kbar": _GPA / 10, "bar": _GPA / 1e4, "MPa": _GPA / 1e3, "Pa": _GPA / 1e9}
 
 
 def _ratios(power: int, suffixes: tuple[str, ...]) -> dict[str, float]:
@@ -28,7 +30,7 @@ _UNITS = {
     "energy_unit": (ENERGIES, ", ".join(ENERGIES)),
     "length_unit": (LENGTHS, ", ".join(LENGTHS)),
     "force_unit": (_ratios(1, ("",)), "an energy over a length, such as eV/A, Ha/Bohr or kcal/mol/A"),
-    "stress_unit": (PRESSURES | _ratios(3, ("3", "^3", "³")), "GPa, kbar, bar, or a unit such as eV/A^3"),
+    "stress_unit": (PRESSURES | _ratios(3, ("3", "^3", "**3", "³")), "GPa, kbar, bar, or a unit such as eV/A^3"),
 }
 
 
@@ -38,7 +40,7 @@ def factor(option: str, unit: str) -> float:
     table, expected = _UNITS[option]
     reverse = unit.startswith("-") and option in ("force_unit", "stress_unit")
     for name, value in table.items():
-        if name.lower() == unit[reverse:].lower():
+        if name.lower() == unit[reverse:].lower().replace(" ", ""):
             return -value if reverse else value
     raise InputError(f"{option} must be {'one of ' * (table in (ENERGIES, LENGTHS))}{expected}, got {unit!r}")
 

@@ -9,17 +9,26 @@ from typing import Any
 from ase import Atoms
 from ase.io.extxyz import key_val_str_to_dict, read_xyz
 
+from atomnn.base.units import ENERGIES
+from atomnn.errors import InputError
 from atomnn.geometry.frames import MAX_ATOMS
+from atomnn.reading.keys import matters
 from atomnn.reading.source import Source
-from atomnn.reading.values import FORTRAN_EXPONENT, numbers
+from atomnn.reading.values import FORTRAN_EXPONENT, ends_inside_a_row, numbers
 
-# In turn: an empty value, a quoted one, nested brackets, a key that ASE treats in its own way, and a stray quote.
+_WORD = r"(?:[-+]?\.?\d[-+.\dEeDd]*|(?i:t|f|true|false))"
+_UNIT = rf"(?i:{'|'.join(map(re.escape, ENERGIES))})"
+# In turn: an empty value, a quoted one, nested brackets, other brackets, a list or a unit that lacks its quotes, a key
+# that ASE treats in its own way, and a stray quote or bracket.
 _PARTS = re.compile(
     r"""(?P<empty>(?<==)(?:""|'')(?!\S)|(?<=\w=)(?=\s+[\w-]+=))"""
     r"""|(?P<quoted>"(?:\\.|[^"\\])*"|(?<==)'[^']*'|\\.)|(?P<matrix>\[\s*\[[-+.,\w\s\[\]]{0,999}?\]\s*\])"""
-    r"""|(?<!\S)(?P<key>lattice|stress|virial)(?=\s*=)|(?P<stray>["'])""",
+    r"""|(?P<closed>\[[^\[\]=]*\]|\{[^{}=]*\})"""
+    rf"""|(?<==)(?P<bare> *{_WORD}(?:(?: +{_WORD}){{2,8}}| +{_UNIT})(?!\S)(?! *=))"""
+    r"""|(?<!\S)(?P<key>lattice|stress|virial)(?=\s*=)|(?P<stray>["'\[{])""",
     re.IGNORECASE,
 )
+_ENTRY = re.compile(r"""(?<!\S)([^\s="]+)\s*=\s*("(?:\\.|[^"\\])*"|\S+)|"(?:\\.|[^"\\])*(?:")""")
 _HELD = "\0"  # Before a key, hides it from ASE, which insists on 9 numbers and keeps one triangle of a stress.
 COLUMNS = {"species": "species", "element": "species", "pos": "pos", "position": "pos", "positions": "pos", "z": "Z"}
 
@@ -31,26 +40,18 @@ def read_extxyz(source: Source) -> Iterator[Atoms]:
         try:
             for header in filter(str.strip, lines):
                 if not header.strip().isdecimal():
-                    raise ValueError(f"expected the number of atoms in UTF-8 text, got {header.strip()[:60]!r}")
+                    raise InputError(f"expected the number of atoms in UTF-8 text, got {header.strip()[:60]!r}")
                 if (n_atoms := int(header)) > MAX_ATOMS:
-                    raise ValueError(f"it has {n_atoms} atoms, where the limit is {MAX_ATOMS}")
+                    raise InputError(f"it has {n_atoms} atoms, where the limit is {MAX_ATOMS}")
                 body = list(itertools.islice(lines, n_atoms + 1))
                 if any(row.strip().isdecimal() for row in body[1:-1]):
-                    raise ValueError(f"it has fewer atoms than the {n_atoms} that its first line announces")
-                if len(body) <= n_atoms or _ends_inside_a_row(body[1:]):
+                    raise InputError(f"it has fewer atoms than the {n_atoms} that its first line announces")
+                if len(body) <= n_atoms or ends_inside_a_row(body[1:]):
                     raise EOFError
                 yield _frame(source, index, body[0], body[1:])
                 index += 1
         except EOFError:  # Also that of a compressed file
             source.cut_off(index)
-
-
-def _ends_inside_a_row(rows: list[str]) -> bool:
-    """A last row with no line end is whole unless it has fewer columns, or fewer decimals, than all the others."""
-    if len(rows) < 2 or rows[-1].endswith("\n"):
-        return False
-    *others, last = ((len(words), len("".join(words[-1:]).partition(".")[2])) for words in map(str.split, rows))
-    return last[0] < others[0][0] or (len(set(others)) == 1 and last < others[0])
 
 
 def _frame(source: Source, index: int, comment: str, rows: list[str]) -> Atoms:
@@ -60,20 +61,24 @@ def _frame(source: Source, index: int, comment: str, rows: list[str]) -> Atoms:
     widths = [len(row.split()) for row in rows] or [declared]
     if min(widths) < declared or min(widths) < max(widths):
         odd = next(k for k, width in enumerate(widths) if width != declared)
-        raise ValueError(f"the row of atom {odd} has {widths[odd]} columns, where Properties declares {declared}")
+        raise InputError(f"the row of atom {odd} has {widths[odd]} columns, where Properties declares {declared}")
     if widths[0] > declared:
         source.doubt(f"only {declared} of the {widths[0]} columns are read, since Properties names no more", index)
     text = f"{len(rows)}\ncomment\n" + FORTRAN_EXPONENT.sub("e", "".join(rows))
     try:
         atoms = next(read_xyz(io.StringIO(text), 0, properties_parser=lambda _: info))
     except KeyError as error:
-        raise ValueError(f"{error} is not the symbol of an element; atomic numbers go in a column Z:I:1") from error
+        raise InputError(f"{error} is not the symbol of an element; atomic numbers go in a column Z:I:1") from error
     atoms.info.update(held)
     return atoms
 
 
 def parse_comment(line: str) -> dict[str, Any]:
-    info = key_val_str_to_dict(_PARTS.sub(_mend, line)) if line.strip(" =\t\n") else {}
+    mended, values = _PARTS.sub(_mend, line), dict[str, str]()
+    for key, value in _ENTRY.findall(mended):
+        if key and values.setdefault(key, value) != value and matters(key.removeprefix(_HELD)):
+            raise InputError(f"{key.removeprefix(_HELD)} is given twice, as {values[key][:40]} and {value[:40]}")
+    info = key_val_str_to_dict(mended) if line.strip(" =\t\n") else {}
     spelt = {key.lower(): key for key in info}
     if key := spelt.get(f"{_HELD}lattice"):
         info["Lattice"] = numbers(info.pop(key), (9,), "Lattice").reshape(3, 3).T
@@ -82,13 +87,13 @@ def parse_comment(line: str) -> dict[str, Any]:
         # ASE would take any word that it does not know, "f f f" too, for true.
         words = str(flags).lower().strip("[]").replace(",", " ").split()
         if len(words) not in (1, 3) or not set(words) <= {"t", "true", "1", "f", "false", "0"}:
-            raise ValueError(f"pbc must be three of T and F, got {flags!r}")
+            raise InputError(f"pbc must be three of T and F, got {flags!r}")
         info["pbc"] = [word[0] in "t1" for word in words] * (3 // len(words))
     columns = str(info.pop(spelt.get("properties"), "species:S:1:pos:R:3")).split(":")
     columns[::3] = [COLUMNS.get(name.lower(), name) for name in columns[::3]]
     columns[1::3] = [kind.upper() for kind in columns[1::3]]
     if "pos" not in columns[::3] or not {"species", "Z", "symbols", "numbers"} & set(columns[::3]):
-        raise ValueError(f"Properties must name the columns species and pos, got {':'.join(columns)[:80]!r}")
+        raise InputError(f"Properties must name the columns species and pos, got {':'.join(columns)[:80]!r}")
     return info | {"Properties": ":".join(columns)}
 
 
@@ -97,6 +102,8 @@ def _mend(match: re.Match[str]) -> str:
         return r'"_JSON \"\""'
     if match["matrix"]:
         return '"' + re.sub(r"[\[\]]", " ", match[0]) + '"'
+    if match["bare"]:
+        return f'"{match[0].strip()}"'
     if match["stray"] == '"' and "=" in match.string:
-        raise ValueError("a quotation mark in its second line is not closed")
-    return match["quoted"] or (_HELD if match["key"] else "\\") + match[0]
+        raise InputError("a quotation mark in its second line is not closed")
+    return match["quoted"] or match["closed"] or (_HELD if match["key"] else "\\") + match[0]

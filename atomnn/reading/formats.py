@@ -13,20 +13,29 @@ from ase.io.formats import UnknownFileTypeError, filetype, get_compression, iofo
 from ase.io.trajectory import TrajectoryReader
 
 from atomnn.errors import InputError, printable
-from atomnn.reading import converted, potentials, programs
+from atomnn.reading import converted, potentials
 from atomnn.reading.extxyz import read_extxyz
+from atomnn.reading.programs import aims, castep, cp2k, espresso, gaussian, lammps, orca, vasp
+from atomnn.reading.programs.jobs import read_log
 from atomnn.reading.source import Source
 
 SUFFIXES = {".xyz": "extxyz", ".extxyz": "extxyz", ".traj": "traj"}
-# Formats that ASE does not know, or knows only under one file name, by how their text begins
+_LOGS = {"espresso-out": espresso.LOG, "gaussian-out": gaussian.LOG, "orca-output": orca.LOG}
+_LOGS |= {"castep-castep": castep.LOG, "aims-output": aims.LOG}
+# Formats by how their text begins. ASE does not know them, or goes by a file's name, which any log may have.
 _SIGNATURES = {
     "mtp": r"^[ \t]*BEGIN_CFG",
     "cp2k": r"^ CP2K\| version",
-    "runnerdata": r"\A\s*begin\b.*\n\s*(comment|lattice|atom) ",
-    "vasp-out": r"\A\s*vasp\.\d",
+    "runnerdata": r"\A\s*begin\b.*\n\s*(comment|lattice|atom)\b",
+    "vasp-out": r"\A\s*vasp\.\d.*\n\s*(executed on|POTCAR:)",
+    "vasp-training": r"\A.*Version\s+\*+\s+The number of configurations",
+    "lammps-dump": r"\AITEM: (TIMESTEP|UNITS|TIME)",
     "vasp-xml": r"\A<\?xml.*\n<modeling>",
     "extxyz": r"\A\s*\d+\s*\n.*(?i:properties|lattice) *=",
+    **{kind: log.start for kind, log in _LOGS.items()},
 }
+_SIGNATURES["aims-output"] += r"|^ +\| Number of atoms +:"
+_SIGNATURES["gaussian-out"] += r"|^ +(Input|Standard) orientation: *$"
 
 
 def format_of(source: Source) -> str:
@@ -34,34 +43,44 @@ def format_of(source: Source) -> str:
     if source.path.is_dir():
         return "deepmd"
     # Before ASE's guess, for which "from_OUTCAR.xyz" is an OUTCAR.
-    if kind := SUFFIXES.get(Path(get_compression(source.path.name)[0]).suffix.lower()):
+    kind = SUFFIXES.get(Path(get_compression(source.path.name)[0]).suffix.lower())
+    if kind and not cp2k.TRAJECTORY.fullmatch(source.path.name):
         return kind
     with source.open() as file:
         head = file.read(2**16)
+    if kind:
+        return "cp2k-md" if re.match(r"\s*\d+\s*\n *i = +\d+,.*E = ", head) else kind
     for kind, signature in _SIGNATURES.items():
         if re.search(signature, head, re.MULTILINE):
             return kind
     with contextlib.suppress(UnknownFileTypeError):
-        return filetype(str(source.path))
+        kind = filetype(str(source.path))
+        if kind not in _LOGS and (kind != "json" or '"numbers"' in head):
+            return kind
     return "unknown"
 
 
 def read_file(source: Source) -> Iterator[Atoms]:
     """Every frame of a file. There is at least one."""
-    count = 0
+    kind = "file"
     try:
         if source.path.is_file() and source.path.stat().st_size == 0:
             raise InputError(f"{source.name}: the file is empty")
         kind = format_of(source)
-        for atoms in READERS.get(kind, partial(_read_other, kind=kind))(source):
+        for atoms in (READERS | _OF_STRUCTURES).get(kind, partial(_read_other, kind=kind))(source):
             yield atoms
-            count += 1
+            source.index += 1
     except Exception as error:  # ASE's readers raise every kind.
         if isinstance(error, InputError) and str(error).startswith(printable(source.name)):
             raise
-        cause = str(error) if isinstance(error, ValueError | OSError) else f"{type(error).__name__}: {error}"
-        raise InputError(f"{source.name}, frame {count}: cannot read it: {cause}") from error
-    if not count:
+        cause = str(error)
+        if not isinstance(error, InputError | OSError):
+            name = getattr(ioformats.get(kind), "description", kind)
+            cause = (
+                f"it is damaged, or not laid out as expected of its format, {name} ({type(error).__name__}: {error})"
+            )
+        raise InputError(f"{source.name}, frame {source.index}: cannot read it: {cause}") from error
+    if not source.index:
         raise InputError(f"{source.name}: the file holds no frames")
 
 
@@ -90,14 +109,21 @@ def _read_trajectory(source: Source) -> Iterator[Atoms]:
             yield atoms
 
 
-def _read_database(source: Source) -> Iterator[Atoms]:
+def _read_database(source: Source, is_json: bool = False) -> Iterator[Atoms]:
     """With each row's keys and data, where labels from other programs are often kept."""
-    for row in ase.db.connect(source.path, use_lock_file=False).select():
+    database = ase.db.connect(source.path, "json" if is_json else "extract_from_name", use_lock_file=False)
+    rows = list(database.select(limit=1))  # Only then does it know its metadata.
+    metadata = database.metadata if rows else {}
+    # As SchNetPack states them
+    units = {f"{key}_unit": unit for key, unit in (metadata.get("_property_unit_dict") or {}).items()}
+    units |= {"length_unit": metadata["_distance_unit"]} if metadata.get("_distance_unit") else {}
+    for row in database.select():
         atoms = row.toatoms()
-        atoms.info.update(row.key_value_pairs | dict(row.data))
+        atoms.info.update(units | row.key_value_pairs | dict(row.data))
         yield atoms
 
 
+# The formats that hold labels, which are those that are taken from a folder
 READERS: dict[str, Callable[[Source], Iterator[Atoms]]] = {
     "extxyz": read_extxyz,
     "traj": _read_trajectory,
@@ -106,8 +132,15 @@ READERS: dict[str, Callable[[Source], Iterator[Atoms]]] = {
     "xsf": potentials.read_xsf,
     "runnerdata": potentials.read_n2p2,
     "deepmd": converted.read_deepmd,
-    "cp2k": converted.read_cp2k,
-    "vasp-out": programs.read_outcar,
-    "vasp-xml": programs.read_vasprun,
-    **{kind: partial(programs.read_log, kind=kind) for kind in programs.LOGS},
+    "cp2k": cp2k.read_output,
+    "cp2k-md": cp2k.read_trajectory,
+    "vasp-out": vasp.read_outcar,
+    "vasp-xml": vasp.read_vasprun,
+    "vasp-training": vasp.read_training_set,
+    **{kind: partial(read_log, log=log) for kind, log in _LOGS.items()},
+    "gaussian-out": gaussian.read_gaussian,
+}
+_OF_STRUCTURES: dict[str, Callable[[Source], Iterator[Atoms]]] = {
+    "lammps-dump": lammps.read_dump,
+    "json": partial(_read_database, is_json=True),
 }

@@ -9,9 +9,13 @@ from ase import Atoms
 
 from atomnn.options import Reading
 
+PREDICTED = "atomnn_predicted"
 _WORDS = {"energy": "(?:free_)?energy", "forces": "forces?", "stress": "stress", "virial": "virials?"}
 _REFERENCE = "ref|reference|dft|qm|true|target|total"
-_NOT_LABELS = re.compile(r"kinetic|fermi|cut_?off|tol|uncertainty|error|_std|_var|max|atom")
+_NOT_LABELS = re.compile(r"kinetic|fermi|cut_?off|tol|uncertainty|error|_std|_var|max|atom|weight|unit")
+_UNIT = re.compile(r"(.+?)[-_ ]?units?", re.IGNORECASE)
+_LENGTH = re.compile(r"length|distance|pos(itions?)?|coord(inate)?s?", re.IGNORECASE)
+_WEIGHT = re.compile(r"(?:config_)?(?:(.+)_)?weight", re.IGNORECASE)
 
 
 def entries(atoms: Atoms) -> dict[str, list[Any]]:
@@ -61,3 +65,23 @@ def resembles(key: str) -> str | None:
         if re.search(rf"(^|[\W_]){word}($|[\W_])", key.lower()) and not _NOT_LABELS.search(key.lower()):
             return label
     return None
+
+
+@lru_cache(1024)
+def unit_of(key: str) -> str | None:
+    """What a key such as energy-unit or REF_forces_units states the unit of: "length", or a key in lower case."""
+    match = _UNIT.fullmatch(key)
+    return match and ("length" if _LENGTH.fullmatch(match[1]) else match[1].lower())
+
+
+@lru_cache(1024)
+def weight_of(key: str) -> str | None:
+    """What a key such as config_energy_weight weighs: a label, or the whole "frame"."""
+    match = _WEIGHT.fullmatch(key)
+    return match and (usual_label(match[1].replace("virials", "virial")) if match[1] else "frame")
+
+
+def matters(key: str) -> bool:
+    """Whether its value may change what training sees."""
+    is_geometry = key.lower() in ("lattice", "pbc", "properties")
+    return is_geometry or any(check(key) for check in (usual_label, resembles, unit_of, weight_of))

@@ -21,10 +21,15 @@ class Notes:
         """About one frame, or with no index about a whole file."""
         self._doubts.setdefault(text, []).append((source, index))
 
-    def spoil(self, source: str, index: int | None, text: str) -> None:
-        """A doubt that makes the labels useless."""
+    def spoil(self, source: str, index: int | None, text: str, quietly: bool = False) -> None:
+        """A doubt that makes the labels useless. `quietly` is for one that has been said of the whole file."""
         self._spoilt[source, index] = text
-        self.doubt(source, index, text)
+        if not quietly:
+            self.doubt(source, index, text)
+
+    def about(self, source: str) -> list[str]:
+        """The doubts of one file."""
+        return [text for text, places in self._doubts.items() if any(name == source for name, _ in places)]
 
     def spoilt(self, frame: Frame) -> str | None:
         return self._spoilt.get((frame.source, frame.index)) or self._spoilt.get((frame.source, None))

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -64,10 +65,9 @@ def sources(name: str, options: Reading, notes: Notes) -> list[Source]:
         kinds = {
             path: format_or_unknown(source(path)) for path in (os.path.join(folder, entry) for entry in _visible(files))
         }
-        # Both of VASP's files hold the same run.
-        doubled = list(kinds.values()).count("vasp-out") == list(kinds.values()).count("vasp-xml")
+        counts = Counter(kinds.values())
         for path, kind in kinds.items():
-            if kind in READERS and not (doubled and kind == "vasp-out"):
+            if kind in READERS and not _is_told_twice(path, kind, kinds, counts):
                 found.append(source(path))
             else:
                 skipped.append(path)
@@ -76,6 +76,15 @@ def sources(name: str, options: Reading, notes: Notes) -> list[Source]:
     if skipped:
         notes.fact(f"Passed over {listed(skipped)}")
     return found
+
+
+def _is_told_twice(path: str, kind: str, beside: dict[str, str], kinds: Counter[str]) -> bool:
+    """Whether another file of its folder gives the same frames."""
+    if kind == "vasp-training":  # ML_ABN is ML_AB with the steps of the run added.
+        return bool(kinds["vasp-out"] or kinds["vasp-xml"]) or f"{path}N" in beside
+    if kind == "cp2k-md":
+        return "-frc-" in os.path.basename(path)
+    return bool(kinds["cp2k-md"]) if kind == "cp2k" else kind == "vasp-out" and kinds[kind] == kinds["vasp-xml"]
 
 
 def format_or_unknown(source: Source) -> str:

@@ -13,9 +13,11 @@ from ase.units import Hartree
 from atomnn.errors import InputError
 from atomnn.geometry.frames import MAX_ATOMS
 from atomnn.reading.source import Source, as_stream
-from atomnn.reading.values import numbers, symbols_of_types
+from atomnn.reading.values import ends_inside_a_row, numbers, symbols_of_types
 
 _VOIGT = ("xx", "yy", "zz", "yz", "xz", "xy")
+# In input.data, ASE would take "begin" in a comment for a new frame, and n2p2's set=train for a list of columns.
+_NOT_FOR_ASE = re.compile(r"^[ \t]*(?:comment\b|#).*\n|(?<=begin)[ \t]+set=\w+", re.MULTILINE)
 # The words after a keyword, and the rows of numbers below it
 Section = tuple[list[str], list[list[str]]]
 
@@ -31,7 +33,7 @@ def read_cfg(source: Source) -> Iterator[Atoms]:
                 continue
             if block is None:
                 if not "BEGIN_CFG".startswith(first):
-                    raise ValueError(f"expected BEGIN_CFG, got {line.strip()[:60]!r}")
+                    raise InputError(f"expected BEGIN_CFG, got {line.strip()[:60]!r}")
                 block, keyword = {}, ""
             elif first == "END_CFG":
                 yield _cfg_frame(source, index, block)
@@ -41,7 +43,7 @@ def read_cfg(source: Source) -> Iterator[Atoms]:
             else:
                 keyword = first.lower().rstrip(":")
                 if keyword == "begin_cfg" or (keyword in block and keyword != "feature"):
-                    raise ValueError(f"{first} comes again before END_CFG")
+                    raise InputError(f"{first} comes again before END_CFG")
                 block[keyword] = rest, []
     if block is not None:
         source.cut_off(index)
@@ -59,13 +61,13 @@ def _cfg_frame(source: Source, index: int, block: dict[str, Section]) -> Atoms:
 
     def stacked(columns: dict[str, np.ndarray], names: tuple[str, ...]) -> np.ndarray:
         if missing := [name for name in names if name not in columns]:
-            raise ValueError(f"the column {missing[0]} is missing")
+            raise InputError(f"the column {missing[0]} is missing")
         return np.stack([columns[name] for name in names], 1)
 
     if not {"size", "atomdata"} <= block.keys():
-        raise ValueError("it lacks Size or AtomData")
+        raise InputError("it lacks Size or AtomData")
     if not 0 < scalar("size") <= MAX_ATOMS:
-        raise ValueError(f"its Size must be from 1 to {MAX_ATOMS}")
+        raise InputError(f"its Size must be from 1 to {MAX_ATOMS}")
     columns = table("atomdata", int(scalar("size")))
     vectors = block.get("supercell", ([], []))[1]
     cell = np.zeros((3, 3))
@@ -94,18 +96,20 @@ def read_xsf(source: Source) -> Iterator[Atoms]:
     energy = re.search(r"^[ \t]*#[ \t]*total energy[ \t]*=[ \t]*(\S+)[ \t]*(\S*)", text, re.MULTILINE | re.IGNORECASE)
     source.own_units = bool(energy and energy[2].lower() == "ev")
     if energy and not source.own_units and not source.options.energy_unit:
-        raise ValueError("its total energy is not marked as eV; give --energy-unit")
+        raise InputError("its total energy is not marked as eV; give --energy-unit")
+    rows = [line for line in text.splitlines(True) if len(line.split()) > 3 and not line.lstrip().startswith("#")]
+    if energy and ends_inside_a_row(rows):
+        source.cut_off(0)
     for index, atoms in enumerate(ase.io.iread(as_stream(text), ":", "xsf")):
         if energy and index:
-            raise ValueError("it has one total energy for several frames")
+            raise InputError("it has one total energy for several frames")
         if energy:
-            rows = sum(len(words) > 3 and words[0][0] != "#" for words in map(str.split, text.splitlines()))
-            if rows != len(atoms):
-                raise ValueError(f"it has {rows} rows of atoms, where PRIMCOORD announces {len(atoms)}")
+            if len(rows) != len(atoms):
+                raise InputError(f"it has {len(rows)} rows of atoms, where PRIMCOORD announces {len(atoms)}")
             atoms.info["energy"] = energy[1]
         if atoms.calc is not None:
             if not energy and not source.options.force_unit:
-                raise ValueError("XSF holds forces in Ha/Å or, from aenet, in eV/Å; give --force-unit")
+                raise InputError("XSF holds forces in Ha/Å or, from aenet, in eV/Å; give --force-unit")
             atoms.arrays["forces"], atoms.calc = atoms.calc.results["forces"] / Hartree, None
         yield atoms
 
@@ -119,9 +123,11 @@ def read_n2p2(source: Source) -> Iterator[Atoms]:
         )
     *blocks, rest = re.split(r"^[ \t]*end\b", source.text(), flags=re.MULTILINE)
     for block in blocks:
-        found = list(read_runnerdata(as_stream(block + "end\n"), slice(None), Units.ASE, Units.ASE))
+        found = list(
+            read_runnerdata(as_stream(_NOT_FOR_ASE.sub("", block) + "end\n"), slice(None), Units.ASE, Units.ASE)
+        )
         if len(found) != 1:
-            raise ValueError("its begin and end lines do not match")
+            raise InputError("its begin and end lines do not match")
         yield found[0]
     if rest.strip():
         source.cut_off(len(blocks))

@@ -13,18 +13,23 @@ from atomnn.options import Reading
 from atomnn.reading.notes import Notes
 
 MAX_LINE = 2**24  # characters
+CUT_OFF = "the file is cut off in this frame; the whole frames before it are read"
 _MOST_READS_PAST_THE_END = 1000
 
 
 @dataclass
 class Source:
-    """`own_units` is set by a reader whose format fixes the units, so that the options for units do not apply."""
+    """`own_units` is set by a reader whose format fixes the units, so that the options for units do not apply.
+
+    `index` is that of the frame that is being read.
+    """
 
     name: str
     path: Path
     options: Reading
     notes: Notes
     own_units: bool = False
+    index: int = 0
 
     def open(self) -> io.TextIOWrapper:
         """Its text, uncompressed. Bytes that are not UTF-8 can only spoil a comment, since they spell no number."""
@@ -41,7 +46,7 @@ class Source:
         """The file ends inside a frame, as a killed job leaves it."""
         if not whole_frames:
             raise InputError(f"{self.name}, frame 0: the file is cut off before its first frame is whole")
-        self.doubt("the file is cut off in this frame; the whole frames before it are read", whole_frames)
+        self.doubt(CUT_OFF, whole_frames)
 
 
 class _Text(io.TextIOWrapper):
@@ -52,10 +57,10 @@ class _Text(io.TextIOWrapper):
     def readline(self, size: Any = -1) -> str:  # type: ignore[override]
         line = super().readline(MAX_LINE)
         if len(line) == MAX_LINE:
-            raise ValueError(f"a line is longer than the limit of {MAX_LINE} characters")
+            raise InputError(f"a line is longer than the limit of {MAX_LINE} characters")
         self._reads_past_the_end = 0 if line else self._reads_past_the_end + 1
         if self._reads_past_the_end > _MOST_READS_PAST_THE_END:
-            raise ValueError("the file ends too early")
+            raise InputError("the file ends too early")
         return line
 
 

@@ -64,7 +64,7 @@ def test_ordinary_variations_read_as_the_clean_file(saved, change):
         (lambda text: text.replace("8\n", "9\n", 1), "frame 0.*columns"),
         (lambda text: text.replace("8\n", "900\n", 1), "frame 0.*fewer atoms"),
         (lambda text: text.replace("8\n", "9" * 12 + "\n", 1), "frame 0.*the limit"),
-        (lambda text: text.replace(" energy=", " energy=nan e="), "frame 0: energy: NaN"),
+        (lambda text: text.replace(" energy=", " energy=inf e="), "frame 0: energy: NaN"),
         (lambda text: text.replace(" energy=", " energy e="), "energy: expected numbers"),
         (lambda text: text.replace(" energy=", ' note="open energy='), "quotation mark"),
         (lambda text: text.replace('stress="', 'stress="1 '), "6 or 9 numbers, got 10"),

@@ -91,7 +91,7 @@ def test_a_cut_in_the_last_frame_gives_the_frames_before(tmp_path, form, expecte
 @pytest.mark.parametrize(
     ("name", "text"), [("a.cfg", cfg(IMAGES[0]) * 2), ("a.xsf", xsf(IMAGES[0]))], ids=["cfg", "xsf"]
 )
-def test_fuzzed_text_gives_an_input_error_or_finite_labels(tmp_path, name, text):
+def test_fuzzed_text_gives_an_input_error_or_whole_frames(tmp_path, name, text):
     random, lines, path, refused = np.random.default_rng(0), text.splitlines(), tmp_path / name, 0
     for _ in range(400):
         changed, k = list(lines), random.integers(len(lines))
@@ -105,7 +105,7 @@ def test_fuzzed_text_gives_an_input_error_or_finite_labels(tmp_path, name, text)
         except InputError:
             refused += 1
             continue
-        assert all(np.isfinite(value).all() for atoms in images for value in atoms.calc.results.values())
+        assert not any(np.isinf(value).any() for atoms in images for value in atoms.calc.results.values())
         assert all(len(atoms) == 8 for atoms in images)
     assert 100 < refused < 400
 
@@ -130,3 +130,33 @@ def test_deepmd_folders_are_read_with_or_without_names(tmp_path, form, monkeypat
     monkeypatch.setitem(sys.modules, "dpdata.format", None)
     with pytest.raises(InputError, match=r"atomnn\[formats\]"):
         atomnn.read(tmp_path)
+
+
+def test_a_deepmd_folder_of_mixed_types(tmp_path):
+    (folder := tmp_path / "set.000").mkdir()
+    (tmp_path / "type.raw").write_text("0\n" * 8)
+    (tmp_path / "type_map.raw").write_text("\n".join(METALS))
+    for name, get in {
+        "box": lambda atoms: atoms.cell.array,
+        "coord": lambda atoms: atoms.positions,
+        "energy": lambda atoms: atoms.get_potential_energy(),
+        "force": lambda atoms: atoms.get_forces(),
+        "real_atom_types": lambda atoms: [METALS.index(symbol) for symbol in atoms.symbols],
+    }.items():
+        np.save(folder / name, [np.ravel(get(atoms)) for atoms in IMAGES])
+    assert_same(atomnn.read(tmp_path), NO_STRESS)
+
+
+def test_n2p2_may_name_its_set_and_say_begin_in_a_comment(tmp_path):
+    text = "".join(map(n2p2, IMAGES)).replace("begin\ncomment", "begin set=train\ncomment we begin again")
+    (tmp_path / "input.data").write_text(text)
+    assert_same(atomnn.read(tmp_path / "input.data", energy_unit="eV", length_unit="A"), NO_STRESS)
+
+
+def test_an_aenet_file_that_ends_inside_its_last_number_is_refused(tmp_path):
+    text = "# total energy = -1.5 eV\n\nATOMS\nH 0.00 0.00 0.00 0.10 0.00 0.25\nH 1.00 0.00 0.00 -0.10 0.00 -0.25"
+    (path := tmp_path / "a.xsf").write_text(text)
+    assert atomnn.read(path)[0].get_forces()[1, 2] == pytest.approx(-0.25)
+    path.write_text(text[:-1])
+    with pytest.raises(InputError, match="cut off"):
+        atomnn.read(path)

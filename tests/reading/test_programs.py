@@ -164,10 +164,113 @@ def test_cp2k_gives_one_geometry_as_it_was_oriented(tmp_path):
     assert atoms.get_potential_energy() == pytest.approx(-1.5 * Hartree)
     assert atoms.get_forces()[0] == pytest.approx([0.01 * Hartree / Bohr, 0, 0])
     assert (str(atoms.symbols), atoms.pbc.any(), atoms.info["charge"]) == ("H2", False, 1)
-    for text, message in ((CP2K * 2, "got 2 energies"), (CP2K.replace("run conv", "run NOT conv"), "not converge")):
-        path.write_text(text)
-        with pytest.raises(InputError, match=message):
-            atomnn.read(path)
+    path.write_text(CP2K + " ENERGY| Total FORCE_EVAL ( QS ) energy (a.u.):  -1.6\n")
+    with pytest.raises(InputError, match=r"2 energies.*pos-1.xyz"):
+        atomnn.read(path)
+
+
+def test_cp2k_jobs_keep_apart_and_take_no_element_from_a_kinds_name(tmp_path):
+    failed, other = CP2K.replace("run conv", "run NOT conv"), CP2K.replace("-1.5", "-2.5").replace("0.700", "0.800")
+    (tmp_path / "job.log").write_text(CP2K.replace("kind: H1", "kind: Hg") + failed + other)
+    with pytest.warns(AtomnnWarning, match="frame 1: its SCF did not converge"):
+        images = atomnn.read(tmp_path / "job.log")
+    assert [str(atoms.symbols) for atoms in images] == ["H2"] * 3
+    assert [atoms.calc.results.get("energy", 0) / Hartree for atoms in images] == pytest.approx([-1.5, 0, -2.5])
+    assert images[2].positions[1, 0] == 0.8
+
+
+def test_cp2k_dynamics_is_matched_by_step(tmp_path):
+    def frames(steps, first, second):
+        comment = " i = {:8}, time = {:12.3f}, E = {:20.10f}".format
+        return "".join(f"  2\n{comment(k, k / 2, -k - 0.25)}\n H {first(k)} 0 0\n H {second(k)} 0 0\n" for k in steps)
+
+    (tmp_path / "md-pos-1.xyz").write_text(frames([0, 1, 2, 2], lambda k: 0, lambda k: 0.7 + k / 10))
+    (tmp_path / "md-frc-1.xyz").write_text(frames([0, 2], lambda k: k + 0.5, lambda k: -k - 0.5))
+    (tmp_path / "md.out").write_text(CP2K + CP2K[CP2K.index(" ENERGY") :])
+    rows = "".join(f" {k} {k / 2} {8 + k} 0 0 1 8 0 0 0 8 512\n" for k in range(3))
+    (tmp_path / "md-1.cell").write_text(f"#   Step   Time [fs]       Ax [Angstrom]\n{rows}")
+    with pytest.warns(AtomnnWarning, match="frame 1: its file of forces lacks this step"):
+        first, middle, last = atomnn.read(tmp_path)
+    assert (first.get_potential_energy(), last.get_potential_energy()) == pytest.approx([-Hartree / 4, -2.25 * Hartree])
+    assert last.get_forces()[0] == pytest.approx([2.5 * Hartree / Bohr, 0, 0])
+    assert (last.cell[:2].tolist(), last.pbc.all(), last.positions[1, 0]) == (
+        [[10, 0, 0], [1, 8, 0]],
+        True,
+        pytest.approx(0.9),
+    )
+    assert "forces" not in middle.calc.results
+    with pytest.raises(InputError, match=r"it holds forces; give md-pos-1\.xyz"):
+        atomnn.read(tmp_path / "md-frc-1.xyz")
+
+
+def test_outcars_that_were_joined_keep_their_own_elements(tmp_path):
+    (tmp_path / "OUTCAR").write_text(OUTCAR + outcar_step(0) + OUTCAR.replace(" H ", " Li ") + outcar_step(1))
+    assert_steps(tmp_path / "OUTCAR", range(2))
+    assert [str(atoms.symbols) for atoms in atomnn.read(tmp_path / "OUTCAR")] == ["H2", "Li2"]
+
+
+def test_an_outcar_with_a_vdw_correction_beside_the_logs_of_its_job(tmp_path):
+    step = (
+        outcar_step(0)
+        .replace("(eV/Angst)", "(eV/Angst),     FORCE-w/o vdW (eV/Angst)")
+        .replace(".5 0 0", ".5 0 0 7 7 7")
+    )
+    step = step.replace("-0.25 eV", "-0.25 eV    w/o vdW =  -7.0 eV").replace("-9.0 ", "-9.0 eV   w/o vdW =  -7.0 ")
+    (tmp_path / "OUTCAR").write_text(OUTCAR + step.replace("-9.5", "-9.5 eV    w/o vdW =  -7.0"))
+    for name in ("slurm-123.out", "vasp.log", "stdout"):
+        (tmp_path / name).write_text(" vasp.6.3.0 20Jan22 (build)\n POSCAR found type information\n   1 F= -.25E+00\n")
+    assert_steps(tmp_path, [0])
+
+
+def training_set(steps):
+    rule, stars, bars = "-" * 50, "*" * 50, "=" * 50
+    text = f" 1.0 Version\n{stars}\n     The number of configurations\n{rule}\n  {len(steps)}\n"
+    for k in steps:
+        sections = {"System name": "Forces", "The number of atoms": 2, "Atom types and atom numbers": "H 1\n H1 1"}
+        sections |= {"Primitive lattice vectors (ang.)": "0 8 0\n0 0 8\n8 0 0", "Total energy (eV)": -k - 0.25}
+        sections |= {
+            "Atomic positions (ang.)": f"0 0 0\n0.{7 + k} 0 0",
+            "Forces (eV ang.^-1)": f"{k}.5 0 0\n-{k}.5 0 0",
+        }
+        sections |= {"Stress (kbar)": f"XX YY ZZ\n{rule}\n10 20 30.0\n{rule}\n XY YZ ZX\n{rule}\n60 40 50.0"}
+        text += f"{stars}\n     Configuration num.  {k + 1}\n"
+        text += "".join(f"{bars}\n     {title}\n{rule}\n  {body}\n" for title, body in sections.items())
+    return text
+
+
+def test_the_training_set_of_vasps_force_field(tmp_path):
+    (tmp_path / "ML_AB").write_text(training_set([0]))
+    (tmp_path / "ML_ABN").write_text(text := training_set([0, 1]))
+    assert_steps(tmp_path, range(2))
+    assert atomnn.read(tmp_path)[1].get_stress() == pytest.approx(-np.arange(1, 7) * GPa)
+    for end in (-3, -200):
+        (tmp_path / "ML_ABN").write_text(text[:end])
+        with pytest.warns(AtomnnWarning, match="frame 1: the file is cut off"):
+            assert_steps(tmp_path / "ML_ABN", [0])
+
+
+def test_espresso_gives_the_energy_after_exact_exchange_whatever_else_it_prints(tmp_path):
+    noise = (
+        "     End of self-consistent calculation\n\n === HUBBARD OCCUPATIONS ===\n     Dipole  0.1 Ry au,  0.3 Debye\n"
+    )
+    rounds = f"{noise}!    total energy   =  -7.0 Ry\n{noise}!    total energy   =  -8.0 Ry\n!!   total"
+    steps = "".join(qe_step(k).replace("!    total", rounds) for k in range(2))
+    other = QE.replace("H   tau", "Li  tau") + qe_step(0) + "JOB DONE.\n"
+    (tmp_path / "pw.out").write_text(f"{QE}     number of k points=     1\n{steps}JOB DONE.\n{other}")
+    images = atomnn.read(tmp_path / "pw.out")
+    assert [atoms.get_potential_energy() / Ry for atoms in images] == pytest.approx([-0.25, -1.25, -0.25], 1e-6)
+    assert [str(atoms.symbols) for atoms in images] == ["H2", "H2", "Li2"]
+
+
+def test_espresso_gives_no_label_from_an_scf_that_failed(tmp_path):
+    loose = qe_step(1).replace("Ry\n", "Ry\n     estimated scf accuracy    <       0.02 Ry\n")
+    head = f"{QE}     scf convergence threshold =      1.0E-06\n"
+    (path := tmp_path / "pw.out").write_text(head + qe_step(0) + loose + "JOB DONE.\n")
+    with pytest.warns(AtomnnWarning, match="frame 1: its SCF did not converge"):
+        assert [len(atoms.calc.results) for atoms in atomnn.read(path)] == [2, 0]
+    path.write_text(f"{head}     convergence NOT achieved after 100 iterations: stopping\nJOB DONE.\n")
+    with pytest.raises(InputError, match="an SCF did not converge"):
+        atomnn.read(path)
 
 
 def test_a_reader_that_waits_for_a_missing_line_does_not_hang(tmp_path):

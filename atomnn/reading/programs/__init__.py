@@ -1,0 +1,1 @@
+"""The output of quantum-chemistry programs, one module for each."""
