@@ -132,6 +132,7 @@ class Comparison(ErrorSums):
         sums = np.zeros((len(self.frames), 4))
         for k, label, value in self.values(1):
             if (stated := self.predicted.force_uncertainties[k]) is not None:
+                stated = stated[self.frames[k].with_force]
                 inside = np.abs(value - label) < SIGMAS * stated[:, None]
                 sums[k] = label.size, inside.sum(), self.squares[k, 1], 3 * stated @ stated
         found = []
@@ -149,14 +150,17 @@ class Comparison(ErrorSums):
         return self.by_group(np.arange(len(self.frames)))[0]
 
     def values(self, term: int) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
-        """Each frame that has a kind of label, by its place in `TERMS`, with the label and the prediction."""
+        """Each frame that has a kind of label, by its place in `TERMS`, with the label and the prediction.
+
+        Forces are those of the atoms `with_force`.
+        """
         predicted = self.predicted
         for k, frame in enumerate(self.frames):
             label = (frame.energy, frame.forces, frame.stress)[term]
             if label is not None:
                 value = (predicted.energies[k], predicted.forces[k], predicted.stresses[k])[term]
-                size = 1 if term else len(frame)
-                yield k, np.atleast_1d(label) / size, np.atleast_1d(np.asarray(value)) / size
+                size, rows = 1 if term else len(frame), frame.with_force if term == 1 else slice(None)
+                yield k, np.atleast_1d(label)[rows] / size, np.atleast_1d(np.asarray(value))[rows] / size
 
 
 def evaluate(

@@ -3,7 +3,7 @@
 import difflib
 import os
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from numbers import Real
 from pathlib import Path
@@ -12,6 +12,8 @@ from typing import Any, Self
 from atomnn.base.units import unit
 from atomnn.base.validators import Check, anything, boolean, choice, integer, list_of, number, table_of, text
 from atomnn.errors import InputError
+
+LABELS = "energy", "forces", "stress"
 
 
 def _option(default: Any, check: Check, help: str, flag: Any = None, metavar: str | None = None) -> Any:
@@ -41,6 +43,15 @@ def _elements(name: str, value: Any) -> list[str]:
     if not symbols or not set(symbols) <= set(chemical_symbols[1:]):
         raise InputError(f"{name} must be symbols of elements, such as O,H, got {value!r}")
     return symbols
+
+
+def _weight(name: str, value: Any) -> float | dict[str, float]:
+    """Of a whole frame, or a table of those of its labels."""
+    if not isinstance(value, Mapping):
+        return number(0)(name, value)
+    return {
+        choice(*LABELS)(f"a key of {name}", key): weight for key, weight in table_of(number(0))(name, value).items()
+    }
 
 
 @dataclass(frozen=True)
@@ -120,7 +131,7 @@ class Options(Reading):
     stress_weight: float = _option(0.1, number(0), "Weight of the squared error of a virial component per atom.")
     stress_offset: bool = _option(True, boolean, "Look for a constant offset in the stress labels, and leave it out.")
     huber: float | None = _option(None, number(above=0), "Weighted error beyond which the loss grows linearly.")
-    group_weights: dict[str, float] | None = _option(None, table_of(number(0)), "Weights of frames, by config_type.")
+    group_weights: dict[str, Any] | None = _option(None, table_of(_weight), "Weights of frames, by config_type.")
     balance: bool = _option(False, boolean, "Draw every config_type equally often.")
     dtype: str = _option("float32", choice("float32", "float64"), "Precision of the model.")
     memory: float = _option(1.0, number(0), "GiB of features to hold. A larger dataset streams from disk.")

@@ -194,7 +194,7 @@ def predict(
 
     from atomnn.base.runtime import using_threads
     from atomnn.cli.outputs import check_output, write_output
-    from atomnn.reading import Reader
+    from atomnn.reading import Reader, keys
     from atomnn.reading.writing import output_format
 
     options = Options.checked(flags)
@@ -209,6 +209,7 @@ def predict(
     for k, image in enumerate(images):
         labels = {"energy": result.energies[k], "forces": result.forces[k], "stress": result.stresses[k]}
         image.arrays.pop("energies", None)
+        image.info[keys.PREDICTED] = float(result.energies[k])
         image.info.pop("force_uncertainty", None)
         # A .traj file keeps no arrays but ASE's own.
         (image.info if is_trajectory else image.arrays)["force_uncertainty"] = np.asarray(result.force_uncertainties[k])

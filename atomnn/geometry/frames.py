@@ -23,12 +23,13 @@ class Frame:
     pbc:       [3]
     features:  [atoms, features], in place of the three above
     energy:    eV
-    forces:    [atoms, 3] eV/Å
+    forces:    [atoms, 3] eV/Å, with NaN in the rows that are not known
     stress:    [6] eV/Å³, in Voigt order
     weight:    its weight in the loss
     group:     its `config_type`
     charge:    its total charge, and
     spin:      its multiplicity, where the file states them. Only the checks of the data see these two.
+    label_weights: further factors on its weight, for each of `TERMS`
     """
 
     source: str
@@ -45,6 +46,7 @@ class Frame:
     group: str = ""
     charge: float | None = None
     spin: float | None = None
+    label_weights: tuple[float, ...] = (1.0, 1.0, 1.0)
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -58,6 +60,15 @@ class Frame:
     def volume(self) -> float:
         """The volume of the cell. Zero means that stress is not defined."""
         return _volume(self.cell.tolist())
+
+    @property
+    def with_force(self) -> np.ndarray:
+        """[atoms] whether its force is known."""
+        return np.zeros(len(self), bool) if self.forces is None else ~np.isnan(self.forces[:, 0])
+
+    @property
+    def has_every_force(self) -> bool:
+        return self.forces is not None and not np.isnan(self.forces).any()
 
     @property
     def labelled(self) -> bool:
@@ -78,9 +89,7 @@ def _volume(rows: Any) -> Any:
 
 def label_counts(frames: Sequence[Frame]) -> np.ndarray:
     """[frames, 3] how many numbers of each kind of label a frame has."""
-    return np.array(
-        [(f.energy is not None, 3 * len(f) * (f.forces is not None), 6 * (f.stress is not None)) for f in frames]
-    )
+    return np.array([(f.energy is not None, 3 * f.with_force.sum(), 6 * (f.stress is not None)) for f in frames])
 
 
 def frame_errors(squares: np.ndarray, counts: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from atomnn.errors import warn
 from atomnn.geometry.frames import Frame
-from atomnn.inspection import geometry, labels, probe
+from atomnn.inspection import geometry, labels, probe, wild
 
 
 def check(parts: Mapping[str, Sequence[Frame]]) -> None:
@@ -17,7 +17,11 @@ def check(parts: Mapping[str, Sequence[Frame]]) -> None:
     for messages in (
         geometry.repeats(parts),
         overlapping,
+        wild.wild_forces(crowd),
+        wild.wild_stresses(crowd),
+        wild.zero_forces(crowd),
         labels.net_forces(crowd),
+        labels.net_torques(crowd),
         labels.states(crowd),
         labels.far_energies(crowd),
         probe.disagreements(crowd),

@@ -102,7 +102,8 @@ def _has_hardly_moved(first: Frame, second: Frame) -> bool:
     """Going by the forces, which do not jump when an atom is wrapped into the cell."""
     if first.forces is None or second.forces is None or not np.array_equal(first.numbers, second.numbers):
         return False
-    return bool(np.abs(first.forces - second.forces).mean() < np.abs(first.forces).mean())
+    known = first.with_force & second.with_force
+    return bool(np.abs(first.forces - second.forces)[known].sum() < np.abs(first.forces[known]).sum())
 
 
 def _described(frames: list[Frame], by_elements: bool) -> str:

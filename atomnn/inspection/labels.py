@@ -13,6 +13,7 @@ from atomnn.reading.notes import frame_names
 
 _NET_FORCE, _NET_SHARE = 0.01, 0.1  # eV/Å for each atom, and of the size of an atom's force
 _FAR, _FAR_DEVIATIONS = 1.0, 10.0  # eV/atom, and median deviations
+_MOST_EXPLAINED = 1e3  # eV/atom
 _UNFITTED = 0.02  # eV/atom
 _GOOD_FIT = 0.3  # The error of the forces, over their size
 _FEWEST_FRAMES = 5
@@ -20,14 +21,17 @@ _FEWEST_FRAMES = 5
 
 def force_size(frame: Frame) -> float:
     """The root mean square of the components, or 0 without forces."""
-    return 0.0 if frame.forces is None else (float(np.vdot(frame.forces, frame.forces)) / frame.forces.size) ** 0.5
+    if frame.forces is None:
+        return 0.0
+    known = frame.forces[frame.with_force].clip(-1e100, 1e100)
+    return (float(np.vdot(known, known)) / known.size) ** 0.5
 
 
 def net_forces(frames: Sequence[Frame]) -> Iterator[str]:
     """The model's forces always sum to zero, so it cannot learn a net force."""
     found = []
     for frame in frames:
-        if frame.forces is not None:
+        if frame.forces is not None and frame.has_every_force:
             net = float(np.linalg.norm(frame.forces.sum(0)))
             if net > np.sqrt(len(frame)) * (_NET_FORCE + _NET_SHARE * force_size(frame)):
                 found.append((net, frame))
@@ -36,6 +40,24 @@ def net_forces(frames: Sequence[Frame]) -> Iterator[str]:
         yield (
             f"{frame_names([frame for _, frame in found])}: the forces do not sum to zero, but to as much as "
             f"{found[0][0]:.2g} eV/Å. Usual causes are constraints, an external field and a coarse grid"
+        )
+
+
+def net_torques(frames: Sequence[Frame]) -> Iterator[str]:
+    """Nor can it learn a torque on a molecule."""
+    found = []
+    for frame in frames:
+        if frame.forces is not None and frame.has_every_force and not frame.pbc.any():
+            arms = frame.positions - frame.positions.mean(0)
+            moments = arms.T @ frame.forces
+            torque = float(np.linalg.norm(moments - moments.T)) / 2**0.5
+            if torque > np.linalg.norm(arms) * (_NET_FORCE + _NET_SHARE * force_size(frame)):
+                found.append((torque, frame))
+    if found:
+        found.sort(key=lambda entry: -entry[0])
+        yield (
+            f"{frame_names([frame for _, frame in found])}: the forces would turn the molecule, with a torque of up to "
+            f"{found[0][0]:.2g} eV. Usual causes are forces in other axes than the positions, a field and a lost cell"
         )
 
 
@@ -76,6 +98,7 @@ def far_energies(frames: Sequence[Frame]) -> Iterator[str]:
     # Pushing atoms together costs about the force times 1 Å, and straining a cell the stress times its volume.
     strain = [0 if f.stress is None else np.abs(f.stress).max() * f.volume / len(f) for f in frames]
     explained = np.maximum([force_size(frame) for frame in frames], strain) * (residuals > 0)
+    explained = np.minimum(explained, _MOST_EXPLAINED)
     far = np.flatnonzero(np.abs(residuals) > limit + explained)
     if len(far):
         far = far[np.argsort(-np.abs(residuals[far]), kind="stable")]

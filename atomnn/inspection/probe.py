@@ -97,6 +97,7 @@ def _fit(frames: list[Frame], designs: list[Design]) -> np.ndarray:
     """The weights of the basis, by ridge regression on the forces."""
     matrix = np.concatenate([design.forces for design in designs])
     labels = np.concatenate([frame.forces.ravel() for frame in frames if frame.forces is not None])
+    matrix, labels = matrix[~np.isnan(labels)], labels[~np.isnan(labels)]
     normal = matrix.T @ matrix
     ridge = 1e-6 * normal.diagonal() + 1e-6 * normal.diagonal().max(initial=1e-3)
     return np.linalg.solve(normal + np.diag(ridge), matrix.T @ labels)
@@ -105,9 +106,9 @@ def _fit(frames: list[Frame], designs: list[Design]) -> np.ndarray:
 def _ratios(frames: list[Frame], designs: list[Design], weights: np.ndarray) -> tuple[float | None, float | None]:
     """The labels over the probe's, for energy and for stress. None where the probe cannot tell."""
     misfit = sum(
-        np.sum(((d.forces @ weights).reshape(-1, 3) - f.forces) ** 2) for f, d in zip(frames, designs, strict=True)
+        np.nansum(((d.forces @ weights).reshape(-1, 3) - f.forces) ** 2) for f, d in zip(frames, designs, strict=True)
     )
-    if misfit >= 0.6 * sum(3 * len(frame) * force_size(frame) ** 2 for frame in frames):
+    if misfit >= 0.6 * sum(3 * frame.with_force.sum() * force_size(frame) ** 2 for frame in frames):
         return None, None
     changes = _energy_changes(frames, [design.energy @ weights for design in designs])
     # Forces do not fix the pressure, so only the stress's shear is compared.

@@ -30,7 +30,7 @@ def summarise(frames: Sequence[Frame]) -> dict[str, Any]:
         [len(frame) for frame in crowd],
         [frame.volume / len(frame) for frame in crowd if frame.pbc.all()],
         [frame.energy / len(frame) for frame in crowd if frame.energy is not None],
-        [frame.forces for frame in crowd if frame.forces is not None],
+        [frame.forces[frame.with_force] for frame in crowd if frame.forces is not None],
         [frame.stress for frame in crowd if frame.stress is not None],
     ]
     lone = [(f.energy, f.numbers[0]) for f in frames if f.energy is not None and is_isolated(f, reach)]

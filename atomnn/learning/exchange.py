@@ -113,10 +113,10 @@ def _outputs(path: Path, options: Learning) -> tuple[list[tuple[Atoms, Labels]],
                     fault = f"{path}: {spoilt}"
                 elif not atoms.info.get("converged", True):
                     fault = f"{path}: it says that it did not converge"
-                elif frame.energy is not None and frame.forces is not None:
+                elif frame.energy is not None and frame.forces is not None and frame.has_every_force:
                     found.append((reader.clean(frame, atoms), Labels(frame.energy, frame.forces, frame.stress)))
                 elif frame.labelled:
-                    fault = f"{path} has no {'energy' if frame.energy is None else 'forces'}"
+                    fault = f"{path} has no {'energy' if frame.energy is None else 'forces on some atoms'}"
         except InputError as error:
             fault = str(error)
     return found, fault or (said[0] if said and not found else None)

@@ -15,9 +15,10 @@ from atomnn.geometry.neighbors import search_cell
 from atomnn.options import Reading
 from atomnn.reading import keys
 from atomnn.reading.features import Energies, energies_by_key, feature_frames
-from atomnn.reading.labels import Scales, check_current, structure, with_labels
+from atomnn.reading.labels import check_current, is_predicted, structure, with_labels
 from atomnn.reading.notes import Notes
 from atomnn.reading.paths import read_path
+from atomnn.reading.scales import Scales, stated_units, vague_units
 
 Structures = PathLike | Atoms | Iterable[PathLike | Atoms]
 Data = Structures | FeatureImages
@@ -28,6 +29,7 @@ def read(source: Structures, **options: Any) -> list[Atoms]:
     """Every frame of one or more files or folders, in eV and Å. `options` are the fields of `options.Reading`.
 
     `atoms.calc.results` holds exactly what training will see: `energy`, `forces` and `stress`, where there are any.
+    An atom whose force is not known has a row of NaN.
     """
     reader = Reader(Reading.checked(options))
     return [reader.clean(frame, atoms) for frame, atoms in reader.with_labels(source)]
@@ -60,7 +62,11 @@ class Reader:
             return feature_frames(data, energies_by_key(data, energies))
         if energies is not None:
             raise InputError("energies= goes with precomputed features; structures carry their labels in atoms.calc")
-        found = [(name, frame) for name, frame, _ in self._labelled(data)]
+        found = []
+        for name, frame, atoms in self._labelled(data):
+            found.append((name, frame))
+            if is_predicted(frame, atoms):
+                self.notes.doubt(frame.source, frame.index, "the labels are the predictions of an atomnn model")
         if not found:
             raise InputError("no structures were given")
         with_labels = {name for name, frame in found if frame.labelled}
@@ -82,11 +88,19 @@ class Reader:
         for table in (image.info, image.arrays):
             for key in [key for key in table if keys.usual_label(str(key)) or str(key).lower() in chosen]:
                 del table[key]
+        for key in (keys.PREDICTED, *(key for key, _ in stated_units(atoms, self.options).values())):
+            image.info.pop(key, None)
         return image
 
     def clean(self, frame: Frame, atoms: Atoms) -> Atoms:
         """A copy in eV and Å whose only labels are the frame's, in its calculator."""
         image = self.unlabelled(frame, atoms)
+        if is_predicted(frame, atoms) and frame.energy is not None:
+            image.info[keys.PREDICTED] = frame.energy
+        # A virial has become a stress, and its weight must follow.
+        if weighed := [key for key in image.info if keys.weight_of(str(key)) in ("stress", "virial")]:
+            image.info = {key: value for key, value in image.info.items() if key not in weighed}
+            image.info["config_stress_weight"] = frame.label_weights[2]
         image.calc = SinglePointCalculator(image, energy=frame.energy, forces=frame.forces, stress=frame.stress)
         return image
 
@@ -96,15 +110,28 @@ class Reader:
             source = [source]
         for position, item in enumerate(source):
             if isinstance(item, Atoms):
-                yield _IN_MEMORY, structure(item, _IN_MEMORY, position, self._scales.length), item, self._scales
+                scales = self._scales_of(item, _IN_MEMORY, position)
+                yield _IN_MEMORY, structure(item, _IN_MEMORY, position, scales.length), item, scales
             elif isinstance(item, str | os.PathLike):
                 for file, index, atoms in read_path(item, self.options, self.notes):
-                    scales = Scales() if file.own_units else self._scales
-                    if scales != self._scales:
+                    scales = Scales() if file.own_units else self._scales_of(atoms, file.name, index)
+                    if file.own_units and scales != self._scales:
                         file.doubt("its format fixes its units, so the options for units are not applied to it")
                     yield os.fspath(item), structure(atoms, file.name, index, scales.length), atoms, scales
             else:
                 raise InputError(f"expected file names or ase.Atoms, got {type(item).__name__}")
+
+    def _scales_of(self, atoms: Atoms, source: str, index: int) -> Scales:
+        try:
+            stated = stated_units(atoms, self.options)
+            scales = Scales.of(self.options, stated) if stated else self._scales
+        except InputError as error:
+            raise InputError(f"{source}, frame {index}: {error}") from error
+        if stated:
+            self.notes.fact(f"Took the units as stated: {', '.join(f'{q} in {u}' for q, (_, u) in stated.items())}")
+        if vague := vague_units(atoms):
+            self.notes.doubt(source, None, f"units={vague[:40]!r} is not applied, since it does not say to what")
+        return scales
 
     def _labelled(self, source: Structures) -> Iterator[tuple[str, Frame, Atoms]]:
         seen: dict[str, dict[str, None]] = {}

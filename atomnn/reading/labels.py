@@ -1,48 +1,28 @@
 """From Atoms to a checked `Frame`."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from ase import Atoms
 from ase.calculators.calculator import compare_atoms
-from ase.constraints import FixAtoms
+from ase.constraints import FixAtoms, FixCartesian, FixedLine, FixedPlane, FixScaled
 from ase.data import chemical_symbols
 from ase.stress import full_3x3_to_voigt_6_stress
 
-from atomnn.base.units import factor
 from atomnn.base.validators import number
 from atomnn.errors import InputError, listed
 from atomnn.geometry.frames import MAX_ATOMS, Frame
 from atomnn.options import Reading
 from atomnn.reading import keys
 from atomnn.reading.notes import Notes
+from atomnn.reading.scales import Scales, split_unit
 from atomnn.reading.values import numbers
 
 MAX_COORDINATE = 1e8  # Å. Beyond it, float64 no longer holds a distance as well as float32 features need.
 _ELEMENTS = frozenset(range(len(chemical_symbols)))
 _STATES = {"charge": ("charge", "total_charge", "tot_charge"), "spin": ("multiplicity", "spin_multiplicity", "spin")}
 _ROUNDING = {"energy": 1e-4, "forces": 1e-4, "stress": 2e-5}  # Two keys that agree this well hold the same label.
-
-
-class Scales(NamedTuple):
-    """Factors to eV and Å."""
-
-    length: float = 1.0
-    energy: float = 1.0
-    forces: float = 1.0
-    stress: float = 1.0
-
-    @classmethod
-    def of(cls, options: Reading) -> "Scales":
-        """Forces and stress follow the energy and the length, unless they have units of their own."""
-        length, energy = (
-            factor("length_unit", options.length_unit or "Å"),
-            factor("energy_unit", options.energy_unit or "eV"),
-        )
-        forces = factor("force_unit", options.force_unit) if options.force_unit else energy / length
-        stress = factor("stress_unit", options.stress_unit) if options.stress_unit else energy / length**3
-        return cls(length, energy, forces, stress)
 
 
 def structure(atoms: Atoms, source: str, index: int | None, length: float = 1.0) -> Frame:
@@ -67,7 +47,11 @@ def with_labels(frame: Frame, atoms: Atoms, options: Reading, scales: Scales, no
     """Add the labels that are stored with the Atoms. Nothing is calculated, and no constraint is applied."""
     entries = keys.entries(atoms)
     found: dict[str, list[tuple[str, str, np.ndarray]]] = {}
+    weights = _weights(frame, atoms)
     for label, key in keys.candidates(list(entries), options):
+        if not weights.get(label, 1):  # A placeholder
+            notes.fact("Labels with a weight of 0 are left out")
+            continue
         for value in entries[key]:
             if (converted := _converted(frame, label, key, value, scales, notes)) is not None:
                 found.setdefault(label.replace("virial", "stress"), []).append((label, key, converted))
@@ -80,38 +64,82 @@ def with_labels(frame: Frame, atoms: Atoms, options: Reading, scales: Scales, no
         if like and not keys.usual_label(key) and not chosen[like]:
             notes.passed_over(frame, like, key)
     labels = {name: rivals[0][2] for name, rivals in found.items()}
-    fixed = [i for constraint in atoms.constraints if isinstance(constraint, FixAtoms) for i in constraint.index]
-    if fixed and "forces" in labels and labels["forces"].any() and not labels["forces"][fixed].any():
-        text = "the forces on fixed atoms are exactly zero; if a constraint zeroed them, they are wrong labels"
-        notes.doubt(frame.source, frame.index, text)
+    if "forces" in labels:
+        labels["forces"] = _without_placeholders(frame, atoms, labels["forces"], notes)
     info = {str(key).lower(): value for key, value in atoms.info.items()}
     return replace(
         frame,
         energy=float(labels["energy"]) if "energy" in labels else None,
         forces=labels.get("forces"),
         stress=labels.get("stress"),
-        weight=number(0)(f"{frame.name}: weight", info.get("weight", 1.0)),
+        weight=weights.get("frame", 1.0),
+        label_weights=tuple(weights.get(found[name][0][0], 1.0) if name in found else 1.0 for name in _ROUNDING),
         group=str(info.get("config_type", "")),
         charge=_state(info, "charge"),
         spin=_state(info, "spin"),
     )
 
 
+def _weights(frame: Frame, atoms: Atoms) -> dict[str, float]:
+    """By `keys.weight_of`. Stress and the virial share a weight, unless each has its own."""
+    weights: dict[str, float] = {}
+    for key, value in atoms.info.items():
+        if name := keys.weight_of(str(key)):
+            weight = number(0)(f"{frame.name}: {key}", value)
+            if weights.setdefault(name, weight) != weight:
+                raise InputError(f"{frame.name}: {key} differs from another key for the same weight")
+    for name, other in (("stress", "virial"), ("virial", "stress")):
+        if other in weights:
+            weights.setdefault(name, weights[other])
+    return weights
+
+
+def _without_placeholders(frame: Frame, atoms: Atoms, forces: np.ndarray, notes: Notes) -> np.ndarray:
+    """NaN for the atoms that a constraint holds, if it has been applied to their forces."""
+    if not atoms.constraints:
+        return forces
+    probe, constrained = np.tile([0.3, 0.5, 0.7], (len(forces), 1)), np.nan_to_num(forces)
+    for constraint in atoms.constraints:
+        if isinstance(constraint, FixAtoms | FixCartesian | FixScaled | FixedLine | FixedPlane):
+            constraint.adjust_forces(atoms, probe)
+            constraint.adjust_forces(atoms, constrained)
+    held = ~np.isclose(probe, [0.3, 0.5, 0.7]).all(1) & ~np.isnan(forces[:, 0])
+    if not (held.any() and constrained.any() and np.allclose(constrained[held], forces[held], 0, 1e-9)):
+        return forces
+    text = "the forces on fixed atoms are exactly zero, as if a constraint had zeroed them, so those are left out"
+    notes.doubt(frame.source, frame.index, text)
+    return np.where(held[:, None], np.nan, forces)
+
+
+def is_predicted(frame: Frame, atoms: Atoms) -> bool:
+    """`predict` notes its energy a second time, so that the note lapses when the frame is labelled anew."""
+    noted = atoms.info.get(keys.PREDICTED)
+    is_noted = isinstance(noted, float) and frame.energy is not None and abs(noted - frame.energy) < 1e-7
+    return is_noted or (frame.labelled and getattr(atoms.calc, "name", "") == "atomnn")
+
+
 def _converted(frame: Frame, label: str, key: str, value: Any, scales: Scales, notes: Notes) -> np.ndarray | None:
-    name = f"{frame.name}: {key}"
+    """None for a label that is missing, as one that is all NaN is. A force is known only if its whole row is."""
+    name, shape = f"{frame.name}: {key}", {"energy": (), "forces": (len(frame), 3)}.get(label)
+    array = numbers(np.squeeze(split_unit(value)[0]) if label == "energy" else value, shape, name, or_nan=True)
+    if (missing := np.isnan(array)).all() or (label == "forces" and missing.any(1).all()):
+        notes.fact("Labels that are NaN are left out")
+        return None
+    if label in scales.assumed:
+        text = f"it states no unit for its {label}, so that is taken to follow from its units of energy and length"
+        notes.doubt(frame.source, frame.index, text)
     if label == "energy":
-        return numbers(np.squeeze(value), (), name) * scales.energy
+        return array * scales.energy
     if label == "forces":
-        return numbers(value, (len(frame), 3), name) * scales.forces
-    tensor = numbers(value, None, name).ravel()
+        return np.where(missing.any(1, keepdims=True), np.nan, array * scales.forces)
+    tensor = numbers(array, None, name).ravel()
     if len(tensor) not in (6, 9):
         raise InputError(f"{name}: expected 6 or 9 numbers, got {len(tensor)}")
     if not frame.volume:
         if tensor.any():
             notes.doubt(frame.source, frame.index, "stress is left out, because the cell has no volume")
         return None
-    # A virial is an energy, so of a unit of stress it takes only the sign.
-    tensor *= scales.stress if label == "stress" else -np.sign(scales.stress) * scales.energy / frame.volume
+    tensor *= scales.stress if label == "stress" else -scales.virial / frame.volume
     if len(tensor) == 6:
         return tensor
     matrix = tensor.reshape(3, 3)
@@ -123,7 +151,7 @@ def _converted(frame: Frame, label: str, key: str, value: Any, scales: Scales, n
 def _refuse_rivals(frame: Frame, found: dict[str, list[tuple[str, str, np.ndarray]]]) -> None:
     faults = []
     for name, (first, *others) in found.items():
-        if any(np.abs(other[2] - first[2]).max() > _ROUNDING[name] for other in others):
+        if not all(np.allclose(other[2], first[2], 0, _ROUNDING[name], equal_nan=True) for other in others):
             flags = " or ".join(dict.fromkeys(f"--{label}-key" for label, _, _ in (first, *others)))
             names = [repr(key) for _, key, _ in (first, *others)]
             remedy = f"choose with {flags}" if len(set(names)) > 1 else "delete the calculator's or the other"

@@ -124,7 +124,7 @@ def _by_element(comparison: Comparison) -> Iterator[list[Any]]:
     sums = np.zeros((len(chemical_symbols), 4))
     for k, label, value in comparison.values(1):
         each = [np.ones_like(label), (value - label) ** 2, np.abs(value - label), label**2]
-        np.add.at(sums, comparison.frames[k].numbers, np.mean(each, 2).T)
+        np.add.at(sums, comparison.frames[k].numbers[comparison.frames[k].with_force], np.mean(each, 2).T)
     for z in np.flatnonzero(sums[:, 0]):
         square, absolute, size = sums[z, 1:] / sums[z, 0]
         yield [chemical_symbols[z], int(sums[z, 0]), 1e3 * square**0.5, 1e3 * absolute, 1e3 * size**0.5]

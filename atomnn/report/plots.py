@@ -78,7 +78,8 @@ def uncertainty(sets: Mapping[str, Comparison]) -> Figure | None:
     """The stated error of the forces against the true one, by atom and by frame. None if there is no such pair."""
     figure, grid = panels(2, 3, 3.4)
     for k, (name, comparison) in enumerate(sets.items()):
-        stated = comparison.predicted.force_uncertainties
+        both = zip(comparison.predicted.force_uncertainties, comparison.frames, strict=True)
+        stated = [None if own is None else own[frame.with_force] for own, frame in both]
         squares = [np.stack([np.square(stated[i]), np.mean((b - a) ** 2, 1)]) for i, a, b in comparison.values(1)]  # type: ignore[arg-type]
         levels = [np.hstack(squares), np.array([frame.mean(1) for frame in squares]).T] if squares else []
         for axes, level in zip(grid, levels, strict=False):

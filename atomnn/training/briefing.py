@@ -16,7 +16,7 @@ def _summary(data: TrainingData) -> str:
         "energies": sum(frame.energy is not None for frame in data.training),
         "forces": sum(frame.forces is not None for frame in data.training),
         "stresses": sum(frame.stress is not None for frame in data.training),
-        "a weight": sum(frame.weight != 1 for frame in data.training),
+        "a weight": sum({frame.weight, *frame.label_weights} != {1} for frame in data.training),
     }
     labels = ", ".join(f"{count} with {name}" for name, count in counts.items() if count)
     lone = f" Isolated atoms: {', '.join(data.isolated_energies)}." if data.isolated_energies else ""

@@ -40,7 +40,8 @@ class Sample(NamedTuple):
             chunks = batch.atoms.chunks(max_atoms)
             novelty = torch.cat([spread.novelty(model.descriptor.contract(atoms).values, atoms) for atoms in chunks])
             tensors = batch.atoms.species, novelty, forces, forces - batch.labels.forces
-            parts.append(cls(*(tensor.cpu().numpy() for tensor in tensors)))
+            known = batch.known[:, 0].cpu().numpy() > 0
+            parts.append(cls(*(tensor.cpu().numpy()[known] for tensor in tensors)))
         return cls(*dataset.team.gather(*map(np.concatenate, zip(*parts, strict=True))))
 
 

@@ -15,7 +15,7 @@ from atomnn.errors import InputError, warn
 from atomnn.geometry.frames import Frame
 from atomnn.inspection.geometry import ISOLATION, is_isolated
 from atomnn.inspection.spacing import default_cutoff
-from atomnn.options import Options
+from atomnn.options import LABELS, Options
 from atomnn.reading import Data, Energies, Reader
 from atomnn.reading.features import energies_by_key
 from atomnn.reading.notes import frame_names
@@ -88,12 +88,21 @@ def gather(data: Data, energies: Energies | None, options: Options, split: Split
     if options.balance and len(groups) == 1:
         warn("balance has no effect, since the frames do not differ in config_type")
     training, validation = (
-        [replace(frame, weight=frame.weight * weights.get(frame.group, 1.0)) for frame in part]
-        for part in (training, validation)
+        [_weighed(frame, weights.get(frame.group, 1.0)) for frame in part] for part in (training, validation)
     )
     return TrainingData(
         training, validation, elements, isolated, reader.notes.facts(), Split(isolation, held_out), cutoff
     )
+
+
+def _weighed(frame: Frame, weight: float | dict[str, float]) -> Frame:
+    """A label with no weight is left out. If that would leave none, the frame has no weight instead."""
+    if not isinstance(weight, dict):
+        return replace(frame, weight=frame.weight * weight)
+    factors = {name: weight.get(name, 1.0) for name in LABELS}
+    kept = replace(frame, **dict.fromkeys((name for name in LABELS if not factors[name]), None))  # type: ignore[arg-type]
+    weights = tuple(own * (factor or 1) for own, factor in zip(frame.label_weights, factors.values(), strict=True))
+    return replace(kept, label_weights=weights) if kept.labelled else replace(frame, weight=0.0)
 
 
 def _cutoff(options: Options, frames: list[Frame]) -> float:
@@ -138,6 +147,8 @@ def _digest(frames: list[Frame]) -> str:
     digest = hashlib.sha256()
     for frame in frames:
         digest.update(repr((len(frame), frame.energy, frame.weight, frame.group)).encode())
+        if set(frame.label_weights) != {1}:  # So that an earlier release's checksums hold
+            digest.update(repr(frame.label_weights).encode())
         for array in (
             frame.numbers,
             frame.positions,

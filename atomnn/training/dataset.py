@@ -33,8 +33,9 @@ class Batch:
     places:  [images] as in `Choice`
     labels:  zero where a frame has none
     present: [images, 3] 1 where it has an energy, forces, a stress
+    known:   [atoms, 1] 1 where it has a force
     sizes:   [images] atoms
-    weights: [images] in the loss
+    weights: [images, 3] of its labels in the loss
     with_forces: whether any has forces or a stress
     """
 
@@ -42,6 +43,7 @@ class Batch:
     atoms: Environments
     labels: EnergiesForcesVirials
     present: Tensor
+    known: Tensor
     sizes: Tensor
     weights: Tensor
     with_forces: bool
@@ -51,6 +53,7 @@ class Dataset:
     """Batches come from the frames that are this rank's `own`. The other arrays, on the host, are of all frames.
 
     sizes, volumes, weights: [frames]
+    label_weights: [frames, 3] of each label, with the frame's own
     counts:       [frames, 3] numbers in its energy, forces and stress
     compositions: [frames, elements]
     weighted:     the training frames that have a weight
@@ -72,6 +75,7 @@ class Dataset:
         self.sizes = np.array([len(frame) for frame in frames])
         self.volumes = np.array([frame.volume for frame in frames])
         self.weights = np.array([frame.weight for frame in frames])
+        self.label_weights = self.weights[:, None] * [frame.label_weights for frame in frames]
         self.counts = label_counts(frames)
         self.weighted = self.training[self.weights[self.training] > 0]
         self.with_energy = self.weighted[self.counts[self.weighted, 0] > 0]
@@ -88,11 +92,11 @@ class Dataset:
             return torch.from_numpy(np.asarray(values, np.float64)).to(self.device)
 
         own = [frames[k] for k in self.own]
-        forces = [np.zeros((len(f), 3)) if f.forces is None else f.forces for f in own]
+        forces = np.concatenate([np.full((len(f), 3), np.nan) if f.forces is None else f.forces for f in own])
         self._stresses = np.array([np.zeros(6) if f.stress is None else f.stress for f in own])
-        self._forces = on_device(np.concatenate(forces))
+        self._forces = on_device(np.hstack([np.nan_to_num(forces), ~np.isnan(forces[:, :1])]))
         self._atom_ranges = Ranges(self.sizes[self.own], self.device)
-        columns = [frame.energy or 0.0 for frame in frames], self.sizes, self.weights, self.counts > 0
+        columns = [frame.energy or 0.0 for frame in frames], self.sizes, self.counts > 0, self.label_weights
         virials = self._stresses * self.volumes[self.own, None]
         self._table = on_device(np.hstack([np.column_stack(columns)[self.own], virials]))
 
@@ -128,10 +132,11 @@ class Dataset:
         return Batch(
             places=choice.places,
             atoms=self.store.select(places, choice.places),
-            labels=EnergiesForcesVirials(table[:, 0], forces, table[:, 6:]),
-            present=table[:, 3:6],
+            labels=EnergiesForcesVirials(table[:, 0], forces[:, :3], table[:, 8:]),
+            present=table[:, 2:5],
+            known=forces[:, 3:],
             sizes=table[:, 1],
-            weights=table[:, 2],
+            weights=table[:, 5:8],
             with_forces=bool(self.counts[choice.frames, 1:].any()),
         )
 
@@ -146,7 +151,7 @@ class Dataset:
 
     def offset_stress(self, offset: float) -> None:
         """From now on, serve the stress labels less this hydrostatic stress."""
-        self._table[:, 6:9] = torch.from_numpy((self._stresses[:, :3] - offset) * self.volumes[self.own, None])
+        self._table[:, 8:11] = torch.from_numpy((self._stresses[:, :3] - offset) * self.volumes[self.own, None])
 
     def pack(self, frames: np.ndarray, max_atoms: int) -> Iterator[np.ndarray]:
         """Split frames, in order, into groups of at most `max_atoms` atoms. A larger frame stands alone."""

@@ -17,7 +17,7 @@ from atomnn.training.dataset import Batch, Dataset
 
 @dataclass(frozen=True)
 class Loss:
-    """L = Σ_terms weight_t · Σ_frames weight_f · Σ penalty(error) / count_t.
+    """L = Σ_terms weight_t · Σ_frames weight_ft · Σ penalty(error) / count_t.
 
     The errors are those of energy per atom, force components and virial components per atom. The count is of all such
     labels in a step. The penalty is the square, and grows linearly once √weight_t · |error| is past `huber`.
@@ -38,12 +38,12 @@ class Loss:
     def compare(
         self, predicted: EnergiesForcesVirials, batch: Batch, factors: np.ndarray
     ) -> tuple[Tensor, EnergiesForcesVirials]:
-        """Each frame's row of a `Tally`, and the derivatives of Σ_t factors_t · Σ_frames weight_f · Σ penalty."""
+        """Each frame's row of a `Tally`, and the derivatives of Σ_t factors_t · Σ_frames weight_ft · Σ penalty."""
         image, labels = batch.atoms.image, batch.labels
         per_atom = batch.present / batch.sizes[:, None]
         errors = [
             (predicted.energies - labels.energies)[:, None] * per_atom[:, :1],
-            (predicted.forces - labels.forces) * batch.present[image, 1:2],
+            (predicted.forces - labels.forces) * batch.known,
             (predicted.virials - labels.virials) * per_atom[:, 2:],
         ]
         sums, slopes = [], []
@@ -57,9 +57,9 @@ class Loss:
             slopes.append(2 * factor * clipped)
         sums[1] = scatter_sum(sums[1], image, len(per_atom))
         sums.append(errors[2][:, :3])
-        scale = (batch.weights / batch.sizes)[:, None]
+        scale = batch.weights / batch.sizes[:, None]
         derivatives = EnergiesForcesVirials(
-            (slopes[0] * scale)[:, 0], slopes[1] * batch.weights[image, None], slopes[2] * scale
+            slopes[0][:, 0] * scale[:, 0], slopes[1] * batch.weights[image, 1:2], slopes[2] * scale[:, 2:]
         )
         return torch.stack(sums, 1), derivatives
 
@@ -92,7 +92,7 @@ class Tally:
 
     def loss(self, frames: np.ndarray) -> float:
         """The loss of these frames as one batch."""
-        penalties = self._dataset.weights[frames] @ self._host(frames)[:, :, 0]
+        penalties = (self._dataset.label_weights[frames] * self._host(frames)[:, :, 0]).sum(0)
         return float(penalties @ self._loss.factors(self._dataset.counts[frames].sum(0)))
 
     def frame_losses(self, frames: np.ndarray) -> np.ndarray:

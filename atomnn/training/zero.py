@@ -28,7 +28,7 @@ def own_error(potential: Potential, frames: list[Frame], errors: np.ndarray) -> 
         if not len(outcome.unknown):
             of_known.append(abs(error) / len(frame))
         if frame.forces is not None:
-            of_forces.append(np.sqrt(np.mean((outcome.atoms.forces - frame.forces) ** 2)))
+            of_forces.append(np.sqrt(np.nanmean((outcome.atoms.forces - frame.forces) ** 2)))
     if not of_known or np.quantile(of_known, 0.9) <= _SAME_ZERO:
         return _UNKNOWN_ERROR, bool(of_known)
     # An atom's energy is wrong by less than its force's error times 1 Å, unless symmetry cancels the forces.

@@ -94,7 +94,7 @@ def spoilt(fault):
     atoms = alloy(0)
     results = emt(atoms).calc.results
     if fault in results:
-        results[fault] = results[fault] * np.nan
+        results[fault] = results[fault] * np.inf
     elif fault == "position":
         atoms.positions[3, 1] = np.nan
     elif fault == "cell":
