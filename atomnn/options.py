@@ -66,7 +66,9 @@ class Reading:
     length_unit: str | None = _option(None, unit, "The files' unit: A, Bohr or nm.", str, "UNIT")
     force_unit: str | None = _option(None, unit, "If not energy/length. For gradients, -Ha/Bohr.", str, "UNIT")
     stress_unit: str | None = _option(None, unit, "If not energy/length³. For VASP's sign, -kbar.", str, "UNIT")
-    elements: Sequence[str] | None = _option(None, _elements, "Of types 0, 1, ... in files with no names.", str, "O,H")
+    elements: Sequence[str] | None = _option(
+        None, _elements, "Of the types in turn, if a file lacks names.", str, "O,H"
+    )
 
     @classmethod
     def checked(cls, given: dict[str, Any]) -> Self:

@@ -1,7 +1,7 @@
 """Labels that are implausible by themselves, or beside those of the other frames."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from ase.data import chemical_symbols
@@ -27,38 +27,42 @@ def force_size(frame: Frame) -> float:
     return (float(np.vdot(known, known)) / known.size) ** 0.5
 
 
-def net_forces(frames: Sequence[Frame]) -> Iterator[str]:
-    """The model's forces always sum to zero, so it cannot learn a net force."""
+def _net_force(frame: Frame, forces: np.ndarray) -> tuple[float, float]:
+    return float(np.linalg.norm(forces.sum(0))), len(frame) ** 0.5
+
+
+def _net_torque(frame: Frame, forces: np.ndarray) -> tuple[float, float]:
+    arms = frame.positions - frame.positions.mean(0)
+    moments = arms.T @ forces
+    return float(np.linalg.norm(moments - moments.T)) / 2**0.5, float(np.linalg.norm(arms))
+
+
+def _unbalanced(
+    frames: Sequence[Frame], measure: Callable[[Frame, np.ndarray], tuple[float, float]], text: str
+) -> Iterator[str]:
+    """`measure` gives a sum that should vanish, and how large noise of 1 eV/Å would make it."""
     found = []
     for frame in frames:
         if frame.forces is not None and frame.has_every_force:
-            net = float(np.linalg.norm(frame.forces.sum(0)))
-            if net > np.sqrt(len(frame)) * (_NET_FORCE + _NET_SHARE * force_size(frame)):
+            net, noise = measure(frame, frame.forces.clip(-1e100, 1e100))
+            if net > noise * (_NET_FORCE + _NET_SHARE * force_size(frame)):
                 found.append((net, frame))
     if found:
         found.sort(key=lambda entry: -entry[0])
-        yield (
-            f"{frame_names([frame for _, frame in found])}: the forces do not sum to zero, but to as much as "
-            f"{found[0][0]:.2g} eV/Å. Usual causes are constraints, an external field and a coarse grid"
-        )
+        yield f"{frame_names([frame for _, frame in found])}: {text.format(found[0][0])}"
+
+
+def net_forces(frames: Sequence[Frame]) -> Iterator[str]:
+    """The model's forces always sum to zero, so it cannot learn a net force."""
+    text = "the forces do not sum to zero, but to as much as {:.2g} eV/Å. "
+    return _unbalanced(frames, _net_force, text + "Usual causes are constraints, an external field and a coarse grid")
 
 
 def net_torques(frames: Sequence[Frame]) -> Iterator[str]:
     """Nor can it learn a torque on a molecule."""
-    found = []
-    for frame in frames:
-        if frame.forces is not None and frame.has_every_force and not frame.pbc.any():
-            arms = frame.positions - frame.positions.mean(0)
-            moments = arms.T @ frame.forces
-            torque = float(np.linalg.norm(moments - moments.T)) / 2**0.5
-            if torque > np.linalg.norm(arms) * (_NET_FORCE + _NET_SHARE * force_size(frame)):
-                found.append((torque, frame))
-    if found:
-        found.sort(key=lambda entry: -entry[0])
-        yield (
-            f"{frame_names([frame for _, frame in found])}: the forces would turn the molecule, with a torque of up to "
-            f"{found[0][0]:.2g} eV. Usual causes are forces in other axes than the positions, a field and a lost cell"
-        )
+    text = "the forces would turn the molecule, with a torque of up to {:.2g} eV. "
+    causes = "Usual causes are forces in other axes than the positions, a field and a lost cell"
+    return _unbalanced([frame for frame in frames if not frame.pbc.any()], _net_torque, text + causes)
 
 
 def states(frames: Sequence[Frame]) -> Iterator[str]:

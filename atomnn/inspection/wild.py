@@ -10,7 +10,8 @@ from atomnn.inspection.geometry import pairs_within
 from atomnn.inspection.labels import energy_residuals, force_size
 from atomnn.reading.notes import frame_names
 
-_FEWEST_FRAMES, _USUAL, _MOST_SAMPLED = 5, 0.8, 50  # The quantile that stands for the other frames
+_FEWEST_FRAMES, _FEWEST_ENERGIES = 3, 5
+_USUAL, _MOST_SAMPLED = 0.8, 50  # The quantile that stands for the other frames
 _TIMES, _TIMES_STIFFER = 20, 50
 _LEAST_FORCE, _ABSURD_FORCE = 1.0, 1e5  # eV/Å
 _LEAST_STRESS, _ABSURD_STRESS = 0.15, 1e3  # eV/Å³
@@ -53,7 +54,7 @@ def wild_forces(frames: Sequence[Frame]) -> Iterator[str]:
     frames = [frame for frame in frames if frame.forces is not None]
     sizes = np.array([force_size(frame) for frame in frames])
     suspects = sizes > _TIMES * _usual(sizes[sizes > 1e-3])
-    if len(own := np.flatnonzero([frame.energy is not None for frame in frames])) >= _FEWEST_FRAMES:
+    if len(own := np.flatnonzero([frame.energy is not None for frame in frames])) >= _FEWEST_ENERGIES:
         heights = energy_residuals([frames[k] for k in own])
         stiffness = sizes[own] ** 2 / (np.maximum(heights - np.quantile(heights, 0.05, method="higher"), 0) + _NOISE)
         suspects[own] |= stiffness > _TIMES_STIFFER * _usual(stiffness[sizes[own] > 1e-3])

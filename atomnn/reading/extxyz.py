@@ -9,7 +9,6 @@ from typing import Any
 from ase import Atoms
 from ase.io.extxyz import key_val_str_to_dict, read_xyz
 
-from atomnn.base.units import ENERGIES
 from atomnn.errors import InputError
 from atomnn.geometry.frames import MAX_ATOMS
 from atomnn.reading.keys import matters
@@ -17,18 +16,20 @@ from atomnn.reading.source import Source
 from atomnn.reading.values import FORTRAN_EXPONENT, ends_inside_a_row, numbers
 
 _WORD = r"(?:[-+]?\.?\d[-+.\dEeDd]*|(?i:t|f|true|false))"
-_UNIT = rf"(?i:{'|'.join(map(re.escape, ENERGIES))})"
-# In turn: an empty value, a quoted one, nested brackets, other brackets, a list or a unit that lacks its quotes, a key
+# In turn: an empty value, a quoted one, nested brackets, other brackets, a list that lacks its quotes, a key
 # that ASE treats in its own way, and a stray quote or bracket.
 _PARTS = re.compile(
     r"""(?P<empty>(?<==)(?:""|'')(?!\S)|(?<=\w=)(?=\s+[\w-]+=))"""
     r"""|(?P<quoted>"(?:\\.|[^"\\])*"|(?<==)'[^']*'|\\.)|(?P<matrix>\[\s*\[[-+.,\w\s\[\]]{0,999}?\]\s*\])"""
     r"""|(?P<closed>\[[^\[\]=]*\]|\{[^{}=]*\})"""
-    rf"""|(?<==)(?P<bare> *{_WORD}(?:(?: +{_WORD}){{2,8}}| +{_UNIT})(?!\S)(?! *=))"""
+    rf"""|(?<==)(?P<bare> *{_WORD}(?: +{_WORD}){{2,8}}(?!\S)(?! *=))"""
     r"""|(?<!\S)(?P<key>lattice|stress|virial)(?=\s*=)|(?P<stray>["'\[{])""",
     re.IGNORECASE,
 )
-_ENTRY = re.compile(r"""(?<!\S)([^\s="]+)\s*=\s*("(?:\\.|[^"\\])*"|\S+)|"(?:\\.|[^"\\])*(?:")""")
+_QUOTED = r'"(?:\\.|[^"\\])*"'
+_UNIT = r"(?:au|(?i:a\.u\.?|m?ev|ha|hartrees?|eh|ry|rydbergs?|kcal|kj|[gm]?pa|k?bar|bohr|nm))(?:[/_ ]mol\S*?|/\S+?)?"
+# A key with its value, and any word after that which looks like a unit; or other quoted text, to pass over it
+_ENTRY = re.compile(rf"""(?<!\S)([^\s="]+)\s*=\s*({_QUOTED}|\S+)(?: +[(\[]?({_UNIT})[)\]]?(?!\S)(?! *=))?|{_QUOTED}""")
 _HELD = "\0"  # Before a key, hides it from ASE, which insists on 9 numbers and keeps one triangle of a stress.
 COLUMNS = {"species": "species", "element": "species", "pos": "pos", "position": "pos", "positions": "pos", "z": "Z"}
 
@@ -75,10 +76,16 @@ def _frame(source: Source, index: int, comment: str, rows: list[str]) -> Atoms:
 
 def parse_comment(line: str) -> dict[str, Any]:
     mended, values = _PARTS.sub(_mend, line), dict[str, str]()
-    for key, value in _ENTRY.findall(mended):
-        if key and values.setdefault(key, value) != value and matters(key.removeprefix(_HELD)):
-            raise InputError(f"{key.removeprefix(_HELD)} is given twice, as {values[key][:40]} and {value[:40]}")
-    info = key_val_str_to_dict(mended) if line.strip(" =\t\n") else {}
+
+    def with_unit(entry: re.Match[str]) -> str:
+        key, value, unit = entry.groups()
+        if not key or not matters(name := key.removeprefix(_HELD)):
+            return entry[0]
+        if values.setdefault(key, value) != value:
+            raise InputError(f"{name} is given twice, as {values[key][:40]} and {value[:40]}")
+        return f'{key}={value} {name}-units="{unit}"' if unit else entry[0]
+
+    info = key_val_str_to_dict(_ENTRY.sub(with_unit, mended)) if line.strip(" =\t\n") else {}
     spelt = {key.lower(): key for key in info}
     if key := spelt.get(f"{_HELD}lattice"):
         info["Lattice"] = numbers(info.pop(key), (9,), "Lattice").reshape(3, 3).T

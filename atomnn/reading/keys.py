@@ -14,7 +14,7 @@ _WORDS = {"energy": "(?:free_)?energy", "forces": "forces?", "stress": "stress",
 _REFERENCE = "ref|reference|dft|qm|true|target|total"
 _NOT_LABELS = re.compile(r"kinetic|fermi|cut_?off|tol|uncertainty|error|_std|_var|max|atom|weight|unit")
 _UNIT = re.compile(r"(.+?)[-_ ]?units?", re.IGNORECASE)
-_LENGTH = re.compile(r"length|distance|pos(itions?)?|coord(inate)?s?", re.IGNORECASE)
+_LENGTH = re.compile(r"length|distance|lattice|pos(itions?)?|coord(inate)?s?", re.IGNORECASE)
 _WEIGHT = re.compile(r"(?:config_)?(?:(.+)_)?weight", re.IGNORECASE)
 
 

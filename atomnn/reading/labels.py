@@ -85,7 +85,7 @@ def _weights(frame: Frame, atoms: Atoms) -> dict[str, float]:
     weights: dict[str, float] = {}
     for key, value in atoms.info.items():
         if name := keys.weight_of(str(key)):
-            weight = number(0)(f"{frame.name}: {key}", value)
+            weight = number(0)(f"{frame.name}: {key}", value.item() if isinstance(value, np.generic) else value)
             if weights.setdefault(name, weight) != weight:
                 raise InputError(f"{frame.name}: {key} differs from another key for the same weight")
     for name, other in (("stress", "virial"), ("virial", "stress")):
@@ -125,6 +125,8 @@ def _converted(frame: Frame, label: str, key: str, value: Any, scales: Scales, n
     if (missing := np.isnan(array)).all() or (label == "forces" and missing.any(1).all()):
         notes.fact("Labels that are NaN are left out")
         return None
+    if label == "forces" and missing.any():
+        notes.fact("Atoms with a NaN in their force count in no loss or error of the forces")
     if label in scales.assumed:
         text = f"it states no unit for its {label}, so that is taken to follow from its units of energy and length"
         notes.doubt(frame.source, frame.index, text)

@@ -14,7 +14,7 @@ from atomnn.reading import keys
 _OPTIONS = {"length": "length_unit", "energy": "energy_unit", "forces": "force_unit", "stress": "stress_unit"}
 _ATOMIC = {"length": "Bohr", "energy": "Ha", "forces": "Ha/Bohr", "stress": "Ha/Bohr^3"}
 _FOREIGN = re.compile(r"\b(ha|hartree|ry|rydberg|mev|kcal|kj|bohr|nm|gpa|kbar|a\.?u|atomic|real)\b", re.IGNORECASE)
-_WITH_UNIT = re.compile(r"\s*([-+.\d][-+.\dEeDd]*) +([A-Za-z]\S*)\s*")
+_WITH_UNIT = re.compile(r"\s*([-+.\d][-+.\dEeDd]*) +\(?([A-Za-z][^()]{0,40}?)\)?\s*")
 
 
 class Scales(NamedTuple):
@@ -44,8 +44,10 @@ class Scales(NamedTuple):
 def _stated_factor(name: str, key: str, unit: str, given: dict[str, float]) -> float:
     """An option may still reverse the sign, or name a unit that is spelt in an unknown way."""
     quantity = name.replace("virial", "energy")
+    if "atom" in unit.lower().replace("atomic", ""):
+        raise InputError(f"{key} states the unit {unit[:40]!r}, but a label must be that of the whole frame")
     try:
-        found = factor(_OPTIONS[quantity], _ATOMIC[quantity] if unit.lower() in ("au", "a.u.") else unit)
+        found = factor(_OPTIONS[quantity], _ATOMIC[quantity] if unit.lower() in ("au", "a.u", "a.u.") else _spelt(unit))
     except InputError as error:
         if quantity in given:
             return given[quantity]
@@ -54,6 +56,11 @@ def _stated_factor(name: str, key: str, unit: str, given: dict[str, float]) -> f
     if name in given and not np.isclose(abs(given[name]), found):
         raise InputError(f"{key} states the unit {unit!r}, but --{_OPTIONS[name].replace('_', '-')} gives another")
     return given.get(name, found)
+
+
+def _spelt(unit: str) -> str:
+    """Such as "kcal mol-1" or "Hartrees", as the options have them."""
+    return re.sub(r"(?i)(?<=hartree)s|(?<=rydberg)s", "", re.sub(r"(?i)[ _]mol(\^?-1|⁻¹)?", "/mol", unit))
 
 
 def stated_units(atoms: Atoms, options: Reading) -> dict[str, tuple[str, str]]:

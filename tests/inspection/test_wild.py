@@ -30,7 +30,7 @@ def said(images):
         ({"forces": 0}, "every force is exactly zero"),
     ],
 )
-@pytest.mark.parametrize("count", [6, 30])
+@pytest.mark.parametrize("count", [4, 30])
 def test_a_wild_frame_is_named(images, factors, message, count):
     results = {name: value * factors.get(name, 1) for name, value in images[3].calc.results.items()}
     assert said(images[:count]) == ""

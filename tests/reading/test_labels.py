@@ -30,7 +30,15 @@ def typed(tmp_path):
 
 @pytest.mark.parametrize(
     "comment",
-    ["energy=-1.5 energy-unit=hartree", "energy=-1.5 Ha", 'energy="-3 Ry"', "REF_energy=-1.5 REF_energy_units=a.u."],
+    [
+        "energy=-1.5 energy-unit=hartree",
+        "energy=-1.5 Ha",
+        "energy=-1.5 a.u. step=1",
+        "energy=-1.5 (Hartrees)",
+        "Energy=-1.5 [Eh]",
+        'energy="-3 Ry"',
+        "REF_energy=-1.5 REF_energy_units=a.u.",
+    ],
 )
 def test_a_stated_unit_of_energy_is_applied_once(typed, comment):
     (atoms,) = atomnn.read(path := typed(comment))
@@ -53,11 +61,21 @@ def test_stated_units_of_forces_stress_and_length(typed):
         assert atomnn.read(typed("energy=1 Ha", True))[0].get_forces()[0, 0] == pytest.approx(0.1 * units.Hartree)
 
 
+def test_a_unit_may_follow_any_label_but_a_word_is_no_unit(typed):
+    (atoms,) = atomnn.read(typed(f'{CELL} energy=2 kcal mol-1 stress="1 2 3 4 5 6" GPa'))
+    assert atoms.get_potential_energy() == pytest.approx(2 * units.kcal / units.mol)
+    assert atoms.get_stress() == pytest.approx(np.arange(1, 7) * units.GPa)
+    for comment in ("energy=2 Au cluster", "energy=2 bar=3", "energy=2 relaxed", 'energy=2 note="x energy=3 Ha"'):
+        assert atomnn.read(typed(comment))[0].get_potential_energy() == 2
+
+
 def test_a_stated_unit_that_is_unknown_or_contradicted_is_refused(typed):
     with pytest.raises(InputError, match=r"frame 0: energy_unit states the unit 'erg'.*--energy-unit"):
         atomnn.read(typed("energy=1 energy_unit=erg"))
     with pytest.raises(InputError, match="but --energy-unit gives another"):
         atomnn.read(typed("energy=1 energy_unit=Ha"), energy_unit="Ry")
+    with pytest.raises(InputError, match="that of the whole frame"):
+        atomnn.read(typed("energy=1 eV/atom"), energy_unit="eV")
     with pytest.raises(InputError, match="state different units"):
         atomnn.read(typed("energy=1 Ha energy_unit=eV"))
 
