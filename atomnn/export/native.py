@@ -42,6 +42,8 @@ def export(model: Path, folder: Path, lammps_include: Path | None = None) -> str
         draft = Path(name).absolute()
         for source in _SOURCES.iterdir():
             shutil.copyfile(source, draft / source.name)
+        readme = (_SOURCES / "README.md").read_text(encoding="utf-8").replace("ELEMENTS", " ".join(potential.elements))
+        (draft / "README.md").write_text(readme, encoding="utf-8")
         (draft / "atomnn_generated.h").write_text(_generated_header(plan))
         (draft / _MODEL).write_bytes(packed(potential, plan))
         write_objects(model, draft)

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from ase.data import atomic_masses, atomic_numbers
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
@@ -56,6 +57,7 @@ def packed(potential: Potential, plan: Plan) -> bytes:
     fields = list(_fields(Tables.of(potential)))
     symbols = b"".join(symbol.encode().ljust(8, b"\0") for symbol in potential.elements)
     header = key(plan).encode() + struct.pack("<qd", len(potential.elements), potential.cutoff) + symbols
+    header += np.array([atomic_masses[atomic_numbers[symbol]] for symbol in potential.elements], "<f8").tobytes()
     directory, arrays, start = b"", bytearray(), 8 * sum(1 + np.ndim(field) for field in fields)
     for field in fields:
         if isinstance(field, np.ndarray):

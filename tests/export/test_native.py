@@ -215,15 +215,24 @@ def test_the_guard_names_atoms_fills_dumps_and_halts_a_run(folder, lammps, poten
     bad.positions[41] = bad.positions[40] + 0.85
     (watch,) = re.findall(r"```\n(compute guard.*?)```", (folder / "runs/native/README.md").read_text(), re.DOTALL)
     for atoms in (good, bad):
-        output = lammps(f"{box_with(atoms)}{watch}dump_modify frames sort id\nrun 30\nprint end=$(step)", ranks)
+        output = lammps(f"{box_with(atoms)}{watch}dump_modify frames sort id\nrun 40\nprint end=$(step)", ranks)
         rows = np.loadtxt((folder / "md.dump").read_text().splitlines()[9 : 9 + len(atoms)])
         np.testing.assert_allclose(rows[:, 5], potential.predict(atoms).force_uncertainties[0], rtol=1e-3)
         assert rows[40:42, 6].tolist() == [atoms is bad] * 2
-        assert f"end={10 if atoms is bad else 30}" in output
+        assert f"end={20 if atoms is bad else 40}" in output
+        assert (folder / "md.dump").read_text().count("TIMESTEP") == (2 if atoms is bad else 3)
         assert output.count("WARNING: atomnn") == (atoms is bad)
     squeezed = np.flatnonzero(potential.predictor().on_frames([structure(bad, "bad", 0)], 1).atoms.squeezed)
     names = re.findall(r"(\d+) \((\w+)\)", re.search("at step 0, atoms (.*) are outside.*ZBL", output)[1])
     assert names == [(str(i + 1), bad.symbols[i]) for i in squeezed[:5]]
+
+
+def test_it_warns_of_elements_in_the_wrong_order(folder, lammps):
+    output = lammps(box_with(structures()[0]) + "mass 1 63.546\nmass 2 63.5\nmass 3 110\nrun 0", 1)
+    assert re.findall(r"type \d has the mass.*", output) == [
+        f"type 1 has the mass of Cu, but pair_coeff makes it Au {re.search(r'[(]pair_atomnn.cpp:[0-9]+[)]', output)[0]}"
+    ]
+    assert "a model for Cu Ag Au," in (folder / "runs/native/README.md").read_text()
 
 
 def test_it_warns_of_pairs_and_lone_atoms_that_training_lacked(folder, lammps):

@@ -38,7 +38,7 @@ typedef struct {
     char key[16];
     int64_t n_elements;
     double cutoff;
-    char elements[][8];
+    char elements[][8]; /* and then their masses */
 } header;
 
 typedef struct {
@@ -108,7 +108,8 @@ atomnn *atomnn_open(const char *path, const char **error) {
         own->shown.elements = (const char(*)[8])own->file->elements;
         own->shown.cutoff = own->file->cutoff;
         own->shown.n_totals = N_SUMS + own->shown.n_elements;
-        own->words.tables = (intptr_t)(own->file->elements + own->file->n_elements);
+        own->shown.masses = (const double *)(own->file->elements + own->file->n_elements);
+        own->words.tables = (intptr_t)(own->shown.masses + own->file->n_elements);
         *error = atomnn_set_atoms(&own->shown, 0, 0, NULL, (const int64_t[]){0}, NULL);
     }
     if (!*error) return &own->shown;

@@ -24,6 +24,7 @@ extern "C" {
 typedef struct atomnn {
     int n_elements;
     const char (*elements)[8]; /* chemical symbols; a species is an index into them */
+    const double *masses;      /* their usual ones, in u; the model does not use them */
     double cutoff;
     const char *instructions; /* "avx512", "avx2" or "baseline": the best here, or at most $ATOMNN_INSTRUCTIONS */
 

@@ -31,6 +31,7 @@ elif [ $# -gt 0 ]; then
     fi
     # An installation has mpi.h beside its folder of LAMMPS's headers. MPI itself comes from the LAMMPS that loads this.
     ${CXX:-c++} -std=c++17 -O2 -fPIC -shared -DOMPI_SKIP_MPICXX -DMPICH_SKIP_MPICXX -I"$1" -I"$1/.." ${CXXFLAGS-} \
-        "$here/pair_atomnn.cpp" "$here/plugin.cpp" "$here/libatomnn.a" -Wl,-Bsymbolic -o "$draft/atomnnplugin.so"
+        -ffile-prefix-map="$here/=" "$here/pair_atomnn.cpp" "$here/plugin.cpp" "$here/libatomnn.a" \
+        -Wl,-Bsymbolic -o "$draft/atomnnplugin.so"
     mv "$draft/atomnnplugin.so" "$here"
 fi

@@ -2,6 +2,7 @@
 #include "pair_atomnn.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "atom.h"
@@ -92,8 +93,21 @@ void PairAtomnn::init_style() {
     if (comm->me == 0 && !modify->get_compute_by_style("^heat/flux").empty() &&
         modify->get_compute_by_style("^centroid/stress/atom").empty())
         error->warning(FLERR, "atomnn: compute heat/flux is wrong with stress/atom; give it centroid/stress/atom");
+    if (comm->me == 0) compare_masses();
     neighbor->add_request(this, NeighConst::REQ_FULL);
     list_number = step = -1;
+}
+
+// Elements in the wrong order make another structure that the model may well know.
+void PairAtomnn::compare_masses() {
+    for (int type = 1; atom->mass && type <= atom->ntypes; type++) {
+        const int own = species_of_type[type];
+        const auto has_mass_of = [&](int k) { return std::abs(atom->mass[type] / model->masses[k] - 1) < 0.003; };
+        for (int other = 0; own >= 0 && atom->mass_setflag[type] && other < model->n_elements; other++)
+            if (has_mass_of(other) && !has_mass_of(own))
+                error->warning(FLERR, "atomnn: type " + std::to_string(type) + " has the mass of " +
+                                          model->elements[other] + ", but pair_coeff makes it " + model->elements[own]);
+    }
 }
 
 double PairAtomnn::init_one(int a, int b) {

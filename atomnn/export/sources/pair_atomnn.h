@@ -30,6 +30,7 @@ class PairAtomnn : public Pair {
     void unpack_reverse_comm(int, int *, double *) override;
 
   private:
+    void compare_masses();
     void hand_over_atoms();
     void tally();
     void guard();
