@@ -38,7 +38,8 @@ def finish(loop: Loop, reason: str) -> Potential:
     model = ledger.folder / "model.safetensors"
     loop.write_labels()
     with warnings.catch_warnings(action="ignore"):
-        sets = {name: compared(student, own) for name, own in (("train", training), ("validation", validation)) if own}
+        parts = {"train": training, "validation": validation}
+        sets = {name: compared(student, own, loop.given + labelled) for name, own in parts.items() if own}
     lead = list(page.sections(summary, state["rounds"], labelled, legs, properties))
     write_report(ledger.folder / "report.html", str(model), student, sets, [], said, lead)
     student.save(model)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from ase import Atoms
 
+from atomnn.errors import listed
 from atomnn.learning.stopping import SPENT, UNEXPLORED, Round
 from atomnn.observables import page as of_properties
 from atomnn.observables.table import Found
@@ -47,7 +48,10 @@ def sections(
     yield from _conditions(labelled, legs, measured[-1][1] if measured else {})
     for found, reference in properties:
         yield tag("h2", f"Properties of {found['formula']}")
-        text = "The reference is the teacher. The model was also trained on the structures behind its values."
+        text = (
+            "The reference is the teacher, where labels were left for it; other values are unchecked. The model was "
+            "also trained on the structures behind the teacher's values."
+        )
         yield tag("p", f"In cells as small as the labelled ones. {text if reference else ''}")
         yield from of_properties.sections(found, reference)
 
@@ -78,8 +82,8 @@ def _conditions(labelled: Sequence[Atoms], legs: Sequence[dict[str, Any]], error
             spans = [_span([a.info[key] for a in own if key in a.info]) for key in ("temperature", "pressure_GPa")]
             volumes = [atoms.get_volume() / len(atoms) for atoms in own if "pressure_GPa" in atoms.info]
             fresh = [1e3 * errors[kind][key] if kind in errors else None for key in ("energy", "force", "size")]
-            lines.append([kind, len(own), *spans, _span(volumes), *fresh])
-    heads = ["frames of", "labels", "temperature\nK", "pressure\nGPa", "volume\nÅ³/atom"]
+            lines.append([kind, len(own), _shares(own), *spans, _span(volumes), *fresh])
+    heads = ["frames of", "labels", "composition\natomic %", "temperature\nK", "pressure\nGPa", "volume\nÅ³/atom"]
     yield tag("h2", "Conditions covered")
     yield table([*heads, "fresh error\nmeV/atom", "fresh error\nmeV/Å", "RMS force\nmeV/Å"], lines)
     yield tag("p", "Hot frames teach the most, so few cold ones are labelled. The final model was run cold too.")
@@ -89,6 +93,12 @@ def _conditions(labelled: Sequence[Atoms], legs: Sequence[dict[str, Any]], error
         yield tag("p", "With the final model, the liquid did not flow within the short runs at these temperatures.")
     elif any(leg["config_type"] == "solid" for leg in legs):
         yield tag("p", "No liquid was explored. To have one, name melt in --explore.")
+
+
+def _shares(images: Sequence[Atoms]) -> str:
+    symbols = sorted({symbol for atoms in images for symbol in atoms.symbols})
+    shares = {symbol: [round(100 * np.mean(atoms.symbols == symbol)) for atoms in images] for symbol in symbols}
+    return listed([f"{symbol} {_span(own)}" for symbol, own in shares.items()], 6)
 
 
 def _span(values: Sequence[float]) -> str:

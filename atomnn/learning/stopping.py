@@ -21,12 +21,11 @@ SPENT = "allowed are spent"
 Round = dict[str, Any]
 
 
-def compared(student: Potential, images: Sequence[Atoms]) -> Comparison:
-    """The guard is not asked, since these frames were picked for being new."""
-    frames = [
-        replace(frame, source="the teacher's jobs", index=atoms.info["job"]) if "job" in atoms.info else frame
-        for frame, atoms in zip(Reader().labelled_frames(images), images, strict=True)
-    ]
+def compared(student: Potential, images: Sequence[Atoms], written: Sequence[Atoms] = ()) -> Comparison:
+    """The guard is not asked, since these frames were picked for being new. `written` are those of labels.xyz."""
+    frames = Reader().labelled_frames(images)
+    if places := {id(atoms): k for k, atoms in enumerate(written)}:
+        frames = [replace(own, source="labels.xyz", index=places[id(a)]) for own, a in zip(frames, images, strict=True)]
     return Comparison.of(frames, student.predictor().predict(frames, 1)[0])
 
 

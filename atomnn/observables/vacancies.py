@@ -20,6 +20,7 @@ from atomnn.teachers import Labels, single_point
 _MOST_SITES, _MOST_HOPS = 8, 3  # Of each element, and of each site
 _FMAX, _BAND_FMAX, _BAND_STEPS, _IMAGES = 2e-3, 0.01, 600, 5
 _RATTLE = 0.02  # Å, so that a symmetric saddle is not taken for the minimum
+_REARRANGED = 0.3  # Å, by which half the atoms move
 _SHELL = 1.15  # Hops that are so much longer than the shortest are tried too.
 
 
@@ -55,7 +56,11 @@ class Vacancies:
             atoms.positions[hopped] += atoms.get_distance(hopped, site, mic=True, vector=True)
         del atoms[site]
         atoms.rattle(_RATTLE, seed=0)
-        return self._probe.relaxed(atoms, _FMAX)
+        before, relaxed = atoms.get_positions(), self._probe.relaxed(atoms, _FMAX)
+        moves = relaxed.positions - before
+        if np.median(np.linalg.norm(moves - moves.mean(0), axis=1)) > _REARRANGED:
+            raise Skipped("the whole crystal rearranged around the vacancy, so it is not stable")
+        return relaxed
 
     def _formation(self, name: str) -> Measurement:
         site, size = self.sites[name], len(self._perfect)

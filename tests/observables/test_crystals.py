@@ -140,3 +140,9 @@ def test_a_crystal_of_molecules_keeps_its_bonds(monkeypatch):
     monkeypatch.setattr(Survey, "_crystal", Crystal.of(atoms))  # EMT cannot hold such a crystal together.
     found = found_by(EMT(), atoms, "vacancies,surfaces")
     assert all("break their bonds" in found["problems"][name] for name in ("vacancies", "surfaces"))
+
+
+def test_a_crystal_that_collapses_around_a_vacancy_gives_no_energy_for_it():
+    found = atomnn.properties(EMT(), bulk("Cu", "sc", a=2.4), only="vacancies", supercell=27, progress=False)
+    assert not found.get("vacancies")
+    assert "rearranged" in found["problems"]["vacancies/Cu"]
