@@ -54,11 +54,13 @@ for name, cost in zip(names[1:], costs, strict=True):
     print(f"{name:10}{cost:20.2f}{cost / tersoff:16.2f}{errors[0]:12.2f}{errors[1]:11.1f}")
     for axes, error in zip(panels.values(), errors, strict=True):
         axes.semilogx(cost, error, "oC0" if name.islower() else "sC1")
-        axes.annotate(name, (cost, error), (0, 6), textcoords="offset points", ha="center")
+        axes.annotate(
+            name, (cost, error), (0, -14 if name == "default" else 6), textcoords="offset points", ha="center"
+        )
 for (term, axes), unit in zip(panels.items(), ("meV/atom", "meV/Å"), strict=True):
     axes.axvline(tersoff, color="0.6", linestyle=":", label="Tersoff's cost")
     axes.margins(0.15)
-    axes.set(xlabel="µs per atom and step", ylabel=f"test {term} MAE, {unit}", ylim=(0, None))
+    axes.set(xlabel="µs per atom and step", ylabel=f"test {term} MAE, {unit}", ylim=(0, 1.1 * axes.get_ylim()[1]))
     axes.xaxis.set(major_formatter="{x:g}", minor_formatter=NullFormatter())
 axes.legend(frameon=False, loc="lower right")
 figure.savefig(FOLDER / "cost.png", dpi=90)

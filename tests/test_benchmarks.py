@@ -69,7 +69,6 @@ def folder(tmp_path_factory):
         potential = atomnn.train(images, epochs=10, progress=False)
         for name in names[:2]:
             potential.save(folder / f"runs/accuracy/{name}-default-0.safetensors")
-    (folder / "runs/accuracy/si-default-0.json").write_text('{"force_mae": 0.05, "energy_mae": 0.002}')
     return folder
 
 
@@ -104,5 +103,7 @@ def test_it_runs(script, folder, tmp_path):
         assert Path(tmp_path, "nep.txt").read_text().startswith("nep")
     if script in ("cost", "in_lammps", "mtp"):
         need_lammps()
+    if script == "cost":
+        run("accuracy", folder, tmp_path)
     if script != "peer":
         assert SCRIPTS[script][1] in run(script, folder, tmp_path)
