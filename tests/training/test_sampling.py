@@ -74,6 +74,7 @@ def test_a_hard_kind_of_frame_loses_only_its_share_unless_it_looks_spoilt(hardne
     assert (sampler.partition(np.arange(50), None)[1] >= 40).sum() == pytest.approx(lost, abs=1)
 
 
+@pytest.mark.filterwarnings("ignore:.*far larger than the geometry explains")
 def test_a_kind_of_frame_that_is_dropped_whole_is_named(clean):
     random, gold = np.random.default_rng(0), alloys(10, metals=["Au"])
     for atoms in gold:
