@@ -43,14 +43,19 @@ def shortest_distances(frames: Sequence[Frame], reach: float = ISOLATION) -> dic
     return {(chemical_symbols[a], chemical_symbols[b]): float(shortest[a, b]) for a, b in found}
 
 
+def close_pairs(frame: Frame, ratio: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """At least those within this ratio of their summed covalent radii: the pairs, their distances and their ratios."""
+    radii = covalent_radii[frame.numbers]
+    pairs, vectors = pairs_within(frame, 2 * ratio * radii.max())
+    distances = np.linalg.norm(vectors, axis=1)
+    return pairs, distances, distances / radii[pairs].sum(1)
+
+
 def overlaps(frames: Sequence[Frame]) -> list[str]:
     """Atoms much closer than any bond."""
     found = []
     for frame in frames:
-        radii = covalent_radii[frame.numbers]
-        pairs, vectors = pairs_within(frame, 2 * _OVERLAP * radii.max())
-        distances = np.linalg.norm(vectors, axis=1)
-        ratios = distances / radii[pairs].sum(1)
+        pairs, distances, ratios = close_pairs(frame, _OVERLAP)
         if ratios.min(initial=1) < _OVERLAP:
             found.append((ratios.min(), frame, sorted(pairs[ratios.argmin()]), distances[ratios.argmin()]))
     if not found:

@@ -3,10 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from ase.data import covalent_radii
 
 from atomnn.geometry.frames import Frame
-from atomnn.inspection.geometry import pairs_within
+from atomnn.inspection.geometry import close_pairs, pairs_within
 from atomnn.inspection.labels import energy_residuals, force_size
 from atomnn.reading.notes import frame_names
 
@@ -26,9 +25,8 @@ def _usual(values: np.ndarray) -> float:
 
 def _closest(frame: Frame) -> float:
     """The shortest distance, over its atoms' covalent radii."""
-    radii = covalent_radii[frame.numbers]
-    pairs, vectors = pairs_within(frame, 2 * radii.max())
-    return float((np.linalg.norm(vectors, axis=1) / radii[pairs].sum(1)).min(initial=1))
+    *_, ratios = close_pairs(frame, 1)
+    return float(ratios.min(initial=1))
 
 
 def _not_squeezed(frames: Sequence[Frame], suspects: np.ndarray) -> np.ndarray:

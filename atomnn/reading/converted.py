@@ -24,10 +24,7 @@ def read_deepmd(source: Source) -> Iterator[Atoms]:
     is_mixed, named = any(folder.glob("set.*/real_atom_types.npy")), (folder / "type_map.raw").exists()
     kind = "deepmd/npy/mixed" if is_mixed else "deepmd/npy" if sets else "deepmd/raw"
     for data in _load(source, folder, kind):
-        symbols = symbols_of_types(
-            data["atom_types"], list(map(str, data["atom_names"])) * named, source.options.elements
-        )
-        yield from _frames(data, symbols, not data.get("nopbc"))
+        yield from _frames(source, data if named else data | {"atom_names": []}, not data.get("nopbc"))
 
 
 def read_text_with(
@@ -37,10 +34,7 @@ def read_text_with(
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder) / "output").write_bytes(text.encode("ascii", "replace"))
         (data,) = _load(source, path, kind)
-    symbols = symbols or symbols_of_types(
-        data["atom_types"], list(map(str, data["atom_names"])), source.options.elements
-    )
-    return _frames(data, symbols, pbc)
+    return _frames(source, data, pbc, symbols)
 
 
 def _load(source: Source, path: Path, kind: str) -> list[dict[str, Any]]:
@@ -56,7 +50,9 @@ def _load(source: Source, path: Path, kind: str) -> list[dict[str, Any]]:
         return [reader.from_labeled_system(str(path), convergence_check=False)]
 
 
-def _frames(data: dict[str, Any], symbols: list[str], pbc: Any) -> Iterator[Atoms]:
+def _frames(source: Source, data: dict[str, Any], pbc: Any, symbols: list[str] | None = None) -> Iterator[Atoms]:
+    names = list(map(str, data["atom_names"]))
+    symbols = symbols or symbols_of_types(data["atom_types"], names, source.options.elements)
     labels = {"energies": "energy", "forces": "forces", "virials": "virial"}
     present = {key: data[name] for name, key in labels.items() if data.get(name) is not None}
     for key, values in present.items():

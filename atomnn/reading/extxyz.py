@@ -15,18 +15,19 @@ from atomnn.reading.keys import matters
 from atomnn.reading.source import Source
 from atomnn.reading.values import FORTRAN_EXPONENT, ends_inside_a_row, numbers
 
+_QUOTED = r'"(?:\\.|[^"\\])*"'
 _WORD = r"(?:[-+]?\.?\d[-+.\dEeDd]*|(?i:t|f|true|false))"
 # In turn: an empty value, a quoted one, nested brackets, other brackets, a list that lacks its quotes, a key
 # that ASE treats in its own way, and a stray quote or bracket.
 _PARTS = re.compile(
     r"""(?P<empty>(?<==)(?:""|'')(?!\S)|(?<=\w=)(?=\s+[\w-]+=))"""
-    r"""|(?P<quoted>"(?:\\.|[^"\\])*"|(?<==)'[^']*'|\\.)|(?P<matrix>\[\s*\[[-+.,\w\s\[\]]{0,999}?\]\s*\])"""
+    rf"""|(?P<quoted>{_QUOTED}|(?<==)'[^']*'|\\.)"""
+    r"""|(?P<matrix>\[\s*\[[-+.,\w\s\[\]]{0,999}?\]\s*\])"""
     r"""|(?P<closed>\[[^\[\]=]*\]|\{[^{}=]*\})"""
     rf"""|(?<==)(?P<bare> *{_WORD}(?: +{_WORD}){{2,8}}(?!\S)(?! *=))"""
     r"""|(?<!\S)(?P<key>lattice|stress|virial)(?=\s*=)|(?P<stray>["'\[{])""",
     re.IGNORECASE,
 )
-_QUOTED = r'"(?:\\.|[^"\\])*"'
 _UNIT = r"(?:au|(?i:a\.u\.?|m?ev|ha|hartrees?|eh|ry|rydbergs?|kcal|kj|[gm]?pa|k?bar|bohr|nm))(?:[/_ ]mol\S*?|/\S+?)?"
 # A key with its value, and any word after that which looks like a unit; or other quoted text, to pass over it
 _ENTRY = re.compile(rf"""(?<!\S)([^\s="]+)\s*=\s*({_QUOTED}|\S+)(?: +[(\[]?({_UNIT})[)\]]?(?!\S)(?! *=))?|{_QUOTED}""")

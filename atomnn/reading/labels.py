@@ -13,7 +13,7 @@ from ase.stress import full_3x3_to_voigt_6_stress
 from atomnn.base.validators import number
 from atomnn.errors import InputError, listed
 from atomnn.geometry.frames import MAX_ATOMS, Frame
-from atomnn.options import Reading
+from atomnn.options import LABELS, Reading
 from atomnn.reading import keys
 from atomnn.reading.notes import Notes
 from atomnn.reading.scales import Scales, split_unit
@@ -73,7 +73,7 @@ def with_labels(frame: Frame, atoms: Atoms, options: Reading, scales: Scales, no
         forces=labels.get("forces"),
         stress=labels.get("stress"),
         weight=weights.get("frame", 1.0),
-        label_weights=tuple(weights.get(found[name][0][0], 1.0) if name in found else 1.0 for name in _ROUNDING),
+        label_weights=tuple(weights.get(found[name][0][0], 1.0) if name in found else 1.0 for name in LABELS),
         group=str(info.get("config_type", "")),
         charge=_state(info, "charge"),
         spin=_state(info, "spin"),

@@ -30,11 +30,16 @@ def numbers(values: Any, shape: tuple[int, ...] | None, name: str, or_nan: bool 
     return array
 
 
+def symbol_in(name: str) -> str:
+    """What a type's name, such as Fe1 or O_a, starts with."""
+    return re.split(r"[\W\d_]", name)[0]
+
+
 def symbols_of_types(
     types: Sequence[int], names: Sequence[str], elements: Sequence[str] | None, first: int = 0
 ) -> list[str]:
     """Each atom's element: from the file's names of its types, such as Fe1, or failing them from the user's."""
-    known = [re.split(r"[\W\d_]", name)[0] for name in names]
+    known = list(map(symbol_in, names))
     if not known or not set(known) <= set(chemical_symbols[1:]):
         if elements is None:
             cause = f"its types are named {', '.join(names)}" if names else "it does not name its elements"

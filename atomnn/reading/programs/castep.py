@@ -8,12 +8,11 @@ from ase import Atoms
 
 from atomnn.base.units import factor
 from atomnn.errors import InputError
-from atomnn.reading.programs.jobs import NUMBER, Log, split_at, table, without_labels
+from atomnn.reading.programs.jobs import NUMBER, VECTOR, Log, split_at, table, without_labels
 from atomnn.reading.source import Source
 from atomnn.reading.values import numbers
 
 _GEOMETRY = "Fractional coordinates of atoms"
-_VECTOR = rf" +({NUMBER})" * 3
 # In rising order of rank: the forces are the gradient of the free energy, with any dispersion.
 _ENERGIES = "Final energy", "Final free energy", "Dispersion corrected final energy", "Dispersion corrected final free"
 
@@ -35,7 +34,7 @@ def _label(atoms: Atoms, step: str) -> None:
     if rows:
         rows = [("nan",) * 3 if "cons" in "".join(row) else row for row in rows]
         atoms.arrays["forces"] = numbers(rows, (len(atoms), 3), "the forces", or_nan=True) * unit
-    rows, unit = _boxed("Stress Tensor", "stress_unit", f"[xyz]{_VECTOR}", step)
+    rows, unit = _boxed("Stress Tensor", "stress_unit", f"[xyz]{VECTOR}", step)
     if rows:
         atoms.info["stress"] = numbers(rows, (3, 3), "the stress") * unit
 
@@ -49,7 +48,7 @@ def _steps(source: Source, job: str) -> Iterator[Atoms]:
             cell = numbers(rows, (3, 3), "the lattice") * factor("length_unit", re.split("[()]", block)[1])
         if cell is None:
             raise InputError("it has no lattice before its atoms")
-        rows, before = table(rf"x +([A-Z][a-z]?)\S* +\d+{_VECTOR} +x", step, 4), step
+        rows, before = table(rf"x +([A-Z][a-z]?)\S* +\d+{VECTOR} +x", step, 4), step
         fractions = numbers([row[1:] for row in rows], (len(rows), 3), "the coordinates")
         atoms = Atoms([row[0] for row in rows], cell=cell, scaled_positions=fractions, pbc=True)
         own, *later = split_at("Starting MD iteration", step)

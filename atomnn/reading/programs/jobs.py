@@ -11,6 +11,7 @@ from atomnn.errors import InputError
 from atomnn.reading.source import Source
 
 NUMBER = r"-?\d+\.\d+(?:[EeDd][-+]?\d+)?"
+VECTOR = rf" +({NUMBER})" * 3
 _UNFINISHED = "the job did not finish, or the file is cut off"
 
 

@@ -8,19 +8,18 @@ from ase.data import atomic_numbers
 from ase.units import Bohr, Hartree
 
 from atomnn.errors import InputError
-from atomnn.reading.programs.jobs import NUMBER, Log, split_at, state, table, without_labels
+from atomnn.reading.programs.jobs import NUMBER, VECTOR, Log, split_at, state, table, without_labels
 from atomnn.reading.source import Source
 from atomnn.reading.values import numbers
 
 _GEOMETRY = r"CARTESIAN COORDINATES \(ANGSTROEM\)"
-_VECTOR = rf" +({NUMBER})" * 3
 _GRADIENT = r"(?i)^ *(?:CARTESIAN GRADIENT|The final \S*MP2 gradient|The cartesian numerical gradient)"
 
 
 def _steps(source: Source, job: str) -> Iterator[Atoms]:
     known: dict[str, int] = {}
     for step in split_at(_GEOMETRY, job)[1:]:
-        rows = table(rf"(\S+){_VECTOR}", step, 3)
+        rows = table(rf"(\S+){VECTOR}", step, 3)
         symbols = [re.sub(r"\(\d+\)$|>$", "", row[0]) for row in rows]  # A fragment's number, or a core potential
         if odd := [symbol for symbol in symbols if symbol not in atomic_numbers]:
             raise InputError(f"{odd[0]!r} is a ghost or a dummy atom, or no element")
@@ -34,7 +33,7 @@ def _steps(source: Source, job: str) -> Iterator[Atoms]:
         elif energies:
             atoms.info["energy"] = float(energies[0][0]) * Hartree
             for gradient in split_at(_GRADIENT, step)[1:][-1:]:
-                rows = table(rf"\d+ *[^\s:]* *:{_VECTOR}", gradient, 4)
+                rows = table(rf"\d+ *[^\s:]* *:{VECTOR}", gradient, 4)
                 atoms.arrays["forces"] = numbers(rows, (len(atoms), 3), "the gradient") * (-Hartree / Bohr)
             yield atoms
 

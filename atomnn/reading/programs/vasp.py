@@ -16,7 +16,7 @@ from atomnn.errors import InputError, counted
 from atomnn.reading.converted import read_text_with
 from atomnn.reading.programs.jobs import jobs, split_at
 from atomnn.reading.source import CUT_OFF, Source, as_stream
-from atomnn.reading.values import ends_inside_a_row, numbers
+from atomnn.reading.values import ends_inside_a_row, numbers, symbol_in
 
 # One kind of vdW correction prints each result a second time, without it.
 _WITHOUT_VDW = re.compile(r", +FORCE-w/o vdW \(eV/Angst\)|(?: eV)? {1,9}w/o vdW = +\S+(?: eV)?(?= +energy)|w/o vdW.*")
@@ -111,7 +111,7 @@ def _configuration(sections: dict[str, str]) -> Atoms:
 
     kinds, n_atoms = section("atom types and atom numbers"), len(section("atomic positions")) // 3
     # Several types may stand for one element, as O1 and O2.
-    symbols = [re.split(r"[\W\d_]", name)[0] for name in kinds[::2]]
+    symbols = list(map(symbol_in, kinds[::2]))
     counts = numbers(kinds[1::2], (len(symbols),), "the numbers of atoms").clip(0, n_atoms + 1).astype(int)
     if counts.sum() != n_atoms or not set(symbols) <= atomic_numbers.keys():
         raise InputError(f"its {n_atoms} positions do not match its atoms, {' '.join(kinds)[:60]!r}")
