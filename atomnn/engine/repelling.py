@@ -11,12 +11,12 @@ import numpy as np
 from ase import units
 from numba.extending import register_jitable
 
-from atomnn.engine.fused.pairs import VOIGT
 from atomnn.engine.results import AtomResults
 from atomnn.geometry.candidates import Candidates, of_vectors, pair_vector
 from atomnn.geometry.neighbors import MIN_DISTANCE
 from atomnn.jit.launch import kernel
 from atomnn.jit.tiles import inner
+from atomnn.kernels.stages.density import VOIGT
 from atomnn.model.energy import Model
 from atomnn.safeguards import Safeguards
 

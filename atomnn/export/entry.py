@@ -7,7 +7,7 @@ import numba
 import numpy as np
 from numba.extending import overload
 
-from atomnn.engine.fused.kernel import compiled, named_for
+from atomnn.engine.fused.kernel import compiled
 from atomnn.engine.fused.plan import Plan
 from atomnn.engine.guard import COMPOSITION, judge, tally
 from atomnn.engine.heat import add_to_sites
@@ -17,7 +17,7 @@ from atomnn.export.tables import Tables, unpacked
 from atomnn.geometry.candidates import Candidates
 from atomnn.geometry.sorting import into_tiles
 from atomnn.jit.lanes import WIDTH, at
-from atomnn.jit.launch import kernel
+from atomnn.jit.launch import kernel, named_for
 from atomnn.jit.staging import Static
 from atomnn.jit.tiles import inner
 from atomnn.safeguards.uncertainty import expected_error

@@ -191,7 +191,7 @@ def as_rows(context: Any, array: Any, row: Any) -> Any:
 
 
 @intrinsic
-def _shaped(context: Any, array: Any, shape: Any) -> Any:
+def shaped(context: Any, array: Any, shape: Any) -> Any:
     """Numba's `reshape` calls into its C extension, which an exported library does not have."""
     kind = array.copy(ndim=len(shape))
 
@@ -208,4 +208,4 @@ def empty(rows: int, columns: int, like: np.ndarray) -> Tile:
     size = rows * columns * WIDTH
     memory = np.empty(size + _ALIGNMENT, like.dtype)
     skip = (-np.int64(memory.ctypes.data) % _ALIGNMENT) // memory.itemsize
-    return as_lanes(_shaped(memory[skip:], (rows, columns, WIDTH)))
+    return as_lanes(shaped(memory[skip:], (rows, columns, WIDTH)))

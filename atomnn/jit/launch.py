@@ -65,6 +65,12 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     return compiled
 
 
+def named_for(sizes: Any, function: Callable[..., Any]) -> Callable[..., Any]:
+    """Gives each size a cache file: processes that add different entries to one file at once can mix them up."""
+    function.__qualname__ = f"{function.__name__}_{hashlib.sha256(repr(sizes).encode()).hexdigest()[:12]}"
+    return function
+
+
 def expect_shapes(**arrays: tuple[Any, tuple[int, ...]]) -> None:
     """Check each (array, shape) that is on its way to a kernel. A kernel checks no index, and would corrupt memory."""
     for name, (array, shape) in arrays.items():
@@ -80,12 +86,13 @@ def compilation_timer(report: Callable[[float], None]) -> Iterator[None]:
 
 
 @cache
-def _pool() -> ThreadPoolExecutor:
+def pool() -> ThreadPoolExecutor:
+    """The threads that kernels run on."""
     return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="atomnn")
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)  # A child inherits the pool but not its threads.
+    os.register_at_fork(after_in_child=pool.cache_clear)  # A child inherits the pool but not its threads.
 
 
 def run(function: Callable[..., Any], n_items: int, grain: int, *args: Any, threads: int | None = None) -> list[Any]:
@@ -95,5 +102,5 @@ def run(function: Callable[..., Any], n_items: int, grain: int, *args: Any, thre
     """
     n_threads = max(1, min(threads or torch.get_num_threads(), n_items // grain))
     share = partial(function, *args)
-    others = [_pool().submit(share, thread, n_threads) for thread in range(1, n_threads)]
+    others = [pool().submit(share, thread, n_threads) for thread in range(1, n_threads)]
     return [share(0, n_threads), *(other.result() for other in others)]

@@ -1,14 +1,21 @@
 """Matrix products in every lane, with a block of sums kept in registers."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
-from atomnn.jit.staging import Block, Number, multiply_add, repeat
+from atomnn.jit.lanes import WIDTH
+from atomnn.jit.staging import Block, Number, multiply_add, repeat, transpose
 
 # Yields the two factors of each term: a number or a vector for the rows, and a vector for the columns.
 Terms = Callable[[], Iterable[tuple[Block | list[Number], Block]]]
 
 
-def dot(left: Block | Sequence[Number], right: Block | Sequence[Number]) -> Number:
+def room_for_sums(like: Block) -> int:
+    """How many can stay in registers, beside their factors."""
+    return (24 if WIDTH == 16 else 12) * 32 // like.bits
+
+
+def dot(left: Any, right: Any) -> Number:
     """A long sum is split, so that its multiply-adds need not wait for each other."""
     n_sums = 1 + len(left) // 10
     sums: list[Number] = [0] * n_sums
@@ -17,23 +24,51 @@ def dot(left: Block | Sequence[Number], right: Block | Sequence[Number]) -> Numb
     return sum(sums)
 
 
-def outer_sum(out: Block, terms: Terms, n_sums: int, start: Block | None = None) -> None:
+def outer_sum(out: Block, terms: Terms, start: Block | None = None) -> None:
     """out[i, j] = start[i, j] + Σ a[i] b[j], over the (a, b) of `terms`, which may come from a `repeat`."""
     n_rows, n_columns = out.shape
-    height, width = _block_shape(n_rows, n_columns, n_sums)
+    height, width = _block_shape(n_rows, n_columns, room_for_sums(out))
     for rows in _spans(n_rows, height):
         for columns in _spans(n_columns, width):
             sums = out.registers(len(rows), len(columns))
             sums[:] = [[0 if start is None else start[i, j] for j in columns] for i in rows]
             for left, right in terms():
-                factors = [left[i] for i in rows]
-                for q, j in enumerate(columns):
-                    factor = right[j]
-                    for p, other in enumerate(factors):
-                        sums[p, q] += other * factor
+                # The factors of the shorter side stay in registers, and those of the longer pass through one.
+                if len(rows) <= len(columns):
+                    _add_outer(sums, [left[i] for i in rows], (right[j] for j in columns))
+                else:
+                    _add_outer(sums.transposed(), [right[j] for j in columns], (left[i] for i in rows))
             for p, i in enumerate(rows):
                 for q, j in enumerate(columns):
                     out[i, j] = sums[p, q]
+
+
+def _add_outer(sums: Block, held: list[Number], passing: Iterator[Number]) -> None:
+    for q, factor in enumerate(passing):
+        for p, other in enumerate(held):
+            sums[p, q] += other * factor
+
+
+def multiply(out: Block, vector: Block, matrix: Block, bias: Block | None = None) -> None:
+    """out = bias + vector @ matrix"""
+
+    def terms() -> Iterator[tuple[list[Block], Block]]:
+        return (([vector[k]], matrix[k]) for k in repeat(len(vector)))
+
+    outer_sum(out.view(1, len(out)), terms, None if bias is None else bias.view(1, len(bias)))
+
+
+def n_vectors(length: int) -> int:
+    """That hold so many floats."""
+    return -(-length // WIDTH)
+
+
+def lay_across(out: Block, entries: Block) -> None:
+    """out[lane] = that lane's entries, packed into vectors. A sum over the lanes is then an `outer_sum`."""
+    for k in repeat(len(entries) // WIDTH):
+        out[:, k] = transpose([entries[k * WIDTH + lane] for lane in range(WIDTH)])
+    if rest := len(entries) % WIDTH:
+        out[:, len(entries) // WIDTH] = transpose(list(entries[-rest:]))
 
 
 def _block_shape(n_rows: int, n_columns: int, n_sums: int) -> tuple[int, int]:
@@ -42,6 +77,8 @@ def _block_shape(n_rows: int, n_columns: int, n_sums: int) -> tuple[int, int]:
     def loads(shape: tuple[int, int]) -> tuple[int, int]:
         return -(-n_rows // shape[0]) * n_columns + -(-n_columns // shape[1]) * n_rows, shape[0] * shape[1]
 
+    if n_rows * n_columns <= n_sums:
+        return n_rows, n_columns
     heights = range(1, min(n_rows, n_sums // 4) + 1)
     return min(((h, w) for h in heights for w in range(1, min(n_columns, n_sums // h) + 1)), key=loads)
 

@@ -7,9 +7,10 @@ own, so they compile for any processor.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any, Self
 
 from llvmlite import ir
@@ -42,7 +43,9 @@ class Value:
             return other.code
         return _INDEX(other) if self.code.type == _INDEX else ir.Constant(self.code.type, [float(other)] * WIDTH)
 
-    def _apply(self, name: str, left: Number, right: Number) -> "Value":
+    def _apply(self, name: str, left: Number, right: Number) -> Number:
+        if not all(isinstance(operand, Value | Real) for operand in (left, right)):
+            return NotImplemented
         operands = self.like(left), self.like(right)
         if self.code.type == _INDEX:
             return Value(getattr(_builder.get(), name)(*operands))
@@ -104,6 +107,18 @@ def multiply_add(a: Number, b: Number, c: Number) -> Number:
     return _call("fmuladd", a, b, c) if all(isinstance(own, Value) for own in (a, b, c)) else a * b + c
 
 
+def transpose(vectors: Sequence[Number]) -> list[Value]:
+    """Lane j of vector i becomes lane i of vector j. Missing vectors count as zeros."""
+    builder, first = _builder.get(), vectors[0]
+    rows = [first.like(vector) for vector in [*vectors, *[0] * (WIDTH - len(vectors))]]
+    # Swap the off-diagonal blocks of each size in turn.
+    for size in (1 << power for power in range(WIDTH.bit_length() - 1)):
+        low = [WIDTH + lane - size if lane & size else lane for lane in range(WIDTH)]
+        masks = [ir.Constant(ir.VectorType(ir.IntType(32), WIDTH), [lane + up for lane in low]) for up in (0, size)]
+        rows = [builder.shuffle_vector(rows[i & ~size], rows[i | size], masks[bool(i & size)]) for i in range(WIDTH)]
+    return list(map(Value, rows))
+
+
 def fence() -> None:
     """No load or store moves across this. Left free, LLVM starts loads so early that it runs out of registers."""
     _builder.get().asm(ir.FunctionType(ir.VoidType(), []), "", "~{memory}", [], side_effect=True)
@@ -146,12 +161,12 @@ class Block:
     """
 
     memory: Any
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
+    shape: tuple[Number, ...]
+    strides: tuple[Number, ...]
     lanes: bool
     offset: Number = 0
 
-    def view(self, *shape: int) -> Self:
+    def view(self, *shape: Number) -> Self:
         """The memory from here on, in another shape. The first length may be −1, if it is never asked for."""
         return replace(self, shape=shape, strides=tuple(math.prod(shape[k + 1 :]) for k in range(len(shape))))
 
@@ -162,6 +177,16 @@ class Block:
 
     def transposed(self) -> Self:
         return replace(self, shape=self.shape[::-1], strides=self.strides[::-1])
+
+    def by_lane(self) -> Self:
+        """With the lanes as a last axis of plain floats."""
+        strides = *(WIDTH * stride for stride in self.strides), 1
+        return replace(self, shape=(*self.shape, WIDTH), strides=strides, lanes=False, offset=self.offset * WIDTH)
+
+    @property
+    def bits(self) -> int:
+        """Of one float."""
+        return _bits(self._vector)
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -208,6 +233,11 @@ class Block:
         else:
             _builder.get().store(Value(self._vector(None)).like(value), part.address(), align=4)
 
+    def clear(self) -> None:
+        """Set every entry to zero."""
+        for i in repeat(len(self)):
+            self[i] = 0 if len(self.shape) == 1 else [0] * self.shape[1]
+
     def registers(self, *shape: int) -> Self:
         """Variables of this precision that outlive a turn of a loop. Index them with Python's numbers only."""
         builder = _builder.get()
@@ -238,21 +268,24 @@ def _argument(context: Any, builder: Any, kind: Any, code: Any) -> Any:
         return kind.value
     if isinstance(kind, types.Integer):
         return Value(context.cast(builder, code, kind, types.int64))
+    if isinstance(kind, types.BaseTuple):
+        parts = zip(kind, cgutils.unpack_tuple(builder, code), strict=True)
+        entries = [_argument(context, builder, *part) for part in parts]
+        return kind.instance_class(*entries) if isinstance(kind, types.BaseNamedTuple) else entries
     assert kind.layout == "C"
     return Block(context.make_array(kind)(context, builder, code).data, (-1,), (1,), lanes=kind.ndim > 1)
 
 
 def staged(function: Callable[..., None]) -> Any:
-    """Let a kernel call a function with `Static` objects, integers and contiguous arrays.
+    """Let a kernel call a function with `Static` objects, integers, contiguous arrays and tuples of those.
 
     An array arrives as a flat `Block`: of plain numbers if it has one axis, and otherwise of lanes, its last axis.
     """
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        arguments = zip(signature.args[0], cgutils.unpack_tuple(builder, args[0]), strict=True)
         token = _builder.set(builder)
         try:
-            function(*(_argument(context, builder, kind, code) for kind, code in arguments))
+            function(*_argument(context, builder, signature.args[0], args[0]))
         finally:
             _builder.reset(token)
         return context.get_dummy_value()

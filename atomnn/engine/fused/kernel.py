@@ -1,16 +1,14 @@
 """The fused kernel. A tile of atoms of one element goes from its pair vectors to its forces while it is in cache."""
 
-import hashlib
 from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from atomnn.engine.fused.features import invariants, invariants_gradient, mix, mix_gradient
+from atomnn.engine.fused.descriptor import expand, expand_gradient, invariants, invariants_gradient, mix, mix_gradient
 from atomnn.engine.fused.network import network
 from atomnn.engine.fused.novelty import novelty, packing, survey
-from atomnn.engine.fused.pairs import expand, expand_gradient
 from atomnn.engine.fused.plan import (
     COUNT,
     ENERGY,
@@ -19,7 +17,6 @@ from atomnn.engine.fused.plan import (
     NOVELTY,
     PACKING,
     SHARE,
-    SLOT_WIDTH,
     SQUEEZE,
     VIRIAL,
     Plan,
@@ -27,9 +24,10 @@ from atomnn.engine.fused.plan import (
 from atomnn.engine.results import MOST_NOVELTY, AtomResults
 from atomnn.geometry.candidates import Candidates
 from atomnn.jit.lanes import WIDTH, as_floats, as_rows, empty
-from atomnn.jit.launch import kernel
+from atomnn.jit.launch import kernel, named_for
 from atomnn.jit.staging import Static
 from atomnn.jit.tiles import inner
+from atomnn.kernels.stages.density import SLOT_WIDTH
 
 # Numba checks a signed index for a negative value at every use.
 _unsigned = np.uint64
@@ -226,9 +224,3 @@ def compiled(plan: Plan) -> Callable[..., Any]:
         return is_final
 
     return kernel(named_for(plan, evaluate))
-
-
-def named_for(plan: Plan, function: Callable[..., Any]) -> Callable[..., Any]:
-    """Gives each plan a cache file: processes that add different entries to one file at once can mix them up."""
-    function.__qualname__ = f"{function.__name__}_{hashlib.sha256(repr(plan).encode()).hexdigest()[:12]}"
-    return function

@@ -1,20 +1,11 @@
 """The stage that takes a tile's features through its element's network, and their gradient back."""
 
 import itertools
-from collections.abc import Iterator
 
 from atomnn.engine.fused.plan import ENERGY, SHARE, Plan
-from atomnn.jit.products import outer_sum
-from atomnn.jit.staging import Block, exp, maximum, repeat, staged
-
-
-def _multiply(plan: Plan, out: Block, vector: Block, matrix: Block, bias: Block | None = None) -> None:
-    """out = bias + vector @ matrix"""
-
-    def terms() -> Iterator[tuple[list[Block], Block]]:
-        return (([vector[k]], matrix[k]) for k in repeat(len(vector)))
-
-    outer_sum(out.view(1, len(out)), terms, plan.n_sums, None if bias is None else bias.view(1, len(bias)))
+from atomnn.jit.products import multiply
+from atomnn.jit.staging import Block, repeat, staged
+from atomnn.kernels.stages.network import loneliness_of, silu
 
 
 @staged
@@ -30,22 +21,19 @@ def network(plan: Plan, memory: Block, weights: Block) -> None:
     matrices, biases = parts[::2], parts[1::2]
     features, layers = work.layers[0], [*work.layers, work.results[ENERGY : ENERGY + 1]]
 
-    loneliness = maximum(1 - features[0] * (1 / plan.lone_count), 0) * lone[0]
+    loneliness = loneliness_of(features[0], plan.lone_count) * lone[0]
     share = work.results[SHARE] = loneliness * loneliness * loneliness
     for k in repeat(len(features)):
         features[k] -= mean[k]
     for n, (matrix, bias) in enumerate(zip(matrices, biases, strict=True)):
-        _multiply(plan, layers[n + 1], layers[n], matrix, bias)
+        multiply(layers[n + 1], layers[n], matrix, bias)
         for k in repeat(len(bias) if n < len(plan.hidden) else 0):
-            total = layers[n + 1][k]
-            sigmoid = 1 / (1 + exp(0 - total))
-            silu = layers[n + 1][k] = total * sigmoid
-            work.slopes[n][k] = sigmoid + silu * (1 - sigmoid)
+            layers[n + 1][k], work.slopes[n][k], _ = silu(layers[n + 1][k])
 
     for k in repeat(plan.widths[-1]):
         work.layers[-1][k] = (1 - share) * matrices[-1][k, 0]
     for n in reversed(range(len(plan.hidden))):
         for k in repeat(plan.hidden[n]):
             layers[n + 1][k] *= work.slopes[n][k]
-        _multiply(plan, layers[n], layers[n + 1], matrices[n].transposed())
+        multiply(layers[n], layers[n + 1], matrices[n].transposed())
     features[0] += (work.results[ENERGY] - lone[1]) * loneliness * loneliness * (3 / plan.lone_count)

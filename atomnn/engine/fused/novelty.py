@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable, Iterator
 
-from atomnn.engine.fused.plan import COUNT, IMBALANCE, MOMENTS, NOVELTY, PACKING, SLOT_WIDTH, SQUEEZE, VIRIAL, Plan
+from atomnn.engine.fused.plan import COUNT, IMBALANCE, MOMENTS, NOVELTY, PACKING, SQUEEZE, VIRIAL, Plan
 from atomnn.engine.results import MOST_NOVELTY
 from atomnn.jit.products import outer_sum
 from atomnn.jit.staging import Block, Number, Value, maximum, minimum, repeat, sqrt, staged
+from atomnn.kernels.stages.density import SLOT_WIDTH
 from atomnn.safeguards.packing import N_GAUSSIANS, N_NUMBERS, TINY
 
 
@@ -23,7 +24,7 @@ def novelty(plan: Plan, memory: Block, weights: Block) -> None:
     def terms() -> Iterator[tuple[list[Number], Block]]:
         return (([features[k] - centre[k]], axes[k]) for k in repeat(len(features)))
 
-    outer_sum(projections.view(1, len(projections)), terms, plan.n_sums)
+    outer_sum(projections.view(1, len(projections)), terms)
     total = memory.registers(1)
     total[0] = 0 - _square(projections)
     for k in repeat(len(features)):

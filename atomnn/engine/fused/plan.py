@@ -3,14 +3,10 @@
 import math
 from typing import NamedTuple
 
-from atomnn.jit.lanes import WIDTH
 from atomnn.jit.staging import Block
 from atomnn.kernels.shapes import Channels
+from atomnn.kernels.stages.density import SLOTS, Functions
 
-# Slots whose basis functions are held at once. They should fit in the first-level cache beside the density.
-SLOTS = 16
-# A slot is one neighbour of every atom of a tile: r̂, r/r_c and 1/r. It starts as the pair vector, and ends as ∂E/∂r.
-SLOT_WIDTH = 5
 # Rows of a tile's results: the network's energy, the share of the lone atom's energy, the five from `novelty.py`,
 # its ten sums over pairs, and ∂E/∂strain in Voigt order. Those from SQUEEZE on are accumulated.
 ENERGY, SHARE, NOVELTY, COUNT, PACKING, IMBALANCE, SQUEEZE, MOMENTS = range(8)
@@ -22,8 +18,6 @@ class Work(NamedTuple):
 
     results:     [N_RESULTS]
     projections: [axis] of the features, for their novelty
-    harmonics:   [SLOTS, lm]
-    radial:      [SLOTS, k]
     channels:    [channel, lm]
     layers:      [width] the features, then the output of each hidden layer
     slopes:      [width] the derivative of each hidden layer's activation
@@ -32,8 +26,7 @@ class Work(NamedTuple):
 
     results: Block
     projections: Block
-    harmonics: Block
-    radial: Block
+    functions: Functions
     channels: Block
     layers: list[Block]
     slopes: list[Block]
@@ -58,11 +51,6 @@ class Plan(NamedTuple):
     def widths(self) -> tuple[int, ...]:
         return self.channels.n_features, *self.hidden
 
-    @property
-    def n_sums(self) -> int:
-        """Sums that can stay in registers, beside their factors."""
-        return (24 if WIDTH == 16 else 12) // (2 if self.dtype == "float64" else 1)
-
     def _fixed_shapes(self) -> list[tuple[int, ...]]:
         basis = (SLOTS, self.n_harmonics), (SLOTS, self.n_radial)
         layers = [(width,) for width in self.widths + self.hidden]
@@ -78,5 +66,5 @@ class Plan(NamedTuple):
         results, projections, harmonics, radial, channels, *layers, densities = memory.carve(
             *self._fixed_shapes(), (-1, self.n_harmonics, self.n_radial)
         )
-        n_layers = len(self.widths)
-        return Work(results, projections, harmonics, radial, channels, layers[:n_layers], layers[n_layers:], densities)
+        functions, n_layers = Functions(harmonics, radial), len(self.widths)
+        return Work(results, projections, functions, channels, layers[:n_layers], layers[n_layers:], densities)

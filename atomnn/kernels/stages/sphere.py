@@ -3,10 +3,12 @@
 import itertools
 from collections.abc import Iterator
 from functools import cache
+from typing import Any
 
 import numpy as np
 from numpy.polynomial import Legendre, Polynomial
 
+from atomnn.jit.duals import Dual
 from atomnn.jit.products import dot
 from atomnn.jit.staging import Block, Number, fence
 from atomnn.kernels.shapes import legendre_recurrence
@@ -50,8 +52,8 @@ def _ring_squared(ring: dict[int, Number]) -> Iterator[tuple[int, Number]]:
         yield m, dot([factor * ring[a] for factor, a, _ in terms], [ring[b] for *_, b in terms])
 
 
-def square(function: Block, degree: int, out: Block, rings: Block) -> None:
-    """The coefficients of its square, up to its own degree. `rings` is [2, lm] of scratch memory.
+def square(function: Block | Dual, degree: int, out: Block | Dual, rings: Any) -> None:
+    """The coefficients of its square, up to its own degree. `rings` is two rows of scratch memory.
 
     It is squared on circles of latitude, where it is a short Fourier series. That takes far fewer operations than
     Gaunt's coefficients or a grid of points. The circles at z and −z share their sums, since Q_l^m is even or odd.
@@ -64,13 +66,13 @@ def square(function: Block, degree: int, out: Block, rings: Block) -> None:
         }
         for m in orders:
             even, odd = (sum(function[lm] * q for lm, q in heights[m][parity::2]) for parity in range(2))
-            north[m], rings[0, degree + m] = even + odd, even - odd
+            north[m], rings[0][degree + m] = even + odd, even - odd
         fence()
         for m, value in _ring_squared(north):
-            rings[1, degree + m] = value
+            rings[1][degree + m] = value
         fence()
-        for m, south in _ring_squared({m: rings[0, degree + m] for m in orders}):
-            parts = rings[1, degree + m] + south, rings[1, degree + m] - south
+        for m, south in _ring_squared({m: rings[0][degree + m] for m in orders}):
+            parts = rings[1][degree + m] + south, rings[1][degree + m] - south
             for l, (lm, q) in enumerate(heights[m]):
                 out[lm] = (out[lm] if k else 0) + parts[l % 2] * (weight * q / 2)
         fence()

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from atomnn.descriptors.density import cubic_quadrature
-from atomnn.engine.fused import sphere
+from atomnn.kernels.stages import sphere
 
 
 @pytest.mark.parametrize("degree", range(9))
