@@ -23,6 +23,7 @@ from atomnn.training.data import Split, TrainingData, gather
 from atomnn.training.dataset import Dataset
 from atomnn.training.defaults import default_threads, with_defaults
 from atomnn.training.folder import Folder, differences
+from atomnn.training.fused.passes import fits
 from atomnn.training.honesty import name_unvalidated
 from atomnn.training.loop import Trainer
 from atomnn.training.origin import Origin
@@ -77,11 +78,15 @@ def train(
                 if folder:
                     folder.check_same_run(identity, data.split)
                 _check_same_on_all_ranks(identity, team)
-            held.enter_context(using_threads(settings.threads or default_threads(settings, data, model)))
+            # The fused kernels give the same bits on any number of threads, so a checkpoint has no say in theirs.
+            threads = (given.get("threads") if fits(model) else settings.threads) or default_threads(
+                settings, data, model
+            )
+            held.enter_context(using_threads(1 if fits(model) else threads))
 
             dataset = _dataset(data, model, settings, folder, team)
             with closing(dataset.store):
-                run = _set_up(data, dataset, model, settings, origin, folder, progress)
+                run = _set_up(data, dataset, model, settings, origin, folder, progress, threads)
                 set_up = time.perf_counter() - start - sum(compiling)
                 run.train()
                 potential = run.finish()
@@ -122,7 +127,7 @@ def _dataset(data: TrainingData, model: Model, options: Options, folder: Folder 
     if len(data.training) < team.size:
         raise InputError(f"{team.size} ranks need a training frame each, got {len(data.training)}")
     frames, budget = data.training + data.validation, options.memory * 2**30
-    return Dataset(frames, len(data.training), model, budget, folder.path if folder else None, team)
+    return Dataset(frames, len(data.training), model, budget, folder.path if folder else None, team, not fits(model))
 
 
 def _set_up(
@@ -133,6 +138,7 @@ def _set_up(
     origin: Origin | None,
     folder: Folder | None,
     progress: Progress,
+    threads: int,
 ) -> Run:
     """Calibrate the model, check the data, and say what is to come."""
     if isinstance(dataset.store, StreamedStore):
@@ -145,7 +151,7 @@ def _set_up(
     for text in briefing(options, data, model.descriptor.cutoff, dataset.team.size):
         progress.say(text)
     name_unvalidated(data.training, data.validation, progress.say)
-    return Run(Trainer(model, dataset, options, scale), folder, progress, origin)
+    return Run(Trainer(model, dataset, options, scale, threads), folder, progress, origin)
 
 
 def _report(folder: Folder, potential: Potential, run: Run, said: list[str]) -> None:

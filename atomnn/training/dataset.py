@@ -18,6 +18,9 @@ from atomnn.model.energy import Model
 from atomnn.safeguards.coverage import Coverage, Extremes
 from atomnn.training.stores import Ranges, store
 
+# The first column of each entry in a row of `Dataset.table`, which are as in `Batch`
+ENERGY, SIZE, PRESENT, WEIGHTS, VIRIAL = 0, 1, 2, 5, 8
+
 
 class Choice(NamedTuple):
     """The frames of a batch to come: their indices in the dataset, and on the device their places in `Dataset.own`."""
@@ -58,6 +61,8 @@ class Dataset:
     compositions: [frames, elements]
     weighted:     the training frames that have a weight
     with_energy:  those of them that have an energy
+    table:        on the device, a row for each frame of `own`, and
+    forces:       a row for each of their atoms: its force, and whether that is known
     """
 
     def __init__(
@@ -68,7 +73,9 @@ class Dataset:
         budget: float,
         folder: Path | None = None,
         team: Team = ALONE,
+        expanded: bool = True,
     ) -> None:
+        """`expanded` keeps the descriptor's expansion too, if there is room."""
         n_elements = len(model.network.elements)
         self.frames, self.device, self.team = frames, model.device, team
         self.training, self.validation = np.split(np.arange(len(frames)), [n_training])
@@ -85,7 +92,7 @@ class Dataset:
         self._places[self.own] = np.arange(len(self.own))
 
         extremes: list[Extremes] = []
-        self.store = store(self._prepared(model, extremes), model, budget, folder)
+        self.store = store(self._prepared(model, extremes), model, budget, folder, expanded)
         self._extremes = Extremes(*team.gather(*map(np.concatenate, zip(*extremes, strict=True))))
 
         def on_device(values: object) -> Tensor:
@@ -94,11 +101,11 @@ class Dataset:
         own = [frames[k] for k in self.own]
         forces = np.concatenate([np.full((len(f), 3), np.nan) if f.forces is None else f.forces for f in own])
         self._stresses = np.array([np.zeros(6) if f.stress is None else f.stress for f in own])
-        self._forces = on_device(np.hstack([np.nan_to_num(forces), ~np.isnan(forces[:, :1])]))
-        self._atom_ranges = Ranges(self.sizes[self.own], self.device)
+        self.forces = on_device(np.hstack([np.nan_to_num(forces), ~np.isnan(forces[:, :1])]))
+        self.atom_ranges = Ranges(self.sizes[self.own], self.device)
         columns = [frame.energy or 0.0 for frame in frames], self.sizes, self.counts > 0, self.label_weights
         virials = self._stresses * self.volumes[self.own, None]
-        self._table = on_device(np.hstack([np.column_stack(columns)[self.own], virials]))
+        self.table = on_device(np.hstack([np.column_stack(columns)[self.own], virials]))
 
     def _prepared(self, model: Model, extremes: list[Extremes]) -> Iterator[FrameArrays]:
         for index in self.own:
@@ -127,22 +134,26 @@ class Dataset:
 
     def batch(self, choice: Choice) -> Batch:
         """Unless the dataset streams, this copies nothing to the device and does not wait for it."""
-        places, table = self._places[choice.frames], self._table.index_select(0, choice.places)
-        forces = self._forces.index_select(0, self._atom_ranges.rows(places, choice.places)[0])
+        places, table = self._places[choice.frames], self.table.index_select(0, choice.places)
+        forces = self.forces.index_select(0, self.atom_ranges.rows(places, choice.places)[0])
         return Batch(
             places=choice.places,
             atoms=self.store.select(places, choice.places),
-            labels=EnergiesForcesVirials(table[:, 0], forces[:, :3], table[:, 8:]),
-            present=table[:, 2:5],
+            labels=EnergiesForcesVirials(table[:, ENERGY], forces[:, :3], table[:, VIRIAL:]),
+            present=table[:, PRESENT:WEIGHTS],
             known=forces[:, 3:],
-            sizes=table[:, 1],
-            weights=table[:, 5:8],
+            sizes=table[:, SIZE],
+            weights=table[:, WEIGHTS:VIRIAL],
             with_forces=bool(self.counts[choice.frames, 1:].any()),
         )
 
+    def packed(self, frames: np.ndarray, max_atoms: int) -> list[Choice]:
+        """This rank's share of these frames, as `pack` splits it."""
+        return self.choose(list(self.pack(self.share(frames), max_atoms)))
+
     def batches(self, frames: np.ndarray, max_atoms: int) -> Iterator[Batch]:
-        """This rank's share of these frames, packed."""
-        return map(self.batch, self.choose(list(self.pack(self.share(frames), max_atoms))))
+        """Those of `packed`."""
+        return map(self.batch, self.packed(frames, max_atoms))
 
     def chunks(self, frames: np.ndarray, max_atoms: int) -> Iterator[Environments]:
         """The atoms of this rank's share of these frames, at most `max_atoms` at a time."""
@@ -151,7 +162,9 @@ class Dataset:
 
     def offset_stress(self, offset: float) -> None:
         """From now on, serve the stress labels less this hydrostatic stress."""
-        self._table[:, 8:11] = torch.from_numpy((self._stresses[:, :3] - offset) * self.volumes[self.own, None])
+        self.table[:, VIRIAL : VIRIAL + 3] = torch.from_numpy(
+            (self._stresses[:, :3] - offset) * self.volumes[self.own, None]
+        )
 
     def pack(self, frames: np.ndarray, max_atoms: int) -> Iterator[np.ndarray]:
         """Split frames, in order, into groups of at most `max_atoms` atoms. A larger frame stands alone."""

@@ -12,6 +12,7 @@ from atomnn.errors import InputError
 from atomnn.model.energy import Model
 from atomnn.options import Options
 from atomnn.training.data import TrainingData
+from atomnn.training.fused.passes import fits
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,8 @@ _ATOMS_PER_ELEMENT = 25  # Every element adds to the optimiser's work, which a l
 _FEWEST_EPOCHS, _MANY_EPOCHS, _MOST_EPOCHS = 10, 300, 1000
 _SMALL_DATA = 18_000  # Atoms of one element. More earn a run that is up to twice as long.
 _FEWEST_STEPS = 500  # For a few huge frames
-_WORK_PER_THREAD = 8_000_000  # atoms × parameters
+_ATOMS_PER_THREAD = 80  # In the fused kernels
+_WORK_PER_THREAD = 8_000_000  # In torch, as atoms × parameters
 
 
 def with_defaults(options: Options, data: TrainingData, device: torch.device) -> Options:
@@ -86,6 +88,8 @@ def default_threads(options: Options, data: TrainingData, model: Model) -> int:
     """As many threads as a batch can occupy. More would slow it down, and manyfold so on a busy machine."""
     assert options.batch_size and options.max_atoms
     atoms = min(options.batch_size * np.mean([len(frame) for frame in data.training]), options.max_atoms)
+    if fits(model):
+        return max(1, min(int(atoms / _ATOMS_PER_THREAD), torch.get_num_threads()))
     modules = [next(iter(model.network.linears.values())), *([model.encoder] if model.encoder else [])]
     parameters = sum(parameter.numel() for module in modules for parameter in module.parameters())
     return max(1, min(int(atoms * parameters / _WORK_PER_THREAD), torch.get_num_threads()))

@@ -17,6 +17,8 @@ from atomnn.model.derivatives import NetworkPass
 from atomnn.model.energy import Model
 from atomnn.options import Options
 from atomnn.training.dataset import Choice, Dataset
+from atomnn.training.fused.optimizer import FusedOptimizer
+from atomnn.training.fused.passes import FusedPass, fits
 from atomnn.training.loss import Loss, Tally
 from atomnn.training.optimizer import Optimizer
 from atomnn.training.pressure import StressOffset
@@ -38,7 +40,8 @@ class Step(NamedTuple):
 class Trainer:
     """Adam on a model and a dataset. All that changes during a run is in `state`."""
 
-    def __init__(self, model: Model, dataset: Dataset, options: Options, scale: float) -> None:
+    def __init__(self, model: Model, dataset: Dataset, options: Options, scale: float, threads: int = 1) -> None:
+        """`threads` are for the fused kernels."""
         assert options.max_atoms
         self.model, self.dataset, self.options, self._max_atoms = model, dataset, options, options.max_atoms
         self.loss, self.scale = Loss.of(options), scale
@@ -46,7 +49,14 @@ class Trainer:
         self.sampler = Sampler(dataset, options, scale)
         self.schedule = Schedule(options.epochs or 0, self.sampler.n_steps)
         absent = None if options.init is None else dataset.compositions[dataset.training].sum(0) == 0
-        self.optimizer = Optimizer(model, options, scale, absent)
+        self.optimizer: Optimizer
+        self._visit: Callable[[Choice, np.ndarray | None], None]
+        if fits(model):
+            self.optimizer = FusedOptimizer(threads, model, options, scale, absent)
+            stacks = self.optimizer.stacks
+            self._visit = FusedPass(model, stacks, dataset, self.loss, self.tally, self._max_atoms, threads)
+        else:
+            self.optimizer, self._visit = Optimizer(model, options, scale, absent), self._visit_in_torch
         self.offset = StressOffset(dataset, options, self.sampler.n_steps)
         self._rate = self.best_offset = 0.0
         self.epoch = self.step = self.best_epoch = 0
@@ -63,23 +73,28 @@ class Trainer:
         choices = iter(self.dataset.choose([frames for batches in groups for frames in batches]))
         return [Step(frames, [next(choices) for _ in batches]) for frames, batches in zip(steps, groups, strict=True)]
 
+    def _visit_in_torch(self, choice: Choice, factors: np.ndarray | None) -> None:
+        """Tally the frames' errors. With `Loss.factors`, also add the loss's gradient to the model's parameters."""
+        batch, trainable = self.dataset.batch(choice), factors is not None
+        network_pass = NetworkPass(self.model, batch.atoms, self._max_atoms, batch.with_forces, trainable)
+        factors = np.zeros(3) if factors is None else factors
+        self.tally.sums[batch.places], derivatives = self.loss.compare(network_pass.totals, batch, factors)
+        if trainable:
+            network_pass.backward(derivatives)
+
     def compute_gradient(self, step: Step, shares: Sequence[float] = (1, 1, 1)) -> None:
         """Set the gradient to that of a step's frames taken as one. `shares` multiply the weights of the terms."""
         self.optimizer.zero_grad()
         factors = self.loss.factors(self.dataset.counts[step.frames].sum(0)) * shares
-        for batch in map(self.dataset.batch, step.batches):
-            network_pass = NetworkPass(self.model, batch.atoms, self._max_atoms, batch.with_forces, trainable=True)
-            self.tally.sums[batch.places], derivatives = self.loss.compare(network_pass.totals, batch, factors)
-            network_pass.backward(derivatives)
-        # An element that is on no rank gets no gradient, as in one process, so that Adam passes over it.
-        self.dataset.team.pool_gradients(self.optimizer.concerned(self.dataset.compositions[step.frames].any(0)))
+        for choice in step.batches:
+            self._visit(choice, factors)
+        self.dataset.team.pool_gradients(self.optimizer.wholes)
 
     def measure(self, frames: np.ndarray) -> None:
         """Bring these frames' errors up to date, and collect the tally. There is no backward pass."""
         self.model.eval()
-        for batch in self.dataset.batches(frames, self._max_atoms):
-            network_pass = NetworkPass(self.model, batch.atoms, self._max_atoms, batch.with_forces)
-            self.tally.sums[batch.places], _ = self.loss.compare(network_pass.totals, batch, np.zeros(3))
+        for choice in self.dataset.packed(frames, self._max_atoms):
+            self._visit(choice, None)
         self.tally.collect()
 
     def take_step(self, step: Step) -> None:
@@ -88,7 +103,7 @@ class Trainer:
         self._rate = self.options.learning_rate * self.schedule.rate(self.step)
         self.compute_gradient(step, (self.schedule.energy_share(self.step), 1, self.epoch > self.offset.probe_epochs))
         self.step += 1
-        self.optimizer.step(self._rate, self.step)
+        self.optimizer.step(self._rate, self.step, self.dataset.compositions[step.frames].any(0))
 
     def first_row(self) -> Row:
         """Epoch 0: the whole of both sets, before any step."""
@@ -146,7 +161,7 @@ class Trainer:
             row[f"{name}_loss"] = self.tally.loss(frames) if len(frames) else None
             row |= {f"{name}_{term}_rmse": getattr(errors, f"{term}_rmse") for term in TERMS}
         finite = math.isfinite(row["train_loss"] + (row["validation_loss"] or 0))
-        if not (finite and torch.stack([p.isfinite().all() for p in self.optimizer.parameters]).all()):
+        if not (finite and torch.stack([p.isfinite().all() for p in self.optimizer.wholes]).all()):
             raise TrainingError(
                 f"the loss turned NaN or infinite in epoch {self.epoch}; lower learning_rate, or look for wild labels"
             )

@@ -1,5 +1,6 @@
 """The loss, its derivatives with respect to the predictions, and the errors of each frame."""
 
+import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -35,6 +36,10 @@ class Loss:
         """[..., 3] weight_t / count_t."""
         return self.weights / np.maximum(counts, 1)
 
+    def limits(self) -> list[float]:
+        """The error of each term from which its penalty grows linearly."""
+        return [self.huber / weight**0.5 if self.huber is not None and weight else math.inf for weight in self.weights]
+
     def compare(
         self, predicted: EnergiesForcesVirials, batch: Batch, factors: np.ndarray
     ) -> tuple[Tensor, EnergiesForcesVirials]:
@@ -47,11 +52,11 @@ class Loss:
             (predicted.virials - labels.virials) * per_atom[:, 2:],
         ]
         sums, slopes = [], []
-        for error, weight, factor in zip(errors, self.weights, factors.tolist(), strict=True):
+        for error, limit, factor in zip(errors, self.limits(), factors.tolist(), strict=True):
             clipped, penalty = error, error * error
             square = penalty
-            if self.huber is not None and weight:
-                clipped = error.clamp(-self.huber / weight**0.5, self.huber / weight**0.5)
+            if limit < math.inf:
+                clipped = error.clamp(-limit, limit)
                 penalty = clipped * (2 * error - clipped)
             sums.append(torch.stack([penalty, square, error.abs()], 1).sum(2))
             slopes.append(2 * factor * clipped)

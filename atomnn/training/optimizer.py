@@ -6,15 +6,20 @@ from contextlib import contextmanager
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
+from torch.optim.adamw import adamw
 
 from atomnn import storage
 from atomnn.model.energy import Model
 from atomnn.options import Options
 from atomnn.training.rotation import RotatedMoments
+from atomnn.training.stacks import Stack, Stacks
 
 _CLIP = 1.0  # Of the gradient's norm, in units of the squared energy scale
 _AVERAGED = 0.05  # Share of the steps so far that the averaged weights remember
+ADAMS_DECAYS = 0.9, 0.999
+_ADAM = {"beta1": ADAMS_DECAYS[0], "beta2": ADAMS_DECAYS[1], "amsgrad": False, "maximize": False, "fused": True}
+_ADAMS_STATE = "exp_avg", "exp_avg_sq", "step"
 
 
 class Optimizer:
@@ -23,96 +28,102 @@ class Optimizer:
     def __init__(self, model: Model, options: Options, scale: float, absent: np.ndarray | None = None) -> None:
         """The weights of the [elements] that are `absent` from the data do not decay, which would erase them."""
         assert options.weight_decay is not None
-        self.parameters: list[Tensor] = [parameter for parameter in model.parameters() if parameter.requires_grad]
-        owners = {p: k for k, symbol in enumerate(model.network.elements) for p in _parameters_of(model, symbol)}
-        self._owners = [owners.get(parameter) for parameter in self.parameters]
-        self._decay, self._largest_norm = options.weight_decay, _CLIP * scale**2
-        self._averages = [parameter.detach().clone() for parameter in self.parameters]
-        self._stacks: list[_Layers | _Mixing] = []
+        self._parameters: list[Tensor] = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        self.stacks = stacks = Stacks(model)
+        self._loose = [parameter for parameter in self._parameters if parameter not in stacks.holding]
+        self.wholes = stacks.wholes + self._loose
+        self._decay, self._largest_norm, self._epsilon = options.weight_decay, _CLIP * scale**2, 1e-8 * scale**2
+        self._averages = [whole.detach().clone() for whole in self.wholes]
+        self._rotated: list[_Layers] = []
         if options.optimizer == "soap":
-            depths = zip(*model.network.linears.values(), strict=True)
-            self._stacks += [_Layers(layers) for layers in depths if isinstance(layers[0], nn.Linear)]
-            self._stacks += [_Mixing(weights) for weights in model.descriptor.pair_weights()]
-        self._moments = [RotatedMoments(stack.gradient()) for stack in self._stacks]
-        rotated = [parameter for stack in self._stacks for parameter in stack.parameters]
-        anchored = absent is not None and absent.any()
-        self._decaying = [parameter for parameter in (self.parameters if anchored else rotated) if parameter.ndim > 1]
+            self._rotated = [*itertools.starmap(_Layers, stacks.layers), *map(_Mixing, stacks.pairs)]
+        self._moments = [RotatedMoments(_gradient(part)) for part in self._rotated]
+        if anchored := absent is not None and bool(absent.any()):
+            self._decaying = [parameter for parameter in self._parameters if parameter.ndim > 1]
+        else:
+            self._decaying = [part.stacks[0].values for part in self._rotated]
         self._anchors = _anchors(model, self._decaying, absent) if absent is not None and anchored else []
 
         # Only matrices decay. Slopes and intercepts are energies, so their steps go with the energy scale.
         energies = list(model.network.parameters(recurse=False))
-        taken = {*rotated, *energies}
-        rest = [parameter for parameter in self.parameters if parameter not in taken]
-        groups = [
-            {"params": [p for p in rest if p.ndim > 1], "share": 1.0, "weight_decay": 0.0 if anchored else self._decay},
-            {"params": [p for p in rest if p.ndim <= 1], "share": 1.0},
-            {"params": energies, "share": 0.1 * scale},
+        rotated = {id(stack) for part in self._rotated for stack in part.stacks}
+        rest = [p for p in self._parameters if p not in set(energies) and id(stacks.holding.get(p)) not in rotated]
+        self._groups: list[tuple[list[Tensor], float, float]] = [
+            ([p for p in rest if p.ndim > 1], 1.0, 0.0 if anchored else self._decay),
+            ([p for p in rest if p.ndim <= 1], 1.0, 0.0),
+            (energies, 0.1 * scale, 0.0),
         ]
-        groups = [group for group in groups if group["params"]]
-        self._adam = torch.optim.AdamW(groups, lr=0.0, weight_decay=0.0, eps=1e-8 * scale**2, fused=True)
-
-    def concerned(self, present: np.ndarray) -> list[Tensor]:
-        """The parameters that have a gradient when these [elements] are in a step."""
-        return [p for p, owner in zip(self.parameters, self._owners, strict=True) if owner is None or present[owner]]
+        self._adam = {
+            p: [torch.zeros_like(p), torch.zeros_like(p), p.new_zeros((), dtype=torch.float32)]
+            for group, *_ in self._groups
+            for p in group
+        }
 
     @torch.no_grad()
-    def step(self, rate: float, count: int) -> None:
-        """Clip the gradient, take step number `count` (from 1) at this learning rate."""
-        torch.nn.utils.clip_grad_norm_(self.parameters, self._largest_norm, foreach=True)
-        for group in self._adam.param_groups:
-            group["lr"] = rate * group["share"]
-        self._adam.step()
+    def step(self, rate: float, count: int, present: np.ndarray) -> None:
+        """Clip the gradient, and take step number `count` (from 1). Adam passes over the elements not `present`."""
+        gradients = [whole.grad for whole in self.wholes if whole.grad is not None]
+        norm = torch.nn.utils.get_total_norm(gradients, foreach=True)
+        torch._foreach_mul_(gradients, (self._largest_norm / (norm + 1e-6)).clamp_(max=1))
+        owners = self.stacks.owners
+        for group, share, decay in self._groups:
+            if moved := [p for p in group if (present[owners[p]] if p in owners else p.grad is not None)]:
+                first, second, steps = map(list, zip(*map(self._adam.__getitem__, moved), strict=True))
+                settings = {"lr": rate * share, "weight_decay": decay, "eps": self._epsilon}
+                adamw(moved, [p.grad for p in moved], first, second, [], steps, **settings, **_ADAM)  # type: ignore
         if self._anchors:
             torch._foreach_lerp_(self._decaying, self._anchors, rate * self._decay)
         elif self._decaying:
             torch._foreach_mul_(self._decaying, 1 - rate * self._decay)
-        for stack, moments in zip(self._stacks, self._moments, strict=True):
-            parts = stack.split(moments.direction(stack.gradient(), count))
-            torch._foreach_add_(stack.parameters, parts, alpha=-rate)
-        torch._foreach_lerp_(self._averages, self.parameters, min(1, 1 / (_AVERAGED * count)))
+        for part, moments in zip(self._rotated, self._moments, strict=True):
+            part.add(moments.direction(_gradient(part), count), -rate)
+        torch._foreach_lerp_(self._averages, self.wholes, self._averaging(count))
+
+    @staticmethod
+    def _averaging(count: int) -> float:
+        return min(1.0, 1 / (_AVERAGED * count))
+
+    @torch.no_grad()
+    def _swap(self) -> None:
+        for whole, average in zip(self.wholes, self._averages, strict=True):
+            current = whole.clone()
+            whole.copy_(average)
+            average.copy_(current)
 
     @contextmanager
     def averaged(self) -> Iterator[None]:
         """Give the model the running average of its weights, which is free of the last steps' jitter."""
-        current = [parameter.data for parameter in self.parameters]
+        self._swap()
         try:
-            for parameter, average in zip(self.parameters, self._averages, strict=True):
-                parameter.data = average
             yield
         finally:
-            for parameter, data in zip(self.parameters, current, strict=True):
-                parameter.data = data
+            self._swap()
 
     def zero_grad(self) -> None:
-        for parameter in self.parameters:
+        torch._foreach_zero_([whole.grad for whole in self.stacks.wholes])  # type: ignore[misc]
+        for parameter in self._loose:
             parameter.grad = None
 
-    def tensors(self) -> dict[str, Tensor]:
-        """All of the state."""
-        tensors = {f"average.{index}": average for index, average in enumerate(self._averages)}
-        for index, moments in self._adam.state_dict()["state"].items():
-            tensors |= storage.prefixed(f"adam.{index}", moments)
+    def _state(self) -> dict[str, Tensor]:
+        """While the weights are averaged."""
+        tensors = {f"average.{index}": parameter.detach() for index, parameter in enumerate(self._parameters)}
+        for index, moments in enumerate(self._adam.values()):
+            tensors |= storage.prefixed(f"adam.{index}", dict(zip(_ADAMS_STATE, moments, strict=True)))
         for index, rotated in enumerate(self._moments):
             tensors |= storage.prefixed(f"soap.{index}", rotated.tensors())
         return tensors
 
+    def tensors(self) -> dict[str, Tensor]:
+        """A copy of all of the state."""
+        with self.averaged():
+            return {name: tensor.clone() for name, tensor in self._state().items()}
+
     def restore(self, tensors: dict[str, Tensor]) -> None:
-        """The reverse of `tensors`."""
-        for index, average in enumerate(self._averages):
-            average.copy_(tensors[f"average.{index}"])
-        moments: dict[int, dict[str, Tensor]] = {}
-        for key, tensor in storage.section("adam", tensors).items():
-            number, name = key.split(".")
-            moments.setdefault(int(number), {})[name] = tensor
-        self._adam.load_state_dict(self._adam.state_dict() | {"state": moments})
-        for index, rotated in enumerate(self._moments):
-            for name, tensor in rotated.tensors().items():
-                tensor.copy_(tensors[f"soap.{index}.{name}"])
-
-
-def _parameters_of(model: Model, symbol: str) -> list[Tensor]:
-    network = model.network
-    return [*network.linears[symbol].parameters(), *(getattr(network, f"{n}_{symbol}") for n in ("slope", "intercept"))]
+        """The reverse of `tensors`. A checkpoint may lack Adam's state of a parameter that has never moved."""
+        with self.averaged():
+            for name, tensor in self._state().items():
+                if name in tensors or not name.startswith("adam"):
+                    tensor.copy_(tensors[name])
 
 
 def _anchors(model: Model, matrices: list[Tensor], absent: np.ndarray) -> list[Tensor]:
@@ -126,34 +137,30 @@ def _anchors(model: Model, matrices: list[Tensor], absent: np.ndarray) -> list[T
     return [matrix.detach() * shares.get(matrix, 0) for matrix in matrices]
 
 
-def _gradient(parameter: Tensor) -> Tensor:
-    """An element that a step does not hold has none."""
-    return torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
-
-
 class _Layers:
     """The same layer of every element's network, as [elements, outputs, inputs + 1] with the bias last."""
 
-    def __init__(self, layers: tuple[nn.Linear, ...]) -> None:
-        self.parameters: list[Tensor] = [*(layer.weight for layer in layers), *(layer.bias for layer in layers)]
-        self._count = len(layers)
+    def __init__(self, *stacks: Stack) -> None:
+        self.stacks = stacks
 
-    def gradient(self) -> Tensor:
-        parts = [_gradient(parameter) for parameter in self.parameters]
-        return torch.cat([torch.stack(parts[: self._count]), torch.stack(parts[self._count :])[..., None]], 2)
+    def as_matrices(self, *tensors: Tensor) -> Tensor:
+        return torch.cat([tensors[0], tensors[1][..., None]], 2)
 
-    def split(self, stack: Tensor) -> list[Tensor]:
-        return [*stack[:, :, :-1].unbind(), *stack[:, :, -1].unbind()]
+    def add(self, change: Tensor, factor: float) -> None:
+        self.stacks[0].values.add_(change[..., :-1], alpha=factor)
+        self.stacks[1].values.add_(change[..., -1], alpha=factor)
 
 
-class _Mixing:
+class _Mixing(_Layers):
     """A descriptor's [element, neighbour, l, k, channel] weights, as [element · l, neighbour · k, channel]."""
 
-    def __init__(self, weights: Tensor) -> None:
-        self.parameters, self._shape = [weights], weights.transpose(1, 2).shape
+    def as_matrices(self, *tensors: Tensor) -> Tensor:
+        return tensors[0][0].transpose(1, 2).flatten(2, 3).flatten(0, 1)
 
-    def gradient(self) -> Tensor:
-        return _gradient(self.parameters[0]).transpose(1, 2).flatten(2, 3).flatten(0, 1)
+    def add(self, change: Tensor, factor: float) -> None:
+        values = self.stacks[0].values[0].transpose(1, 2)
+        values.add_(change.reshape(values.shape), alpha=factor)
 
-    def split(self, stack: Tensor) -> list[Tensor]:
-        return [stack.view(self._shape).transpose(1, 2)]
+
+def _gradient(part: _Layers) -> Tensor:
+    return part.as_matrices(*(stack.gradient for stack in part.stacks))

@@ -134,6 +134,7 @@ class Run:
                 warn(message)
         if trainer.epoch:
             name_memorised(sums, len(dataset.training), self._fitted(), self._progress.say)
+        trainer.optimizer.stacks.release()
         return potential
 
     def _error_sums(self, potential: Potential) -> ErrorSums:

@@ -1,9 +1,11 @@
 """Where a dataset's neighbour lists live: on the device, or in a temporary file if they are too large for that."""
 
 import itertools
+import math
 import tempfile
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -13,20 +15,40 @@ from torch import Tensor
 from atomnn.base.files import naming
 from atomnn.base.runtime import default_max_atoms
 from atomnn.geometry.environments import Environments, FrameArrays
+from atomnn.jit.launch import kernel
 from atomnn.model.energy import Model
+
+
+@kernel
+def _take(values: np.ndarray, width: int, starts: np.ndarray, lengths: np.ndarray, frames: np.ndarray) -> np.ndarray:
+    size = 0
+    for frame in frames:
+        size += width * lengths[frame]
+    out, filled = np.empty(size, values.dtype), 0
+    for frame in frames:
+        source, target = values[width * starts[frame] :], out[filled:]
+        for k in range(width * lengths[frame]):
+            target[k] = source[k]
+        filled += width * lengths[frame]
+    return out
 
 
 class Ranges:
     """Consecutive runs of rows, one for each frame, and the rows of any choice of frames."""
 
     def __init__(self, lengths: np.ndarray, device: torch.device) -> None:
-        self._host, self._starts = lengths, np.cumsum(lengths) - lengths
+        self._host, self.starts = lengths, np.cumsum(lengths) - lengths
         self._lengths = torch.from_numpy(lengths).to(device)
         self._ends = self._lengths.cumsum(0)
 
     def run(self, frame: int) -> slice:
         """The rows of one frame."""
-        return slice(self._starts[frame], self._starts[frame] + self._host[frame])
+        return slice(self.starts[frame], self.starts[frame] + self._host[frame])
+
+    def take(self, array: np.ndarray, frames: np.ndarray) -> np.ndarray:
+        """On the host, the rows of these frames in order."""
+        rows = _take(array.reshape(-1), math.prod(array.shape[1:]), self.starts, self._host, frames)
+        return rows.reshape(-1, *array.shape[1:])
 
     def rows(self, frames: np.ndarray, on_device: Tensor) -> tuple[Tensor, Tensor]:
         """The rows of these frames in order, and which of the frames each row is from."""
@@ -40,7 +62,7 @@ class Ranges:
 class ResidentStore:
     """Frames that are expanded once, move to the device once, and are batched by indexing there."""
 
-    def __init__(self, frames: list[FrameArrays], model: Model) -> None:
+    def __init__(self, frames: list[FrameArrays], model: Model, expanded: bool) -> None:
         """Empties `frames`, to free their memory before the expansion takes its own."""
         n_elements, descriptor = len(model.network.elements), model.descriptor
         self._ranges = [Ranges(np.array(n), model.device) for n in zip(*(f.sizes for f in frames), strict=True)]
@@ -48,7 +70,7 @@ class ResidentStore:
         atoms = Environments.join(frames, n_elements, model.device)
         frames.clear()
         triplets = atoms.image.new_zeros(atoms.n_images)
-        if atoms.atom_rows is None:
+        if expanded and atoms.atom_rows is None:
             n_rows = len(atoms.pair_counts) if descriptor.per_sublist else len(atoms)
             rows, filled = atoms.vectors.new_empty(n_rows, descriptor.row_width), 0
             for chunk in atoms.chunks(default_max_atoms(model.device)):
@@ -70,6 +92,15 @@ class ResidentStore:
             atoms = self._atoms.take(rows, sublists, pairs)
         counts, n_triplets = tuple(self._compositions[frames].sum(0).tolist()), int(self._triplets[frames].sum())
         return replace(atoms, image=image, element_counts=counts, n_images=len(frames), n_triplets=n_triplets)
+
+    @cached_property
+    def _host(self) -> list[tuple[Ranges, np.ndarray]]:
+        arrays = [getattr(self._atoms, name).numpy() for name in FrameArrays._fields[:-1]]
+        return [(self._ranges[k // 2], array) for k, array in enumerate(arrays)]
+
+    def arrays(self, frames: np.ndarray) -> FrameArrays:
+        """The neighbour lists of these frames, if the device is the host."""
+        return FrameArrays._make([*(ranges.take(array, frames) for ranges, array in self._host), np.empty(0)])
 
     def close(self) -> None:
         """There is nothing to release."""
@@ -105,15 +136,19 @@ class StreamedStore:
         """These frames, in this order."""
         return Environments.join([self._read(frame) for frame in frames], self._n_elements, self._device)
 
+    def arrays(self, frames: np.ndarray) -> FrameArrays:
+        """The neighbour lists of these frames."""
+        return FrameArrays(*map(np.concatenate, zip(*map(self._read, frames), strict=True)))
+
     def close(self) -> None:
         """Give the disk space back."""
         self._file.close()
 
 
 def store(
-    frames: Iterable[FrameArrays], model: Model, budget: float, folder: Path | None
+    frames: Iterable[FrameArrays], model: Model, budget: float, folder: Path | None, expanded: bool
 ) -> ResidentStore | StreamedStore:
-    """A resident store if the frames and their expansion fit in `budget` bytes, and a streamed one if not."""
+    """A resident store if the frames, `expanded` or not, fit in `budget` bytes, and a streamed one if not."""
     descriptor, remaining = model.descriptor, iter(frames)
     held: list[FrameArrays] = []
     lists = expansion = 0
@@ -123,6 +158,6 @@ def store(
         n_rows = len(frame.sublist_species if descriptor.per_sublist else frame.species)
         expansion += n_rows * descriptor.row_width * frame.vectors.itemsize
         # The lists count twice: joining them makes a copy, and the allocator may keep the originals' pages.
-        if 2 * lists + expansion > budget:
+        if 2 * lists + expanded * expansion > budget:
             return StreamedStore(itertools.chain(held, remaining), model, folder)
-    return ResidentStore(held, model)
+    return ResidentStore(held, model, expanded)
