@@ -1,7 +1,7 @@
 """A trained model: predicting with it, saving it and loading it."""
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from typing import Any
 
@@ -72,10 +72,14 @@ class Potential:
         """`predict`, for frames that have been read."""
         predictor = self.predictor(None if max_atoms is None else integer(1)("max_atoms", max_atoms))
         prediction, gaps = predictor.predict(frames, torch.get_num_threads())
-        for count, (text, frame) in enumerate(list(gaps.items())[:_MOST_WARNINGS], 1):
-            more = f" (and {len(gaps) - count} more warnings like these)" if count == _MOST_WARNINGS < len(gaps) else ""
-            warn(f"{frame.name}: {text}{more}", ExtrapolationWarning)
+        _warn_of(gaps)
         return prediction
+
+    def stream(self, frames: Iterable[Frame]) -> Iterator[Prediction]:
+        """`predict_frames`, a batch at a time. It warns after the last."""
+        gaps: dict[str, Frame] = {}
+        yield from self.predictor().stream(frames, torch.get_num_threads(), gaps)
+        _warn_of(gaps)
 
     @torch.inference_mode(False)
     @torch.no_grad()
@@ -121,6 +125,12 @@ class Potential:
         tensors = storage.prefixed("model", self.model.state_dict())
         tensors |= {name: torch.from_numpy(array) for name, array in self.safeguards.arrays().items()}
         storage.write(path, "model", self.describe(), tensors)
+
+
+def _warn_of(gaps: dict[str, Frame]) -> None:
+    for count, (text, frame) in enumerate(list(gaps.items())[:_MOST_WARNINGS], 1):
+        more = f" (and {len(gaps) - count} more warnings like these)" if count == _MOST_WARNINGS < len(gaps) else ""
+        warn(f"{frame.name}: {text}{more}", ExtrapolationWarning)
 
 
 @torch.inference_mode(False)  # Forces need weights that autograd can use.

@@ -189,33 +189,20 @@ def predict(
     **flags: Any,
 ) -> None:
     """Write frames with the model's energies, forces, stresses and force_uncertainty in place of their labels."""
-    import numpy as np
-    from ase.calculators.singlepoint import SinglePointCalculator
-
     from atomnn.base.runtime import using_threads
     from atomnn.cli.outputs import check_output, write_output
-    from atomnn.reading import Reader, keys
+    from atomnn.cli.predictions import with_predictions
+    from atomnn.reading import Reader
     from atomnn.reading.writing import output_format
 
     options = Options.checked(flags)
     is_trajectory = output_format(output) == "traj"
     check_output(output, [model, *files])
-    potential, reader = atomnn.load(model, options.device), Reader(options)
-    frames, originals = zip(*reader.structures(files), strict=True)
+    potential = atomnn.load(model, options.device)
     with using_threads(options.threads):
-        result = potential.predict_frames(frames)
+        count = write_output(output, with_predictions(potential, Reader(options), files, is_trajectory))
     potential.doubt_uncertainty()
-    images = list(map(reader.unlabelled, frames, originals))
-    for k, image in enumerate(images):
-        labels = {"energy": result.energies[k], "forces": result.forces[k], "stress": result.stresses[k]}
-        image.arrays.pop("energies", None)
-        image.info[keys.PREDICTED] = float(result.energies[k])
-        image.info.pop("force_uncertainty", None)
-        # A .traj file keeps no arrays but ASE's own.
-        (image.info if is_trajectory else image.arrays)["force_uncertainty"] = np.asarray(result.force_uncertainties[k])
-        image.calc = SinglePointCalculator(image, **labels, energies=result.atom_energies[k])
-    write_output(output, images)
-    show(f"Wrote {counted(len(images), 'frame')} to {output}")
+    show(f"Wrote {counted(count, 'frame')} to {output}")
 
 
 @with_flags("device", "threads")

@@ -36,16 +36,17 @@ def refuse_labelled(output: Path) -> None:
             raise InputError(f"{output} holds labelled frames, which would be lost; choose another name")
 
 
-def write_output(output: Path, images: Iterable[Atoms]) -> None:
-    """Write atomically. An earlier file moves aside, unless it is the same or holds nothing but structures."""
+def write_output(output: Path, images: Iterable[Atoms]) -> int:
+    """Write atomically, and count them. An earlier file moves aside, unless it is the same or holds only structures."""
     with replacing(output) as new:
-        write_frames(new, images)
+        count = write_frames(new, images)
         if output.is_file() and output.stat().st_size and not (_same(output, new) or _is_bare(output)):
             name = Path(get_compression(output.name)[0])
             ending = output.name.removeprefix(name.stem)
             names = (output.with_name(f"{name.stem}.old{n}{ending}") for n in itertools.count(1))
             kept = output.rename(next(path for path in names if not (path.exists() or path.is_symlink())))
             warn(f"{output} was there already and may hold labels, so it is kept as {kept}")
+    return count
 
 
 def _may_be_label(key: str) -> bool:

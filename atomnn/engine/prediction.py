@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -98,30 +98,37 @@ class Predictor:
         return doubts.unknown_atoms(self._guard, self._elements, outcome.species, outcome.atoms, own, first)
 
     def predict(self, frames: Iterable[Frame], threads: int) -> tuple[Prediction, dict[str, Frame]]:
-        """Any number of frames, and the `Outcome.gaps` of them all, with one more for those that have unknown atoms."""
+        """Any number of frames, and the gaps that `stream` finds."""
         gaps: dict[str, Frame] = {}
-        energies, forces, stresses, atom_energies, uncertainties = [np.empty(0)], [], [], [], []
+        parts = list(self.stream(frames, threads, gaps))
+        lists = [[own for part in parts for own in getattr(part, field.name)] for field in fields(Prediction)[1:]]
+        return Prediction(np.concatenate([np.empty(0), *(part.energies for part in parts)]), *lists), gaps
+
+    def stream(self, frames: Iterable[Frame], threads: int, gaps: dict[str, Frame]) -> Iterator[Prediction]:
+        """One batch at a time. In the end `gaps` has each `Outcome`'s, after one for the frames with unknown atoms."""
+        others: dict[str, Frame] = {}
         first_unknown, n_unknown = None, 0
         for batch in batches(frames, self._max_atoms or _ATOMS_PER_BATCH, len):
             outcome = self.on_frames(batch, threads)
-            starts = outcome.starts.tolist()
+            starts, expected = outcome.starts.tolist(), self.uncertainties(outcome)
             spans = list(map(slice, starts, [*starts[1:], None]))
             sizes = volumes(np.array([frame.cell for frame in batch])).tolist()
-            energies.append(outcome.energies)
-            atom_energies += [outcome.atoms.energies[own] for own in spans]
-            forces += [outcome.atoms.forces[own] if self._cutoff else None for own in spans]
-            stresses += [outcome.virials[k] / volume if volume else None for k, volume in enumerate(sizes)]
+            yield Prediction(
+                energies=outcome.energies,
+                forces=[outcome.atoms.forces[own] if self._cutoff else None for own in spans],
+                stresses=[outcome.virials[k] / volume if volume else None for k, volume in enumerate(sizes)],
+                atom_energies=[outcome.atoms.energies[own] for own in spans],
+                force_uncertainties=[expected[own] if self._cutoff else None for own in spans],
+            )
             for text, frame in outcome.gaps.items():
-                gaps.setdefault(text, frame)
-            expected = self.uncertainties(outcome)
-            uncertainties += [expected[own] if self._cutoff else None for own in spans]
+                others.setdefault(text, frame)
             if len(found := np.unique(outcome.starts.searchsorted(outcome.unknown, "right") - 1)):
                 first_unknown = first_unknown or (self.name_unknown(outcome), batch[found[0]])
                 n_unknown += len(found)
         if first_unknown:
             more = f". Unknown atoms are in {counted(n_unknown - 1, 'more frame')}" * (n_unknown > 1)
-            gaps = {first_unknown[0] + more: first_unknown[1]} | gaps
-        return Prediction(np.concatenate(energies), forces, stresses, atom_energies, uncertainties), gaps
+            gaps[first_unknown[0] + more] = first_unknown[1]
+        gaps |= others
 
     def on_frames(self, frames: Sequence[Frame], threads: int) -> Outcome:
         """For one batch."""

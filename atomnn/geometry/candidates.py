@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from atomnn.geometry.frames import Frame
-from atomnn.geometry.neighbors import search, search_cell
+from atomnn.geometry.neighbors import is_small_molecule, search, search_cell
 from atomnn.geometry.sorting import both_ways, into_tiles
 from atomnn.jit.lanes import WIDTH
 from atomnn.jit.launch import expect_shapes, kernel
@@ -15,7 +15,6 @@ from atomnn.jit.tiles import inner
 
 SKIN = 1.0  # Å
 _SMALL_CELL = 100  # Up to so many atoms, a search is mostly fixed cost, so the skin is doubled.
-_FEW_ATOMS = 48  # Up to here, it is quicker to try every pair of a molecule than to search.
 _MANY_ATOMS = 20_000  # From here, positions outgrow the cache, so atoms are visited region by region.
 
 
@@ -151,16 +150,12 @@ def _every_pair(n_atoms: int) -> _HalfList:
     return _HalfList(pairs, np.zeros((len(pairs), 3), np.int32), np.zeros(3, np.int64), np.zeros((1, 3)), None)
 
 
-def _is_small_molecule(frame: Frame) -> bool:
-    return len(frame) <= _FEW_ATOMS and True not in frame.pbc.tolist()
-
-
 def _times(vectors: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     return np.einsum("ax,xy->ay", vectors, matrix)  # Unlike @, this starts no threads of its own.
 
 
 def _half_list(frame: Frame, reach: float, threads: int) -> _HalfList:
-    if _is_small_molecule(frame):
+    if is_small_molecule(frame):
         return _every_pair(len(frame))
     cell = search_cell(frame)
     wraps = _times(np.floor(_times(frame.positions, np.linalg.inv(cell))) * frame.pbc, cell)

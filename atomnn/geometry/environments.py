@@ -39,6 +39,11 @@ class FrameArrays(NamedTuple):
         sublist_counts, no_rows = np.bincount(atoms, minlength=len(species)), np.empty((len(species), 0), vectors.dtype)
         return cls(species, sublist_counts, kinds[sublists], counts[atoms, sublists], vectors, steps, no_rows)
 
+    @classmethod
+    def join(cls, frames: Sequence[Self]) -> Self:
+        """One frame after another."""
+        return frames[0] if len(frames) == 1 else cls(*map(np.concatenate, zip(*frames, strict=True)))
+
     @property
     def sizes(self) -> tuple[int, int, int]:
         """The numbers of atoms, sublists and pairs."""
@@ -84,7 +89,7 @@ class Environments:
     @classmethod
     def join(cls, frames: Sequence[FrameArrays], n_elements: int, device: torch.device) -> Self:
         """Concatenate frames and move them to a device."""
-        host = frames[0] if len(frames) == 1 else FrameArrays(*map(np.concatenate, zip(*frames, strict=True)))
+        host = FrameArrays.join(frames)
         tensors: dict[str, Any] = {name: torch.from_numpy(array).to(device) for name, array in host._asdict().items()}
         if not host.atom_rows.shape[1]:
             tensors["atom_rows"] = None

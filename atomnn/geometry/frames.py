@@ -68,7 +68,7 @@ class Frame:
 
     @property
     def has_every_force(self) -> bool:
-        return self.forces is not None and not np.isnan(self.forces).any()
+        return self.forces is not None and not np.count_nonzero(np.isnan(self.forces))
 
     @property
     def labelled(self) -> bool:
@@ -89,7 +89,9 @@ def _volume(rows: Any) -> Any:
 
 def label_counts(frames: Sequence[Frame]) -> np.ndarray:
     """[frames, 3] how many numbers of each kind of label a frame has."""
-    return np.array([(f.energy is not None, 3 * f.with_force.sum(), 6 * (f.stress is not None)) for f in frames])
+    return np.array(
+        [(f.energy is not None, 3 * np.count_nonzero(f.with_force), 6 * (f.stress is not None)) for f in frames]
+    )
 
 
 def frame_errors(squares: np.ndarray, counts: np.ndarray) -> np.ndarray:

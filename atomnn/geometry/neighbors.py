@@ -11,15 +11,17 @@ from ase.geometry import minkowski_reduce
 from atomnn.errors import InputError
 from atomnn.geometry.environments import FrameArrays
 from atomnn.geometry.frames import Frame
-from atomnn.geometry.sorting import sort_into_sublists
+from atomnn.geometry.sorting import pairs_of_a_molecule, sort_into_sublists
 from atomnn.jit.launch import expect_shapes
 
 MIN_DISTANCE = 0.01  # Å
 MIN_THICKNESS = 0.1  # Å between lattice planes
 MAX_DENSITY = 4.0  # atoms/Å³, over 20 times that of diamond
 MAX_NEIGHBORS = 5000
+_UNIT_CELL = np.eye(3)
 # Starting vesin's threads costs more than a small frame's whole list.
 _ATOMS_PER_THREAD = 2000
+_SMALL_MOLECULE = 48  # Up to so many atoms, it is quicker to try every pair than to search.
 _FEW_ATOMS = 500  # Trying all their pairs is quick.
 
 
@@ -27,7 +29,8 @@ def find_neighbors(frame: Frame, species: np.ndarray, cutoff: float, dtype: np.d
     """Every pair within the cutoff, periodic images included, sorted into sublists."""
     expect_shapes(species=(species, (len(frame),)))
     cell = search_cell(frame)
-    present, kinds = np.unique(species, return_inverse=True)
+    present = np.bincount(species).nonzero()[0]
+    kinds = present.searchsorted(species)
     counts = np.zeros((len(frame), len(present)), np.int64)
     with search(frame, frame.positions, cell, cutoff, torch.get_num_threads()) as (pairs, shifts):
         vectors, steps = np.empty((2 * len(pairs), 3), dtype), np.empty(2 * len(pairs), np.int32)
@@ -39,11 +42,19 @@ def find_neighbors(frame: Frame, species: np.ndarray, cutoff: float, dtype: np.d
     return FrameArrays.of_sublists(species, present, counts, vectors, steps)
 
 
+def is_small_molecule(frame: Frame) -> bool:
+    """Whether its pairs need no search."""
+    return len(frame) <= _SMALL_MOLECULE and True not in frame.pbc.tolist()
+
+
 @contextmanager
 def search(
     frame: Frame, positions: np.ndarray, cell: np.ndarray, cutoff: float, threads: int
 ) -> Iterator[list[np.ndarray]]:
     """Each pair once, as [pairs, 2] atoms and [pairs, 3] whole cell vectors. Their memory is freed after the block."""
+    if is_small_molecule(frame):
+        yield list(pairs_of_a_molecule(positions, cutoff))
+        return
     _refuse_crowding(frame, positions, cell, cutoff)
     if len(frame) > _FEW_ATOMS:
         positions, cell = _without_voids(positions, cell, frame.pbc, cutoff)
@@ -96,10 +107,9 @@ def _refuse_crowding(frame: Frame, positions: np.ndarray, cell: np.ndarray, cuto
 
 def search_cell(frame: Frame) -> np.ndarray:
     """A compact cell of the same lattice, with unit vectors along the directions that do not repeat."""
-    cell = np.eye(3)
-    if not frame.pbc.any():
-        return cell
-    periodic = frame.cell[frame.pbc]
+    if True not in frame.pbc.tolist():
+        return _UNIT_CELL.copy()
+    cell, periodic = _UNIT_CELL.copy(), frame.cell[frame.pbc]
     lengths = np.linalg.norm(periodic, axis=1)
     if not lengths.all():
         axis = np.flatnonzero(frame.pbc)[lengths.argmin()]

@@ -9,6 +9,21 @@ _MOST_ELEMENTS = len(chemical_symbols)
 
 
 @kernel
+def pairs_of_a_molecule(positions: np.ndarray, cutoff: float) -> tuple[np.ndarray, np.ndarray]:
+    """A half neighbour list and its shifts, in the types of vesin's, from trying every pair."""
+    pairs, count = np.empty((len(positions) ** 2 // 2, 2), np.uint64), 0
+    for i in range(len(positions)):
+        for j in range(i + 1, len(positions)):
+            square = 0.0
+            for axis in range(3):
+                square += (positions[j, axis] - positions[i, axis]) ** 2
+            if square < cutoff * cutoff:
+                pairs[count, 0], pairs[count, 1] = i, j
+                count += 1
+    return pairs[:count], np.zeros((count, 3), np.int32)
+
+
+@kernel
 def sort_into_sublists(
     pairs: np.ndarray,
     shifts: np.ndarray,

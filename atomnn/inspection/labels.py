@@ -23,6 +23,8 @@ def force_size(frame: Frame) -> float:
     """The root mean square of the components, or 0 without forces."""
     if frame.forces is None:
         return 0.0
+    if (total := float(np.vdot(frame.forces, frame.forces))) < 1e200:
+        return (total / frame.forces.size) ** 0.5
     known = frame.forces[frame.with_force].clip(-1e100, 1e100)
     return (float(np.vdot(known, known)) / known.size) ** 0.5
 

@@ -82,13 +82,17 @@ class Reader:
 
     def unlabelled(self, frame: Frame, atoms: Atoms) -> Atoms:
         """A copy in Å with no labels."""
-        image = atoms.copy()
-        image.positions, image.cell = frame.positions, frame.cell
+        return self.strip(frame, atoms.copy())
+
+    def strip(self, frame: Frame, image: Atoms) -> Atoms:
+        """`unlabelled`, in place."""
+        units = stated_units(image, self.options).values()
+        image.positions, image.cell.array[:], image.calc = frame.positions, frame.cell, None
         chosen = {key.lower() for key in keys.chosen_keys(self.options).values() if key}
         for table in (image.info, image.arrays):
             for key in [key for key in table if keys.usual_label(str(key)) or str(key).lower() in chosen]:
                 del table[key]
-        for key in (keys.PREDICTED, *(key for key, _ in stated_units(atoms, self.options).values())):
+        for key in (keys.PREDICTED, *(key for key, _ in units)):
             image.info.pop(key, None)
         return image
 

@@ -1,38 +1,24 @@
-"""Extended XYZ: ASE reads each frame, after its ordinary variations are mended."""
+"""Extended XYZ, frame by frame."""
 
-import io
 import itertools
-import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
+import numpy as np
 from ase import Atoms
-from ase.io.extxyz import key_val_str_to_dict, read_xyz
+from ase.calculators.calculator import all_properties
+from ase.constraints import FixAtoms, FixCartesian
+from ase.data import atomic_numbers
+from ase.io.extxyz import parse_properties, per_config_properties
 
 from atomnn.errors import InputError
 from atomnn.geometry.frames import MAX_ATOMS
-from atomnn.reading.keys import matters
 from atomnn.reading.source import Source
-from atomnn.reading.values import FORTRAN_EXPONENT, ends_inside_a_row, numbers
+from atomnn.reading.values import FORTRAN_EXPONENT, Results, ends_inside_a_row
+from atomnn.reading.xyz_keys import HELD, parse_comment
 
-_QUOTED = r'"(?:\\.|[^"\\])*"'
-_WORD = r"(?:[-+]?\.?\d[-+.\dEeDd]*|(?i:t|f|true|false))"
-# In turn: an empty value, a quoted one, nested brackets, other brackets, a list that lacks its quotes, a key
-# that ASE treats in its own way, and a stray quote or bracket.
-_PARTS = re.compile(
-    r"""(?P<empty>(?<==)(?:""|'')(?!\S)|(?<=\w=)(?=\s+[\w-]+=))"""
-    rf"""|(?P<quoted>{_QUOTED}|(?<==)'[^']*'|\\.)"""
-    r"""|(?P<matrix>\[\s*\[[-+.,\w\s\[\]]{0,999}?\]\s*\])"""
-    r"""|(?P<closed>\[[^\[\]=]*\]|\{[^{}=]*\})"""
-    rf"""|(?<==)(?P<bare> *{_WORD}(?: +{_WORD}){{2,8}}(?!\S)(?! *=))"""
-    r"""|(?<!\S)(?P<key>lattice|stress|virial)(?=\s*=)|(?P<stray>["'\[{])""",
-    re.IGNORECASE,
-)
-_UNIT = r"(?:au|(?i:a\.u\.?|m?ev|ha|hartrees?|eh|ry|rydbergs?|kcal|kj|[gm]?pa|k?bar|bohr|nm))(?:[/_ ]mol\S*?|/\S+?)?"
-# A key with its value, and any word after that which looks like a unit; or other quoted text, to pass over it
-_ENTRY = re.compile(rf"""(?<!\S)([^\s="]+)\s*=\s*({_QUOTED}|\S+)(?: +[(\[]?({_UNIT})[)\]]?(?!\S)(?! *=))?|{_QUOTED}""")
-_HELD = "\0"  # Before a key, hides it from ASE, which insists on 9 numbers and keeps one triangle of a stress.
-COLUMNS = {"species": "species", "element": "species", "pos": "pos", "position": "pos", "positions": "pos", "z": "Z"}
+_TYPES = {"R": np.float64, "I": np.int32, "S": object, "L": bool}
 
 
 def read_extxyz(source: Source) -> Iterator[Atoms]:
@@ -57,61 +43,55 @@ def read_extxyz(source: Source) -> Iterator[Atoms]:
 
 
 def _frame(source: Source, index: int, comment: str, rows: list[str]) -> Atoms:
+    """As ASE's reader gives it, which for a few atoms takes four times as long."""
     info = parse_comment(comment)
-    held = {key.removeprefix(_HELD): info.pop(key) for key in list(info) if key.startswith(_HELD)}
-    declared = sum(map(int, info["Properties"].split(":")[2::3]))
-    widths = [len(row.split()) for row in rows] or [declared]
+    held = {key.removeprefix(HELD): info.pop(key) for key in list(info) if key.startswith(HELD)}
+    layout, words = _layout(info.pop("Properties")), [row.split() for row in rows]
+    declared = layout[-1][2]
+    widths = list(map(len, words)) or [declared]
     if min(widths) < declared or min(widths) < max(widths):
         odd = next(k for k, width in enumerate(widths) if width != declared)
         raise InputError(f"the row of atom {odd} has {widths[odd]} columns, where Properties declares {declared}")
     if widths[0] > declared:
         source.doubt(f"only {declared} of the {widths[0]} columns are read, since Properties names no more", index)
-    text = f"{len(rows)}\ncomment\n" + FORTRAN_EXPONENT.sub("e", "".join(rows))
+    arrays = {name: _column(words, start, stop, kind) for name, start, stop, kind in layout}
+    symbols = arrays.pop("symbols", ())
     try:
-        atoms = next(read_xyz(io.StringIO(text), 0, properties_parser=lambda _: info))
+        numbers = arrays.pop("numbers") if "numbers" in arrays else [atomic_numbers[s.capitalize()] for s in symbols]
     except KeyError as error:
         raise InputError(f"{error} is not the symbol of an element; atomic numbers go in a column Z:I:1") from error
-    atoms.info.update(held)
+    cell, pbc = info.pop("Lattice").T if "Lattice" in info else None, info.pop("pbc", None)
+    atoms = Atoms(numbers=numbers, positions=arrays.pop("positions"), cell=cell, pbc=pbc or cell is not None)
+    if (free := arrays.pop("move_mask", None)) is not None:
+        atoms.constraints = _constraints(free.astype(bool))
+    results = {name: arrays.pop(name) for name in list(arrays) if name in all_properties}
+    results |= {key: info.pop(key) for key in list(info) if key in per_config_properties}
+    atoms.arrays |= arrays
+    atoms.info, atoms.calc = info | held, Results(results)
     return atoms
 
 
-def parse_comment(line: str) -> dict[str, Any]:
-    mended, values = _PARTS.sub(_mend, line), dict[str, str]()
-
-    def with_unit(entry: re.Match[str]) -> str:
-        key, value, unit = entry.groups()
-        if not key or not matters(name := key.removeprefix(_HELD)):
-            return entry[0]
-        if values.setdefault(key, value) != value:
-            raise InputError(f"{name} is given twice, as {values[key][:40]} and {value[:40]}")
-        return f'{key}={value} {name}-units="{unit}"' if unit else entry[0]
-
-    info = key_val_str_to_dict(_ENTRY.sub(with_unit, mended)) if line.strip(" =\t\n") else {}
-    spelt = {key.lower(): key for key in info}
-    if key := spelt.get(f"{_HELD}lattice"):
-        info["Lattice"] = numbers(info.pop(key), (9,), "Lattice").reshape(3, 3).T
-    if key := spelt.get("pbc"):
-        flags = info.pop(key)
-        # ASE would take any word that it does not know, "f f f" too, for true.
-        words = str(flags).lower().strip("[]").replace(",", " ").split()
-        if len(words) not in (1, 3) or not set(words) <= {"t", "true", "1", "f", "false", "0"}:
-            raise InputError(f"pbc must be three of T and F, got {flags!r}")
-        info["pbc"] = [word[0] in "t1" for word in words] * (3 // len(words))
-    columns = str(info.pop(spelt.get("properties"), "species:S:1:pos:R:3")).split(":")
-    columns[::3] = [COLUMNS.get(name.lower(), name) for name in columns[::3]]
-    columns[1::3] = [kind.upper() for kind in columns[1::3]]
-    if "pos" not in columns[::3] or not {"species", "Z", "symbols", "numbers"} & set(columns[::3]):
-        raise InputError(f"Properties must name the columns species and pos, got {':'.join(columns)[:80]!r}")
-    return info | {"Properties": ":".join(columns)}
+@lru_cache(64)
+def _layout(properties: str) -> list[tuple[str, int, int, str]]:
+    """ASE's name for each property, where its columns start and stop, and their type."""
+    named, *_ = parse_properties(properties)
+    ends = list(itertools.accumulate(width for _, width in named.values()))
+    entries = zip(named.values(), ends, properties.split(":")[1::3], strict=True)
+    return [(name, end - width, end, kind) for (name, width), end, kind in entries]
 
 
-def _mend(match: re.Match[str]) -> str:
-    if match["empty"] is not None:  # ASE would take the next key for the value.
-        return r'"_JSON \"\""'
-    if match["matrix"]:
-        return '"' + re.sub(r"[\[\]]", " ", match[0]) + '"'
-    if match["bare"]:
-        return f'"{match[0].strip()}"'
-    if match["stray"] == '"' and "=" in match.string:
-        raise InputError("a quotation mark in its second line is not closed")
-    return match["quoted"] or match["closed"] or (_HELD if match["key"] else "\\") + match[0]
+def _column(rows: list[list[str]], start: int, stop: int, kind: str) -> np.ndarray:
+    words: list[Any] = [word for row in rows for word in row[start:stop]]
+    if kind == "L":
+        words = [word in ("T", "True") for word in words]
+    elif kind == "R" and "d" in (text := " ".join(words).lower()):
+        words = FORTRAN_EXPONENT.sub("e", text).split()
+    array = np.array(words, _TYPES[kind])
+    return array if stop - start == 1 else array.reshape(-1, stop - start)
+
+
+def _constraints(free: np.ndarray) -> list[Any]:
+    """From move_mask, which is of each atom or of each of its coordinates."""
+    if free.ndim == 1:
+        return [FixAtoms(mask=~free)]
+    return [FixCartesian(atom, mask=~own) for atom, own in enumerate(free)]

@@ -122,18 +122,20 @@ def _converted(frame: Frame, label: str, key: str, value: Any, scales: Scales, n
     """None for a label that is missing, as one that is all NaN is. A force is known only if its whole row is."""
     name, shape = f"{frame.name}: {key}", {"energy": (), "forces": (len(frame), 3)}.get(label)
     array = numbers(np.squeeze(split_unit(value)[0]) if label == "energy" else value, shape, name, or_nan=True)
-    if (missing := np.isnan(array)).all() or (label == "forces" and missing.any(1).all()):
-        notes.fact("Labels that are NaN are left out")
-        return None
-    if label == "forces" and missing.any():
-        notes.fact("Atoms with a NaN in their force count in no loss or error of the forces")
+    if np.count_nonzero(missing := np.isnan(array)):
+        if missing.all() or (label == "forces" and missing.any(1).all()):
+            notes.fact("Labels that are NaN are left out")
+            return None
+        if label == "forces":
+            notes.fact("Atoms with a NaN in their force count in no loss or error of the forces")
+            array[missing.any(1)] = np.nan
     if label in scales.assumed:
         text = f"it states no unit for its {label}, so that is taken to follow from its units of energy and length"
         notes.doubt(frame.source, frame.index, text)
     if label == "energy":
         return array * scales.energy
     if label == "forces":
-        return np.where(missing.any(1, keepdims=True), np.nan, array * scales.forces)
+        return array * scales.forces
     tensor = numbers(array, None, name).ravel()
     if len(tensor) not in (6, 9):
         raise InputError(f"{name}: expected 6 or 9 numbers, got {len(tensor)}")
@@ -153,7 +155,7 @@ def _converted(frame: Frame, label: str, key: str, value: Any, scales: Scales, n
 def _refuse_rivals(frame: Frame, found: dict[str, list[tuple[str, str, np.ndarray]]]) -> None:
     faults = []
     for name, (first, *others) in found.items():
-        if not all(np.allclose(other[2], first[2], 0, _ROUNDING[name], equal_nan=True) for other in others):
+        if others and not all(np.allclose(other[2], first[2], 0, _ROUNDING[name], equal_nan=True) for other in others):
             flags = " or ".join(dict.fromkeys(f"--{label}-key" for label, _, _ in (first, *others)))
             names = [repr(key) for _, key, _ in (first, *others)]
             remedy = f"choose with {flags}" if len(set(names)) > 1 else "delete the calculator's or the other"

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,13 @@ from ase.data import chemical_symbols
 from atomnn.errors import InputError
 
 FORTRAN_EXPONENT = re.compile(r"(?<=\d)[dD](?=[-+]\d)")
+
+
+@dataclass
+class Results:
+    """In the place of a SinglePointCalculator, which would copy the Atoms. For those that no user gets to see."""
+
+    results: dict[str, Any]
 
 
 def numbers(values: Any, shape: tuple[int, ...] | None, name: str, or_nan: bool = False) -> np.ndarray:
@@ -24,7 +32,7 @@ def numbers(values: Any, shape: tuple[int, ...] | None, name: str, or_nan: bool 
         raise InputError(f"{name}: expected numbers, got {str(values)[:60]!r}") from error
     if shape is not None and array.shape != shape:
         raise InputError(f"{name}: expected the shape {shape}, got {array.shape}")
-    if (faults := np.isinf(array) if or_nan else ~np.isfinite(array)).any():
+    if np.count_nonzero(faults := np.isinf(array) if or_nan else ~np.isfinite(array)):
         place = f" in row {np.argwhere(faults)[0, 0]}" if array.ndim == 2 else ""
         raise InputError(f"{name}: NaN or infinity{place}")
     return array

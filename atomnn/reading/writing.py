@@ -1,5 +1,6 @@
 """Writing frames so that they read back with the same labels, whatever else they carry."""
 
+import copy
 import io
 import json
 import re
@@ -9,18 +10,20 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
-import ase.io
 import numpy as np
 from ase import Atoms
 from ase.calculators.calculator import all_properties
-from ase.io.extxyz import key_val_dict_to_str, key_val_str_to_dict, write_xyz
+from ase.calculators.singlepoint import SinglePointCalculator
+from ase.io.extxyz import key_val_dict_to_str, key_val_str_to_dict, save_calc_results, write_xyz
 from ase.io.formats import get_compression, open_with_compression
+from ase.io.trajectory import TrajectoryWriter
 from ase.spacegroup import Spacegroup
+from ase.stress import voigt_6_to_full_3x3_stress
 
 from atomnn.base.files import PathLike
 from atomnn.errors import InputError, listed, warn
-from atomnn.reading.extxyz import COLUMNS, parse_comment
 from atomnn.reading.formats import SUFFIXES
+from atomnn.reading.xyz_keys import COLUMNS, parse_comment
 
 
 def output_format(path: PathLike) -> str:
@@ -32,23 +35,33 @@ def output_format(path: PathLike) -> str:
     return kind
 
 
-def write_frames(path: Path, images: Iterable[Atoms]) -> None:
-    """In the format that the name asks for. The caller makes it atomic."""
+def write_frames(path: Path, images: Iterable[Atoms]) -> int:
+    """In the format that the name asks for, and returns their number. The caller makes it atomic."""
     if output_format(path) == "traj":
-        ase.io.write(path.absolute(), list(images), "traj", parallel=False)
-        return
+        with TrajectoryWriter(path.absolute(), master=True) as trajectory:
+            for atoms in images:
+                image = atoms.copy()
+                if atoms.calc is not None:
+                    image.calc = SinglePointCalculator(image, **atoms.calc.results)
+                trajectory.write(image)
+            return len(trajectory)
     left_out: dict[str, None] = {}
+    count = 0
     with io.TextIOWrapper(open_with_compression(str(path), "wb"), "utf-8") as file:
         for atoms in images:
-            image = atoms.copy()
-            image.calc = atoms.calc
+            image, results = copy.copy(atoms), getattr(atoms.calc, "results", {})
             image.info = {key: v for key, value in atoms.info.items() if (v := _entry(key, value)) is not None}
             image.arrays = {key: array for key, array in atoms.arrays.items() if _is_column(key, array)}
             for before, after in ((atoms.info, image.info), (atoms.arrays, image.arrays)):
                 left_out |= {repr(key): None for key in before if key not in after}
-            write_xyz(file, image)
+            save_calc_results(image, calc_prefix="")
+            if np.shape(results.get("stress")) == (6,):
+                image.info["stress"] = voigt_6_to_full_3x3_stress(results["stress"])
+            write_xyz(file, image, write_results=False)  # It would copy the Atoms to do the above.
+            count += 1
     if left_out:
         warn(f"extended XYZ cannot hold {listed(list(left_out))}, so the frames are written without")
+    return count
 
 
 def _entry(key: Any, value: Any) -> Any:

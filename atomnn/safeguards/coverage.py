@@ -1,5 +1,6 @@
 """What the training data held, so that a prediction that rests on something else can say so."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -49,23 +50,26 @@ class Extremes(NamedTuple):
     counts: np.ndarray
 
     @classmethod
-    def of(cls, index: int, frame: FrameArrays, cutoff: float) -> Self:
-        atoms = np.arange(len(frame.species)).repeat(frame.sublist_counts)
-        counts: np.ndarray = np.zeros(len(frame.species))
-        nearest = np.empty(0, frame.vectors.dtype)
+    def of(cls, indices: np.ndarray, frames: Sequence[FrameArrays], cutoff: float) -> Self:
+        """Of the frames with these indices."""
+        joined, owners = FrameArrays.join(frames), indices.repeat([len(frame.species) for frame in frames])
+        atoms, species = np.arange(len(owners)).repeat(joined.sublist_counts), joined.species
+        counts: np.ndarray = np.zeros(len(owners))
+        nearest = np.empty(0, joined.vectors.dtype)
         if len(atoms):
-            squares = np.einsum("px,px->p", frame.vectors, frame.vectors)
-            starts = frame.pair_counts.cumsum() - frame.pair_counts
-            counts = np.bincount(atoms, np.add.reduceat((1 - squares / cutoff**2) ** 2, starts), len(frame.species))
+            squares = np.einsum("px,px->p", joined.vectors, joined.vectors)
+            starts = joined.pair_counts.cumsum() - joined.pair_counts
+            counts = np.bincount(atoms, np.add.reduceat((1 - squares / cutoff**2) ** 2, starts), len(owners))
             nearest = np.sqrt(np.minimum.reduceat(squares, starts))
-        pairs, shortest = _minima(frame.species[atoms] * 256 + frame.sublist_species, nearest)
-        elements, fewest = _minima(frame.species, np.where(frame.sublist_counts > 0, counts, np.inf))
-        alone = np.isin(elements, frame.species[frame.sublist_counts == 0])
+        keys = owners * 256 + species
+        pairs, shortest = _minima(keys[atoms] * 256 + joined.sublist_species, nearest)
+        elements, fewest = _minima(keys, np.where(joined.sublist_counts > 0, counts, np.inf))
+        alone = np.isin(elements, keys[joined.sublist_counts == 0])
         return cls(
-            np.column_stack([np.full_like(pairs, index), *np.divmod(pairs, 256)]),
+            np.column_stack([*np.divmod(pairs // 256, 256), pairs % 256]),
             shortest,
-            np.column_stack([np.full_like(elements, index), elements, alone]),
-            np.column_stack([fewest, -_minima(frame.species, -counts)[1]]),
+            np.column_stack([*np.divmod(elements, 256), alone]),
+            np.column_stack([fewest, -_minima(keys, -counts)[1]]),
         )
 
     def coverage(self, unfixed: np.ndarray, trained: np.ndarray, fitted: np.ndarray) -> Coverage:

@@ -18,6 +18,7 @@ from atomnn.model.energy import Model
 from atomnn.safeguards.coverage import Coverage, Extremes
 from atomnn.training.stores import Ranges, store
 
+_ATOMS_AT_ONCE = 1024
 # The first column of each entry in a row of `Dataset.table`, which are as in `Batch`
 ENERGY, SIZE, PRESENT, WEIGHTS, VIRIAL = 0, 1, 2, 5, 8
 
@@ -108,10 +109,10 @@ class Dataset:
         self.table = on_device(np.hstack([np.column_stack(columns)[self.own], virials]))
 
     def _prepared(self, model: Model, extremes: list[Extremes]) -> Iterator[FrameArrays]:
-        for index in self.own:
-            arrays = model.prepare(self.frames[index])
-            extremes.append(Extremes.of(index, arrays, model.descriptor.cutoff or 0))
-            yield arrays
+        for indices in self.pack(self.own, _ATOMS_AT_ONCE):
+            arrays = [model.prepare(self.frames[index]) for index in indices]
+            extremes.append(Extremes.of(indices, arrays, model.descriptor.cutoff or 0))
+            yield from arrays
 
     def parts(self) -> dict[str, np.ndarray]:
         """The sets that have frames, by the names that errors are recorded under."""

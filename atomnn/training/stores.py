@@ -138,7 +138,7 @@ class StreamedStore:
 
     def arrays(self, frames: np.ndarray) -> FrameArrays:
         """The neighbour lists of these frames."""
-        return FrameArrays(*map(np.concatenate, zip(*map(self._read, frames), strict=True)))
+        return FrameArrays.join([self._read(frame) for frame in frames])
 
     def close(self) -> None:
         """Give the disk space back."""

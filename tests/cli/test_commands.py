@@ -2,6 +2,7 @@ import csv
 import json
 import subprocess
 import sys
+import weakref
 from dataclasses import asdict
 
 import numpy as np
@@ -12,6 +13,7 @@ from ase.io import write
 from support import alloy, emt, unguarded, with_results
 
 import atomnn
+from atomnn.reading import extxyz
 
 
 def assert_refused(result, message):
@@ -58,6 +60,26 @@ def test_predict_writes_predictions_in_place_of_labels(cli, potential, model_fil
         np.testing.assert_allclose(atoms.calc.results["forces"], expected.forces[k], atol=1e-7)
         stated = (atoms.info if name == "out.traj" else atoms.arrays)["force_uncertainty"]
         np.testing.assert_allclose(stated, expected.force_uncertainties[k], atol=1e-7)
+
+
+def test_predict_streams_and_a_late_fault_leaves_no_output(cli, potential, model_file, images, monkeypatch, tmp_path):
+    monkeypatch.setattr("atomnn.engine.prediction._ATOMS_PER_BATCH", 20)
+    write("in.xyz", images)
+    read, alive, frame = [], [], extxyz._frame
+
+    def watched(*arguments):
+        read.append(weakref.ref(atoms := frame(*arguments)))
+        alive.append(sum(ref() is not None for ref in read))
+        return atoms
+
+    monkeypatch.setattr(extxyz, "_frame", watched)
+    assert "Wrote 30 frames" in cli("predict", model_file, "in.xyz", "-o", "out.xyz")[1]
+    assert max(alive) <= 6
+    energies = [atoms.calc.results["energy"] for atoms in atomnn.read("out.xyz")]
+    assert energies == pytest.approx(potential.predict(images).energies, abs=1e-4)
+    write("in.xyz", Atoms("U"), append=True)
+    assert_refused(cli("predict", model_file, "in.xyz", "-o", "new.xyz"), "frame 30: the model does not know U")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["in.xyz", "out.xyz"]
 
 
 def test_predict_keeps_its_input(cli, model_file, data_file):

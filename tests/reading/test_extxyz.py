@@ -4,8 +4,9 @@ import warnings
 
 import numpy as np
 import pytest
-from ase.io import write
-from support import alloys, assert_same
+from ase.constraints import FixAtoms, FixCartesian
+from ase.io import read, write
+from support import alloy, alloys, assert_same, emt, with_results
 
 import atomnn
 from atomnn import InputError
@@ -119,3 +120,28 @@ def test_random_damage_gives_frames_or_an_input_error(saved):
         except InputError:
             refused += 1
     assert 0 < refused < 300
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_frames_come_out_as_ase_reads_them(seed, tmp_path):
+    """Keys and columns of every type, in lines that are plain throughout and in lines that are not."""
+    random, images = np.random.default_rng(seed), []
+    values = [1.5, -2e-9, 3e22, 7, True, "bulk", "two words", "1.5.2", "a=b", np.array([1.5, -2.0]), np.arange(3), "e5"]
+    for k in range(40):
+        atoms = emt(alloy(k, (1, 1, 1)))
+        atoms.pbc = random.integers(0, 2, 3)
+        atoms.info = {f"Key{n}": values[n] for n in random.choice(len(values), 4)} | {"uid": "1.50"}
+        atoms.arrays |= {"flag": random.random(4) < 0.5, "site": random.integers(9, size=(4, 2))}
+        atoms.arrays["name"] = np.array(["1d+2", "b", "c", "d"])
+        atoms.constraints = [[], [FixAtoms([1])], [FixCartesian(2, [1, 0, 1])]][k % 3]
+        if k % 2:
+            del atoms.info["uid"]
+        images.append(with_results(atoms, **atoms.calc.results))
+    write(path := tmp_path / "frames.xyz", images)
+    for ours, theirs in zip(atomnn.read(path), read(path, ":"), strict=True):
+        assert ours == theirs
+        for table in ("info", "arrays"):
+            np.testing.assert_equal(getattr(ours, table), getattr(theirs, table))
+        assert list(map(type, ours.info.values())) == list(map(type, theirs.info.values()))
+        np.testing.assert_equal([c.todict() for c in ours.constraints], [c.todict() for c in theirs.constraints])
+        np.testing.assert_equal(ours.calc.results, theirs.calc.results)

@@ -95,8 +95,14 @@ def test_other_data_or_settings_are_refused_by_name(images, tmp_path):
     ):
         with pytest.raises(InputError, match=message):
             train(data, output=tmp_path, resume=True, **{"validation": 0} | options)
+
+
+def test_other_threads_are_warned_of_only_where_they_change_the_rounding(images, tmp_path):
+    train(images, output=tmp_path)
+    train(images, output=tmp_path, resume=True, threads=2)
+    train(images, output=tmp_path, overwrite=True, group_norm=1)
     with pytest.warns(AtomnnWarning, match="2 threads"):
-        train(images, output=tmp_path, validation=0, resume=True, threads=2)
+        train(images, output=tmp_path, resume=True, threads=2)
 
 
 @pytest.mark.parametrize("validation", [0, 0.1])

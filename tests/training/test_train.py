@@ -172,10 +172,24 @@ def test_a_bad_option_is_named(images, options):
         train(images, **options)
 
 
-@pytest.mark.parametrize(("options", "expected"), [({}, 1), ({"hidden": [1024]}, 3), ({"threads": 2}, 2)])
-def test_threads_follow_the_work_in_a_batch(images, monkeypatch, options, expected):
+@pytest.mark.parametrize(
+    ("options", "in_torch", "in_kernels"),
+    [
+        ({}, 1, 3),
+        ({"batch_size": 2}, 1, 1),
+        ({"threads": 2}, 1, 2),
+        ({"group_norm": 1}, 1, None),
+        ({"group_norm": 1, "hidden": [1024]}, 3, None),
+        ({"group_norm": 1, "threads": 2}, 2, None),
+    ],
+)
+def test_threads_follow_the_work_in_a_batch(images, monkeypatch, options, in_torch, in_kernels):
     seen = set()
-    monkeypatch.setattr(Trainer, "take_step", lambda *_: seen.add(torch.get_num_threads()))
+
+    def note(trainer, _):
+        seen.add((torch.get_num_threads(), getattr(trainer.optimizer, "_threads", None)))
+
+    monkeypatch.setattr(Trainer, "take_step", note)
     with using_threads(3):
         train(images, **{"threads": None} | options)
-    assert seen == {expected}
+    assert seen == {(in_torch, in_kernels)}

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from atomnn.geometry.sorting import into_tiles
 from atomnn.jit.lanes import WIDTH, as_rows
 from atomnn.jit.launch import kernel
 from atomnn.jit.tiles import inner
@@ -46,27 +47,19 @@ def arrange(
     n_elements: int,
 ) -> tuple:
     """The fields of a `Tiling`, from those of `Environments`."""
-    cursors = np.zeros(n_elements + 1, np.int64)
     sublist_offsets, atom_offsets = np.zeros(len(species) + 1, np.int64), np.zeros(len(species) + 1, np.int64)
     for i in range(len(species)):
-        cursors[species[i] + 1] += 1
         sublist_offsets[i + 1], atom_offsets[i + 1] = sublist_offsets[i] + sublist_counts[i], atom_offsets[i]
         for sublist in range(sublist_offsets[i], sublist_offsets[i + 1]):
             atom_offsets[i + 1] += pair_counts[sublist]
-    for element in range(n_elements):
-        cursors[element + 1] = cursors[element] + (cursors[element + 1] + WIDTH - 1) // WIDTH * WIDTH
-    n_tiles = cursors[-1] // WIDTH
-    atoms, elements = np.full((n_tiles, WIDTH), -1), np.empty(n_tiles, np.int64)
-    for i in range(len(species)):
-        place = cursors[species[i]]
-        atoms[place // WIDTH, place % WIDTH], elements[place // WIDTH] = i, species[i]
-        cursors[species[i]] += 1
-
+    atoms = into_tiles(species, WIDTH)
+    n_tiles, elements = len(atoms), np.empty(len(atoms), np.int64)
     most = min(len(pair_counts), n_tiles * n_elements)
     group_offsets, neighbors = np.zeros(n_tiles + 1, np.int64), np.empty(most, np.int64)
     slot_offsets, pairs = np.zeros(most + 1, np.int64), np.zeros((most, 2, WIDTH), np.int64)
     groups, n_groups, most_slots = np.full(n_elements, -1), 0, 0
     for tile in range(n_tiles):
+        elements[tile] = species[atoms[tile, 0]]
         for lane in range(WIDTH):
             atom = atoms[tile, lane]
             if atom < 0:
