@@ -6,7 +6,7 @@ CONDA ?= micromamba
 ATOMNN_LAMMPS ?= $(CURDIR)/.lammps
 export ATOMNN_LAMMPS
 
-.PHONY: demo lint test test-slow lammps data benchmarks test-scatter test-install
+.PHONY: demo lint test test-slow test-gpu lammps data benchmarks test-scatter test-install
 
 demo: .venv/.base
 	$(BIN)/atomnn train data/alloy_train.traj -o runs/demo --epochs 20 --overwrite
@@ -25,6 +25,10 @@ test: lint
 # The longer examples, every benchmark at a tiny size, real signals, and the kernels with bounds checks.
 test-slow: .venv/.extra-dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal -m slow
+
+# Prints a table to send us. docs/devices.md says more.
+test-gpu: .venv/.extra-dev
+	$(BIN)/python benchmarks/gpu.py
 
 # LAMMPS with MPI, and atomnn in the Python that it embeds. Once it is there, `make test` runs the LAMMPS tests too.
 # conda-forge's build lacks the headers and the potentials, so those come from the same release's wheel.

@@ -127,6 +127,9 @@ class Options(Reading):
     batch_size: int | None = _option(None, integer(1), "Frames in a batch.")
     learning_rate: float | None = _option(None, number(above=0), "Adam's largest learning rate.")
     early_stop: bool | None = _option(None, boolean, "End the run sooner if the validation error stalls.")
+    last_stage: float | None = _option(
+        None, number(0, 1), "More epochs on validation frames too, as a share of the run."
+    )
     weight_decay: float | None = _option(None, number(0), "Decoupled decay of the weight matrices.")
     energy_weight: float | None = _option(None, number(0), "Weight of the squared error of energy per atom.")
     force_weight: float = _option(1.0, number(0), "Weight of the squared error of a force component.")
@@ -136,7 +139,7 @@ class Options(Reading):
     group_weights: dict[str, Any] | None = _option(None, table_of(_weight), "Weights of frames, by config_type.")
     balance: bool = _option(False, boolean, "Draw every config_type equally often.")
     dtype: str = _option("float32", choice("float32", "float64"), "Precision of the model.")
-    memory: float = _option(1.0, number(0), "GiB of features to hold. A larger dataset streams from disk.")
+    memory: float | None = _option(None, number(0), "GiB of features to hold. A larger dataset streams from disk.")
     progress: bool = _option(True, boolean, "Show progress on standard error.")
 
     def settings(self) -> dict[str, Any]:

@@ -27,7 +27,7 @@ SHORT_EPOCHS = {"si": (5, 10, 20, 40), "pbte": (2, 4, 8, 16), "ethanol": (5, 10,
 # (set, variant) -> (options, seeds)
 RUNS = {(name, "default"): ({}, 3) for name in (*PUBLISHED, "3bpa", "limonitio")} | {("dimers", "default"): ({}, 1)}
 RUNS |= {("si", "fast"): ({"preset": "fast"}, 3)}
-RUNS |= {(name, "accurate"): ({"preset": "accurate"}, 1) for name in PUBLISHED}
+RUNS |= {(name, "accurate"): ({"preset": "accurate"}, 3) for name in (*PUBLISHED, "3bpa", "limonitio")}
 RUNS |= {(name, "adam"): ({"optimizer": "adam"}, 1) for name in ("si", "li")}
 RUNS |= {(name, f"epochs{n}"): ({"epochs": n}, 1) for name, counts in SHORT_EPOCHS.items() for n in counts}
 RUNS |= {(name, "TorchNEP"): (None, 1) for name in SHORT_EPOCHS}
@@ -39,7 +39,7 @@ def ours(name, seed, options, path):
     import atomnn
 
     warnings.simplefilter("ignore")
-    atomnn.train(atomnn.read(data("li", "test"))[:2], epochs=1, progress=False)  # Loads the kernels.
+    atomnn.train(atomnn.read(data(name, "train"))[:10], **options | {"epochs": 1}, progress=False)  # Loads the kernels.
     start = time.process_time()
     potential = atomnn.train(
         data(name, "train"), seed=seed, threads=1, progress=False, **options | size({}, {"epochs": 2})
@@ -47,6 +47,7 @@ def ours(name, seed, options, path):
     result = {"seconds": time.process_time() - start, "gib": peak_gib(), "cutoff": potential.cutoff}
     potential.save(path.with_suffix(".safetensors"))
     training, test = potential.record["training"], atomnn.read(data(name, "test"))
+    result["validation_force_mae"] = potential.record["errors"]["validation"]["force_mae"]
     for atoms in test:
         if "stress" in atoms.calc.results:
             atoms.calc.results["stress"][:3] -= training["stress_offset"]

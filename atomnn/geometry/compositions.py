@@ -15,7 +15,7 @@ def unfixed_compositions(compositions: np.ndarray) -> np.ndarray:
 
 
 def fit_intercepts(
-    compositions: np.ndarray, energies: np.ndarray, sizes: np.ndarray | None = None
+    compositions: np.ndarray, energies: np.ndarray, sizes: np.ndarray | None = None, weights: np.ndarray | float = 1.0
 ) -> tuple[np.ndarray, np.ndarray]:
     """The minimum-norm least-squares fit of energy per atom to composition, and its residuals.
 
@@ -26,7 +26,8 @@ def fit_intercepts(
     fractions, per_atom = compositions / sizes[:, None], energies / sizes
     roots = np.ones(len(sizes))
     for _ in range(30):
-        intercepts = np.linalg.lstsq(fractions * roots[:, None], per_atom * roots, rcond=RANK_TOLERANCE)[0]
+        factors = roots * np.sqrt(weights)
+        intercepts = np.linalg.lstsq(fractions * factors[:, None], per_atom * factors, rcond=RANK_TOLERANCE)[0]
         residuals = per_atom - fractions @ intercepts
         limit = _WILD + 3 * np.median(np.abs(residuals)) if len(sizes) else _WILD
         before, roots = roots, limit / np.maximum(np.abs(residuals), limit)

@@ -42,6 +42,7 @@ def write_report(
         tag("h2", "Errors"),
         table(["set", "frames", *_ERROR_HEADS], rows),
         *_offset(potential),
+        *_last_stage(potential, sets),
         tag("h2", counted(len(warnings), "warning") if warnings else "No warnings"),
         tag("ul", *(tag("li", text) for text in warnings)),
         *_figures(potential, sets, history),
@@ -61,6 +62,11 @@ def _offset(potential: Potential) -> Iterator[Html]:
         yield tag(
             "p", f"Training found an offset of {1e3 * offset:.1f} meV/Å³ in its stress labels. These errors keep it."
         )
+
+
+def _last_stage(potential: Potential, sets: Sets) -> Iterator[Html]:
+    if potential.record["settings"]["last_stage"] and "validation" in sets:
+        yield tag("p", "The last stage trained on the validation frames too. Their errors are those from before it.")
 
 
 def _figures(potential: Potential, sets: Sets, history: Sequence[dict[str, Any]]) -> Iterator[Html]:

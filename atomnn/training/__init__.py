@@ -126,6 +126,7 @@ def _check_same_on_all_ranks(identity: dict[str, Any], team: Team) -> None:
 def _dataset(data: TrainingData, model: Model, options: Options, folder: Folder | None, team: Team) -> Dataset:
     if len(data.training) < team.size:
         raise InputError(f"{team.size} ranks need a training frame each, got {len(data.training)}")
+    assert options.memory is not None
     frames, budget = data.training + data.validation, options.memory * 2**30
     return Dataset(frames, len(data.training), model, budget, folder.path if folder else None, team, not fits(model))
 

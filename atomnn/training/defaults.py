@@ -17,26 +17,35 @@ from atomnn.training.fused.passes import fits
 
 @dataclass(frozen=True)
 class Preset:
-    """`density` changes that descriptor's own defaults. `atoms_seen` is the length of the run, over all epochs."""
+    """`density` changes that descriptor's own defaults. `atoms_seen` is the length of the run, over all epochs.
+
+    `larger_batch` shares out the optimiser's work on a wide model. `energy_weight` is for each atom of a frame.
+    """
 
     density: dict[str, int]
     hidden: tuple[int, ...]
     atoms_seen: float
     weight_decay: float
+    last_stage: float = 0.0
+    larger_batch: int = 1
+    energy_weight: float = 2
 
 
 _SMALL = {"n_radial": 6, "degree": 2, "n_power": 3, "n_cubic": 4}
-_LARGE = {"degree": 6, "n_power": 7, "n_cubic": 40}
 # For data of one element, and of several.
 PRESETS = {
     "fast": (Preset(_SMALL, (16,), 5e5, 0.05), Preset(_SMALL | {"degree": 3, "n_power": 5}, (32,), 8e5, 0.03)),
     "default": (Preset({}, (32, 32), 1e6, 0.15), Preset({}, (64, 32), 1.8e6, 0.06)),
-    "accurate": (Preset(_LARGE, (32, 32), 1.5e6, 0.16), Preset(_LARGE, (64, 32), 3e6, 0.045)),
+    "accurate": (
+        Preset({"n_power": 8, "n_cubic": 64}, (32, 32), 1.3e6, 0.16, last_stage=0.25, energy_weight=1),
+        Preset({"n_power": 10, "n_cubic": 96}, (64, 32), 5e6, 0.06, last_stage=0.25, larger_batch=2),
+    ),
 }
 
 _LEARNING_RATES = {"soap": 5e-3, "adam": 1e-2}
 _ATOMS_PER_BATCH = 250
 _ATOMS_PER_ELEMENT = 25  # Every element adds to the optimiser's work, which a larger batch shares out.
+_ATOMS_ON_A_GPU, _FEWEST_BATCHES = 2000, 5
 _FEWEST_EPOCHS, _MANY_EPOCHS, _MOST_EPOCHS = 10, 300, 1000
 _SMALL_DATA = 18_000  # Atoms of one element. More earn a run that is up to twice as long.
 _FEWEST_STEPS = 500  # For a few huge frames
@@ -48,26 +57,39 @@ def with_defaults(options: Options, data: TrainingData, device: torch.device) ->
     """Fill in the options that were left to the preset and the data."""
     preset = PRESETS[options.preset][len(data.elements) > 1]
     n_frames, n_atoms = len(data.training), sum(map(len, data.training))
-    atoms_per_batch = max(_ATOMS_PER_BATCH, _ATOMS_PER_ELEMENT * len(data.elements))
-    batch_size = max(1, round(atoms_per_batch * n_frames / n_atoms))
+    atoms_per_batch = preset.larger_batch * max(_ATOMS_PER_BATCH, _ATOMS_PER_ELEMENT * len(data.elements))
+    # A GPU's step takes about as long for any batch, so it takes fewer. Each then goes further, and sees more atoms.
+    larger = 1.0
+    if device.type != "cpu" and options.batch_size is None:
+        larger = max(min(_ATOMS_ON_A_GPU, n_atoms / _FEWEST_BATCHES) / atoms_per_batch, 1)
+    batch_size, gain = max(1, round(larger * atoms_per_batch * n_frames / n_atoms)), larger ** (1 / 3)
     growth = min(max(n_atoms / (_SMALL_DATA * math.sqrt(len(data.elements))), 1), 2)
     atoms_seen = max(growth * preset.atoms_seen, _FEWEST_EPOCHS * n_atoms)
-    epochs = max(round(atoms_seen / n_atoms), math.ceil(_FEWEST_STEPS * batch_size / n_frames))
+    epochs = max(round(gain * atoms_seen / n_atoms), math.ceil(_FEWEST_STEPS * batch_size / n_frames))
+    longer = max(preset.atoms_seen / PRESETS["default"][len(data.elements) > 1].atoms_seen, 1)
     defaults = {
         "hidden": list(preset.hidden),
         "batch_size": batch_size,
         "epochs": min(epochs, _MOST_EPOCHS),
         # Small sets get many epochs, which smooth data repays and other data does not.
-        "early_stop": options.epochs is None and epochs >= _MANY_EPOCHS,
-        "learning_rate": _LEARNING_RATES[options.optimizer],
+        "early_stop": options.epochs is None and epochs >= gain * longer * _MANY_EPOCHS,
+        "learning_rate": round(gain * _LEARNING_RATES[options.optimizer], 5),
+        # Frames that the user has set apart stay so.
+        "last_stage": preset.last_stage * isinstance(options.validation, float),
         # More data needs less help against overfitting.
-        "weight_decay": round(preset.weight_decay * preset.atoms_seen / atoms_seen, 5),
+        "weight_decay": round(gain**0.5 * preset.weight_decay * preset.atoms_seen / atoms_seen, 5),
         # Errors of the energy per atom average out over a frame, so their square falls with its size.
-        "energy_weight": float(min(max(round(2 * n_atoms / n_frames), 30), 1000)),
+        "energy_weight": float(min(max(round(preset.energy_weight * n_atoms / n_frames), 30), 1000)),
         "max_atoms": default_max_atoms(device),
+        "memory": _memory(device),
     }
     defaults = {name: value for name, value in defaults.items() if getattr(options, name) is None}
     return replace(options, **defaults, **_descriptor(options, preset, data))  # type: ignore[arg-type]
+
+
+def _memory(device: torch.device) -> float:
+    """GiB for the dataset. A GPU keeps the rest for the graph of a batch."""
+    return round(torch.cuda.mem_get_info(device)[0] / 2**30 / 4, 1) if device.type == "cuda" else 1.0
 
 
 def _descriptor(options: Options, preset: Preset, data: TrainingData) -> dict[str, Any]:

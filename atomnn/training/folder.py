@@ -105,7 +105,9 @@ def history_of(model: Path, potential: Potential) -> list[Row]:
     except InputError:
         return []
     best, weights = storage.section("best", tensors), potential.model.state_dict()
-    same = best.keys() == weights.keys() and all(best[name].equal(weights[name].cpu()) for name in best)
+    # A last stage moves the parameters, and leaves the statistics that came from the seed and the data.
+    moved = dict(potential.model.named_parameters()) if potential.record["settings"]["last_stage"] else {}
+    same = best.keys() == weights.keys() and all(best[name].equal(weights[name].cpu()) for name in best.keys() - moved)
     return header["history"] if same else []
 
 

@@ -98,12 +98,18 @@ class Trainer:
         self.tally.collect()
 
     def take_step(self, step: Step) -> None:
-        """One step of Adam, and with it of the schedule."""
+        """The schedule's next step."""
         assert self.options.learning_rate
         self._rate = self.options.learning_rate * self.schedule.rate(self.step)
-        self.compute_gradient(step, (self.schedule.energy_share(self.step), 1, self.epoch > self.offset.probe_epochs))
+        self.descend(
+            step, self._rate, (self.schedule.energy_share(self.step), 1, self.epoch > self.offset.probe_epochs)
+        )
+
+    def descend(self, step: Step, rate: float, shares: Sequence[float] = (1, 1, 1)) -> None:
+        """One step of Adam at this learning rate."""
+        self.compute_gradient(step, shares)
         self.step += 1
-        self.optimizer.step(self._rate, self.step, self.dataset.compositions[step.frames].any(0))
+        self.optimizer.step(rate, self.step, self.dataset.compositions[step.frames].any(0))
 
     def first_row(self) -> Row:
         """Epoch 0: the whole of both sets, before any step."""

@@ -20,6 +20,7 @@ from atomnn.safeguards import Safeguards
 from atomnn.training.calibration import fit_safeguards
 from atomnn.training.folder import Folder, write_table
 from atomnn.training.honesty import name_memorised
+from atomnn.training.last_stage import LastStage
 from atomnn.training.loop import Row, Trainer
 from atomnn.training.origin import Origin
 from atomnn.training.progress import Progress
@@ -108,6 +109,9 @@ class Run:
         potential = self._potential(trainer.epoch, {}, dropped, finished=True)
         sums, parts = self._error_sums(potential), dataset.parts()
         potential.record["errors"] = dict(zip(parts, map(asdict, sums.by_group(*parts.values())), strict=True))
+        self._validated = potential
+        if trainer.epoch and trainer.options.last_stage:
+            potential = self._after_last_stage(potential)
         if self._folder:
             potential.save(self._folder.model)
             if dropped:
@@ -137,6 +141,26 @@ class Run:
         trainer.optimizer.stacks.release()
         return potential
 
+    def _after_last_stage(self, before: Potential) -> Potential:
+        """The validation errors, and the size of the expected error, stay those of the model `before` it."""
+        trainer, dataset, progress = self._trainer, self._trainer.dataset, self._progress
+        self._validated, stage = before.to(), LastStage(trainer, self._fitted())
+        more = f"{counted(stage.n_epochs, 'more epoch')} on all frames"
+        progress.say(more + ". The validation errors are those from before them" * bool(len(dataset.validation)))
+        with progress.running(0, stage.n_steps):
+            stage.train(progress.step)
+        predictor = Potential(
+            trainer.model, Safeguards.unfitted(trainer.model, before.safeguards.coverage), {}
+        ).predictor()
+        stage.level(lambda chosen: predictor.predict([dataset.frames[k] for k in chosen], 1)[0].energies)
+        after = self._potential(trainer.epoch, {}, before.record["training"]["dropped"], finished=True)
+        if len(dataset.validation):
+            law = {name: getattr(before.safeguards.uncertainty, name) for name in ("size", "power", "force_scale")}
+            after.safeguards = replace(after.safeguards, uncertainty=replace(after.safeguards.uncertainty, **law))
+        (errors,) = self._error_sums(after).by_group(dataset.training)
+        after.record["errors"] = before.record["errors"] | {"train": asdict(errors)}
+        return after
+
     def _error_sums(self, potential: Potential) -> ErrorSums:
         """Of every frame, less the stress offset. On those not fitted the safeguards may act, which the tally omits."""
         trainer, frames = self._trainer, self._trainer.dataset.frames
@@ -149,9 +173,11 @@ class Run:
         return sums
 
     def compare(self, potential: Potential) -> dict[str, Comparison]:
-        """The labels of each set against `predict`."""
-        dataset = self._trainer.dataset
-        return {name: self._compare(potential, [dataset.frames[k] for k in s]) for name, s in dataset.parts().items()}
+        """The labels of each set against `predict`. For validation, that of a model which has not trained on it."""
+        dataset, models = self._trainer.dataset, {"train": potential, "validation": self._validated}
+        return {
+            name: self._compare(models[name], [dataset.frames[k] for k in s]) for name, s in dataset.parts().items()
+        }
 
     def _compare(self, potential: Potential, frames: list[Frame]) -> Comparison:
         predicted, _ = potential.predictor(self._trainer.options.max_atoms).predict(frames, torch.get_num_threads())

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -11,7 +13,7 @@ from atomnn.inspection.spacing import default_cutoff
 from atomnn.options import Options
 from atomnn.reading.labels import structure
 from atomnn.training.data import Split, TrainingData
-from atomnn.training.defaults import with_defaults
+from atomnn.training.defaults import PRESETS, with_defaults
 
 
 @pytest.mark.parametrize(
@@ -36,7 +38,7 @@ def test_a_few_odd_frames_do_not_set_the_cutoff():
 
 
 def test_presets_grow_and_options_override_them(images):
-    widths = [train(images, preset=name).network.n_features for name in ("fast", "default", "accurate")]
+    widths = [make_trainer(images, preset=name, group_norm=1).model.network.n_features for name in PRESETS]
     assert widths == sorted(set(widths))
     changed = train(images, preset="fast", hidden=[7], cutoff=4, descriptor_settings={"n_cubic": 0}).describe()
     settings = changed["architecture"]["descriptor_settings"]
@@ -49,6 +51,19 @@ def test_batches_and_epochs_count_atoms_and_not_frames():
     assert small.epochs == large.epochs
     assert small.batch_size == pytest.approx(8 * large.batch_size, rel=0.1)
     assert small.energy_weight < large.energy_weight
+
+
+def test_the_batch_follows_the_device_unless_it_is_given():
+    def settings(device, n_frames, **given):
+        frames = [structure(bulk("Cu") * (5, 5, 2), "test", 0)] * n_frames
+        data = TrainingData(frames, [], ["Cu"], {}, [], Split(6, []), 5)
+        return with_defaults(Options(**given), data, torch.device(device))
+
+    host, other = settings("cpu", 1000), settings("meta", 1000)
+    assert (host.batch_size, other.batch_size) == (5, 40)
+    assert (other.epochs, other.learning_rate) == (2 * host.epochs, 2 * host.learning_rate)
+    assert settings("meta", 50).batch_size == 10
+    assert replace(settings("meta", 1000, batch_size=5), max_atoms=host.max_atoms) == host
 
 
 def test_a_few_huge_frames_still_get_enough_steps():
@@ -70,7 +85,10 @@ def test_with_many_elements_a_batch_takes_only_the_weights_of_its_own_pairs(monk
         descriptor = trainer.model.descriptor
         return len(descriptor.mixing(next(trainer.dataset.chunks(frames, 1000))).weights), descriptor.weights.grad
 
+    _, fused = blocks_and_gradient()
+    monkeypatch.setenv("ATOMNN_BACKEND", "reference")
     few, gradient = blocks_and_gradient()
+    np.testing.assert_allclose(fused, gradient, rtol=1e-8, atol=1e-11)
     monkeypatch.setattr(density, "_FEW_ELEMENTS", 100)
     every, expected = blocks_and_gradient()
     assert (few, every) == (6, 169)
