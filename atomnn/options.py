@@ -139,7 +139,7 @@ class Options(Reading):
     group_weights: dict[str, Any] | None = _option(None, table_of(_weight), "Weights of frames, by config_type.")
     balance: bool = _option(False, boolean, "Draw every config_type equally often.")
     dtype: str = _option("float32", choice("float32", "float64"), "Precision of the model.")
-    memory: float | None = _option(None, number(0), "GiB of features to hold. A larger dataset streams from disk.")
+    memory: float | None = _option(None, number(0), "GiB for the dataset. A larger one streams from disk.")
     progress: bool = _option(True, boolean, "Show progress on standard error.")
 
     def settings(self) -> dict[str, Any]:

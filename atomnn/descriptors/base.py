@@ -22,7 +22,7 @@ Batches = Callable[[], Iterable[Environments]]
 class Descriptor(nn.Module, ABC):
     """A subclass gives `defaults`, `n_features` and the three `expand` operations.
 
-    The expansion has one row for each atom, or for each sublist, and no parameters, so training computes it once.
+    The expansion has one row for each atom, or for each sublist, and no parameters, so training may keep it.
     Where there is a cutoff, feature 0 must be the smooth count of neighbours Σ_j (1 − r²/r_c²)². The model uses it to
     give a lone atom its own energy.
 

@@ -55,7 +55,7 @@ def write_frames(path: Path, images: Iterable[Atoms]) -> int:
             for before, after in ((atoms.info, image.info), (atoms.arrays, image.arrays)):
                 left_out |= {repr(key): None for key in before if key not in after}
             save_calc_results(image, calc_prefix="")
-            if np.shape(results.get("stress")) == (6,):
+            if np.shape(results.get("stress", 0)) == (6,):
                 image.info["stress"] = voigt_6_to_full_3x3_stress(results["stress"])
             write_xyz(file, image, write_results=False)  # It would copy the Atoms to do the above.
             count += 1

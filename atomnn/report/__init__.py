@@ -65,7 +65,8 @@ def _offset(potential: Potential) -> Iterator[Html]:
 
 
 def _last_stage(potential: Potential, sets: Sets) -> Iterator[Html]:
-    if potential.record["settings"]["last_stage"] and "validation" in sets:
+    record = potential.record
+    if record["settings"]["last_stage"] and record["training"]["epochs_done"] and "validation" in sets:
         yield tag("p", "The last stage trained on the validation frames too. Their errors are those from before it.")
 
 

@@ -79,9 +79,8 @@ def train(
                     folder.check_same_run(identity, data.split)
                 _check_same_on_all_ranks(identity, team)
             # The fused kernels give the same bits on any number of threads, so a checkpoint has no say in theirs.
-            threads = (given.get("threads") if fits(model) else settings.threads) or default_threads(
-                settings, data, model
-            )
+            threads = given.get("threads") if fits(model) else settings.threads
+            threads = threads or default_threads(settings, data, model)
             held.enter_context(using_threads(1 if fits(model) else threads))
 
             dataset = _dataset(data, model, settings, folder, team)

@@ -76,7 +76,7 @@ class Dataset:
         team: Team = ALONE,
         expanded: bool = True,
     ) -> None:
-        """`expanded` keeps the descriptor's expansion too, if there is room."""
+        """`expanded` keeps the descriptor's expansion too, for which the fused kernels have no use."""
         n_elements = len(model.network.elements)
         self.frames, self.device, self.team = frames, model.device, team
         self.training, self.validation = np.split(np.arange(len(frames)), [n_training])

@@ -35,10 +35,10 @@ _SMALL = {"n_radial": 6, "degree": 2, "n_power": 3, "n_cubic": 4}
 # For data of one element, and of several.
 PRESETS = {
     "fast": (Preset(_SMALL, (16,), 5e5, 0.05), Preset(_SMALL | {"degree": 3, "n_power": 5}, (32,), 8e5, 0.03)),
-    "default": (Preset({}, (32, 32), 1e6, 0.15), Preset({}, (64, 32), 1.8e6, 0.06)),
+    "default": (Preset({}, (32, 32), 1e6, 0.15), Preset({}, (64, 32), 2.3e6, 0.05)),
     "accurate": (
         Preset({"n_power": 8, "n_cubic": 64}, (32, 32), 1.3e6, 0.16, last_stage=0.25, energy_weight=1),
-        Preset({"n_power": 10, "n_cubic": 96}, (64, 32), 5e6, 0.06, last_stage=0.25, larger_batch=2),
+        Preset({"n_power": 10, "n_cubic": 112}, (64, 32), 7e6, 0.06, last_stage=0.25, larger_batch=2),
     ),
 }
 
@@ -84,7 +84,7 @@ def with_defaults(options: Options, data: TrainingData, device: torch.device) ->
         "memory": _memory(device),
     }
     defaults = {name: value for name, value in defaults.items() if getattr(options, name) is None}
-    return replace(options, **defaults, **_descriptor(options, preset, data))  # type: ignore[arg-type]
+    return replace(options, **defaults, **_descriptor(options, preset, data))
 
 
 def _memory(device: torch.device) -> float:

@@ -45,7 +45,7 @@ class Optimizer:
         self._anchors = _anchors(model, self._decaying, absent) if absent is not None and anchored else []
 
         # Only matrices decay. Slopes and intercepts are energies, so their steps go with the energy scale.
-        energies = list(model.network.parameters(recurse=False))
+        energies: list[Tensor] = list(model.network.parameters(recurse=False))
         rotated = {id(stack) for part in self._rotated for stack in part.stacks}
         rest = [p for p in self._parameters if p not in set(energies) and id(stacks.holding.get(p)) not in rotated]
         self._groups: list[tuple[list[Tensor], float, float]] = [

@@ -60,7 +60,7 @@ class Ranges:
 
 
 class ResidentStore:
-    """Frames that are expanded once, move to the device once, and are batched by indexing there."""
+    """Frames that may be expanded once, move to the device once, and are batched by indexing there."""
 
     def __init__(self, frames: list[FrameArrays], model: Model, expanded: bool) -> None:
         """Empties `frames`, to free their memory before the expansion takes its own."""

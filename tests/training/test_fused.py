@@ -47,6 +47,7 @@ def test_steps_equal_those_of_plain_torch(frames, options, monkeypatch):
     assert len({second[name].item() for name in names if name.endswith("step")}) > 1
 
 
+@pytest.mark.filterwarnings("ignore::atomnn.errors.AtomnnWarning")
 @pytest.mark.parametrize("options", [{}, {"max_atoms": 40, "memory": 0}])
 def test_any_number_of_threads_gives_the_same_bits(frames, options):
     one, *others = (train(frames, epochs=12, batch_size=4, threads=n, validation=0, **options) for n in (1, 2, 5))

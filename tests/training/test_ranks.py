@@ -52,8 +52,8 @@ def folders(request, tmp_path_factory, one_process, potential):
 
 
 def test_two_ranks_give_the_gradient_and_the_whitening_of_one_process(folders, one_process):
-    assert "0.network.slope_Ag" in one_process
-    assert "1.network.slope_Ag" not in one_process
+    assert one_process["0.network.slope_Ag"] != 0
+    assert one_process["1.network.slope_Ag"] == 0
     for folder in folders:
         found = load_file(folder / "gradients")
         assert found.keys() == one_process.keys()

@@ -12,6 +12,7 @@ import atomnn
 from atomnn import InputError
 from atomnn.base.runtime import using_threads
 from atomnn.descriptors.density import Density
+from atomnn.model.energy import Model
 from atomnn.training.loop import Trainer
 
 
@@ -69,11 +70,17 @@ def test_the_best_model_is_kept_and_its_errors_are_recorded(images, tmp_path):
     assert potential.record["errors"]["train"] == pytest.approx(vars(atomnn.evaluate(potential, images)), rel=1e-5)
 
 
-def test_the_dataset_is_featurised_once(images, monkeypatch):
-    expanded, expand = [], Density.expand
-    monkeypatch.setattr(Density, "expand", lambda self, atoms: expanded.append(len(atoms)) or expand(self, atoms))
+def test_more_epochs_search_and_expand_no_more(images, monkeypatch, back_end):
+    """Plain torch keeps the expansion. The fused kernels have their own, and keep only the neighbours."""
+    calls = []
+    for owner, name in ((Density, "expand"), (Model, "prepare")):
+        original = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *a, f=original, name=name: calls.append(name) or f(*a))
+    train(images, epochs=1)
+    short, calls[:] = list(calls), []
     train(images, epochs=3)
-    assert sum(expanded) == sum(map(len, images))
+    assert calls == short
+    assert calls.count("prepare") == len(images)
 
 
 def test_a_streamed_dataset_gives_the_same_bits(images, tmp_path, capsys):
