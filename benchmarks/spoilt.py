@@ -11,7 +11,7 @@ import numpy as np
 from common import data, size
 
 import atomnn
-from atomnn.model.derivatives import NetworkPass
+from atomnn.training.fused import passes
 
 
 def spoil(images, seed=0):
@@ -26,14 +26,15 @@ def spoil(images, seed=0):
 
 def seconds_per_epoch(images, keep):
     """In the backward pass, and in all. The run is too short for a warm-up, so every epoch drops frames."""
-    backward, spent = NetworkPass.backward, []
+    share, spent = passes.share, []
 
-    def timed(*args):
+    def timed(kernel, *args):
         start = time.perf_counter()
-        backward(*args)
-        spent.append(time.perf_counter() - start)
+        share(kernel, *args)
+        if kernel.__name__ == "backward":
+            spent.append(time.perf_counter() - start)
 
-    with tempfile.TemporaryDirectory() as folder, mock.patch.object(NetworkPass, "backward", timed):
+    with tempfile.TemporaryDirectory() as folder, mock.patch.object(passes, "share", timed):
         atomnn.train(images, keep=keep, epochs=9, validation=0, threads=1, progress=False, output=folder)
         with (Path(folder) / "history.csv").open() as file:
             return sum(spent[1:]) / 9, sum(float(row["seconds"]) for row in csv.DictReader(file)) / 9
