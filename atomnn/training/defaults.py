@@ -19,7 +19,7 @@ from atomnn.training.fused.passes import fits
 class Preset:
     """`density` changes that descriptor's own defaults. `atoms_seen` is the length of the run, over all epochs.
 
-    `larger_batch` shares out the optimiser's work on a wide model. `energy_weight` is for each atom of a frame.
+    `energy_weight` is for each atom of a frame.
     """
 
     density: dict[str, int]
@@ -27,7 +27,6 @@ class Preset:
     atoms_seen: float
     weight_decay: float
     last_stage: float = 0.0
-    larger_batch: int = 1
     energy_weight: float = 2
 
 
@@ -38,7 +37,7 @@ PRESETS = {
     "default": (Preset({}, (32, 32), 1e6, 0.15), Preset({}, (64, 32), 2.3e6, 0.05)),
     "accurate": (
         Preset({"n_power": 8, "n_cubic": 64}, (32, 32), 1.3e6, 0.16, last_stage=0.25, energy_weight=1),
-        Preset({"n_power": 10, "n_cubic": 112}, (64, 32), 7e6, 0.06, last_stage=0.25, larger_batch=2),
+        Preset({"n_power": 10, "n_cubic": 96}, (64, 32), 4.5e6, 0.035, last_stage=0.25),
     ),
 }
 
@@ -57,7 +56,7 @@ def with_defaults(options: Options, data: TrainingData, device: torch.device) ->
     """Fill in the options that were left to the preset and the data."""
     preset = PRESETS[options.preset][len(data.elements) > 1]
     n_frames, n_atoms = len(data.training), sum(map(len, data.training))
-    atoms_per_batch = preset.larger_batch * max(_ATOMS_PER_BATCH, _ATOMS_PER_ELEMENT * len(data.elements))
+    atoms_per_batch = max(_ATOMS_PER_BATCH, _ATOMS_PER_ELEMENT * len(data.elements))
     # A GPU's step takes about as long for any batch, so it takes fewer. Each then goes further, and sees more atoms.
     larger = 1.0
     if device.type != "cpu" and options.batch_size is None:
