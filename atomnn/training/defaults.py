@@ -34,7 +34,7 @@ _SMALL = {"n_radial": 6, "degree": 2, "n_power": 3, "n_cubic": 4}
 # For data of one element, and of several.
 PRESETS = {
     "fast": (Preset(_SMALL, (16,), 5e5, 0.05), Preset(_SMALL | {"degree": 3, "n_power": 5}, (32,), 8e5, 0.03)),
-    "default": (Preset({}, (32, 32), 1e6, 0.15), Preset({}, (64, 32), 2.3e6, 0.05)),
+    "default": (Preset({}, (32, 32), 1e6, 0.15), Preset({}, (64, 32), 2.3e6, 0.06)),
     "accurate": (
         Preset({"n_power": 8, "n_cubic": 64}, (32, 32), 1.3e6, 0.16, last_stage=0.25, energy_weight=1),
         Preset({"n_power": 10, "n_cubic": 96}, (64, 32), 4.5e6, 0.035, last_stage=0.25),
