@@ -34,7 +34,7 @@ _SMALL = {"n_radial": 6, "degree": 2, "n_power": 3, "n_cubic": 4}
 # For data of one element, and of several.
 PRESETS = {
     "fast": (Preset(_SMALL, (16,), 5e5, 0.05), Preset(_SMALL | {"degree": 3, "n_power": 5}, (32,), 8e5, 0.03)),
-    "default": (Preset({}, (32, 32), 1e6, 0.15), Preset({}, (64, 32), 2.3e6, 0.06)),
+    "default": (Preset({}, (32, 32), 1e6, 0.15), Preset({}, (64, 32), 2.3e6, 0.05)),
     "accurate": (
         Preset({"n_power": 8, "n_cubic": 64}, (32, 32), 1.3e6, 0.16, last_stage=0.25, energy_weight=1),
         Preset({"n_power": 10, "n_cubic": 96}, (64, 32), 4.5e6, 0.035, last_stage=0.25),
@@ -47,6 +47,7 @@ _ATOMS_PER_ELEMENT = 25  # Every element adds to the optimiser's work, which a l
 _ATOMS_ON_A_GPU, _FEWEST_BATCHES = 2000, 5
 _FEWEST_EPOCHS, _MANY_EPOCHS, _MOST_EPOCHS = 10, 300, 1000
 _SMALL_DATA = 18_000  # Atoms of one element. More earn a run that is up to twice as long.
+_FEW_ELEMENTS, _MORE_DECAY = 3, 1.2  # With more, each pair of elements has less data, and is sooner overfitted.
 _FEWEST_STEPS = 500  # For a few huge frames
 _ATOMS_PER_THREAD = 80  # In the fused kernels
 _WORK_PER_THREAD = 8_000_000  # In torch, as atoms × parameters
@@ -66,6 +67,7 @@ def with_defaults(options: Options, data: TrainingData, device: torch.device) ->
     atoms_seen = max(growth * preset.atoms_seen, _FEWEST_EPOCHS * n_atoms)
     epochs = max(round(gain * atoms_seen / n_atoms), math.ceil(_FEWEST_STEPS * batch_size / n_frames))
     longer = max(preset.atoms_seen / PRESETS["default"][len(data.elements) > 1].atoms_seen, 1)
+    decay = preset.weight_decay * (_MORE_DECAY if len(data.elements) > _FEW_ELEMENTS else 1)
     defaults = {
         "hidden": list(preset.hidden),
         "batch_size": batch_size,
@@ -76,7 +78,7 @@ def with_defaults(options: Options, data: TrainingData, device: torch.device) ->
         # Frames that the user has set apart stay so.
         "last_stage": preset.last_stage * isinstance(options.validation, float),
         # More data needs less help against overfitting.
-        "weight_decay": round(gain**0.5 * preset.weight_decay * preset.atoms_seen / atoms_seen, 5),
+        "weight_decay": round(gain**0.5 * decay * preset.atoms_seen / atoms_seen, 5),
         # Errors of the energy per atom average out over a frame, so their square falls with its size.
         "energy_weight": float(min(max(round(preset.energy_weight * n_atoms / n_frames), 30), 1000)),
         "max_atoms": default_max_atoms(device),
