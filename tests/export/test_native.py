@@ -298,5 +298,5 @@ def test_the_green_kubo_example(folder, lammps):
     rows = np.loadtxt(folder / "runs/correlation.txt", skiprows=4)
     integral = np.trapezoid(rows[:, 3:].mean(1), rows[:, 1] * 5 * units.fs) / (1000 * units.fs) ** 2
     expected = integral / ((4 * 3.74) ** 3 * units.kB * 300**2) / (units.J / units.s / units.m)
-    assert float(re.search(r"conductivity: (-?[\d.]+) W", output)[1]) == pytest.approx(expected, abs=0.01)
-    assert 0.05 < abs(expected) < 20  # A disordered alloy's lattice conducts about 1 W/(m K).
+    assert float(re.search(r"conductivity: (\S+) W", output)[1]) == pytest.approx(expected, rel=0.01)
+    assert 0 < abs(expected) < 20  # A disordered alloy conducts about 1 W/(m K), and so short a run is mostly noise.

@@ -31,7 +31,7 @@ def test_it_learns_the_validation_frames_and_reports_their_errors_from_before(im
 def test_a_run_that_is_stopped_in_it_resumes_exactly(images, tmp_path, monkeypatch):
     options = OPTIONS | {"epochs": 4, "last_stage": 0.5}
     assert interrupt(monkeypatch, Trainer, "descend", 45, lambda: train(images, output=tmp_path, **options))
-    assert same_weights(train(images, output=tmp_path, resume=True), train(images, **options))
+    assert same_weights(train(images, output=tmp_path, resume=True, **options), train(images, **options))
 
 
 def test_accurate_takes_it_but_leaves_frames_that_the_user_set_apart(images):
