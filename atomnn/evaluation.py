@@ -1,7 +1,8 @@
 """Errors of a potential against labels."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from types import MappingProxyType
 from typing import Any, ClassVar, Self
 
@@ -122,19 +123,18 @@ class Comparison(ErrorSums):
     def of(cls, frames: Sequence[Frame], predicted: Prediction) -> Self:
         comparison = cls(frames, np.zeros((len(frames), 3)), np.zeros((len(frames), 3)), predicted)
         for term in range(len(TERMS)):
-            for k, label, value in comparison.values(term):
-                error = np.abs(value - label)
-                comparison.squares[k, term], comparison.absolutes[k, term] = (error**2).sum(), error.sum()
+            owners, labels, values = comparison.values(term)
+            errors = np.abs(values - labels)
+            comparison.squares[:, term] = np.bincount(owners, (errors**2).sum(1), len(frames))
+            comparison.absolutes[:, term] = np.bincount(owners, errors.sum(1), len(frames))
         return comparison
 
     def verdict(self) -> Errors:
         """The errors with their groups. It warns of frames whose forces are much worse than the model states."""
-        sums = np.zeros((len(self.frames), 4))
-        for k, label, value in self.values(1):
-            if (stated := self.predicted.force_uncertainties[k]) is not None:
-                stated = stated[self.frames[k].with_force]
-                inside = np.abs(value - label) < SIGMAS * stated[:, None]
-                sums[k] = label.size, inside.sum(), self.squares[k, 1], 3 * stated @ stated
+        (owners, labels, values), expected = self.values(1), self.where_known(self.predicted.force_uncertainties)
+        within = np.abs(values - labels) < SIGMAS * expected[:, None]
+        columns = np.full(len(owners), 3), within.sum(1), ((values - labels) ** 2).sum(1), 3 * expected**2
+        sums = np.column_stack([np.bincount(owners, column, len(self.frames)) for column in columns])
         found = []
         for name, part in groups(self.frames).items():
             count, inside, true, stated = sums[part].sum(0)
@@ -149,18 +149,32 @@ class Comparison(ErrorSums):
             )
         return self.by_group(np.arange(len(self.frames)))[0]
 
-    def values(self, term: int) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
-        """Each frame that has a kind of label, by its place in `TERMS`, with the label and the prediction.
+    def values(self, term: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For a kind of label, by its place in `TERMS`: [rows] frames, and [rows, components] labels and predictions.
 
-        Forces are those of the atoms `with_force`.
+        A row is a frame's energy per atom, an atom's known force, or a frame's stress.
         """
-        predicted = self.predicted
-        for k, frame in enumerate(self.frames):
-            label = (frame.energy, frame.forces, frame.stress)[term]
-            if label is not None:
-                value = (predicted.energies[k], predicted.forces[k], predicted.stresses[k])[term]
-                size, rows = 1 if term else len(frame), frame.with_force if term == 1 else slice(None)
-                yield k, np.atleast_1d(label)[rows] / size, np.atleast_1d(np.asarray(value))[rows] / size
+        frames, predicted = self.frames, self.predicted
+        labels = [(frame.energy, frame.forces, frame.stress)[term] for frame in frames]
+        owners = np.flatnonzero([label is not None for label in labels])
+        sizes = np.array([len(frames[k]) for k in owners.tolist()], int)
+        both: list[Any] = [labels, (predicted.energies, predicted.forces, predicted.stresses)[term]]
+        if term == 1:
+            label, value = (self.where_known(own).reshape(-1, 3) for own in both)
+            return owners.repeat(sizes)[self._known], label, value
+        label, value = (np.reshape([own[k] for k in owners.tolist()], (-1, 6 if term else 1)) for own in both)
+        return (owners, label, value) if term else (owners, label / sizes[:, None], value / sizes[:, None])
+
+    def where_known(self, by_frame: Sequence[Any]) -> np.ndarray:
+        """From an [atoms, ...] array for each frame, the rows that `values` gives for the forces."""
+        parts = [own for own, frame in zip(by_frame, self.frames, strict=True) if frame.forces is not None]
+        return np.concatenate(parts or [np.empty(0, int)])[self._known]
+
+    @cached_property
+    def _known(self) -> np.ndarray:
+        """For each atom of the frames that have forces."""
+        forces = [frame.forces for frame in self.frames if frame.forces is not None]
+        return ~np.isnan(np.concatenate([np.empty((0, 3)), *forces])[:, 0])
 
 
 def evaluate(

@@ -99,11 +99,15 @@ def _repeat_message(pairs: list[tuple[Frame, Frame]], text: str) -> str:
 
 def _fingerprint(frame: Frame) -> bytes:
     """The same for any order of the atoms, any shift of a molecule, and any wrapping into the cell."""
-    positions = frame.positions - (0 if frame.pbc.any() else frame.positions.mean(0))
-    cell = search_cell(frame)
     # The odd offsets keep the edges of the cell and of the bins away from round numbers.
-    positions = positions - (np.floor(positions @ np.linalg.inv(cell) + 0.00137) * frame.pbc) @ cell
-    lattice = frame.cell * frame.pbc[:, None]
-    rows, lattice = (np.floor(values / _SAME_PLACE + 0.3719).astype(np.int64) for values in (positions, lattice))
-    rows = np.column_stack([rows, frame.numbers])
-    return hashlib.blake2b(rows[np.lexsort(rows.T)].tobytes() + lattice.tobytes(), digest_size=16).digest()
+    if True in frame.pbc.tolist():
+        cell = search_cell(frame)
+        wraps = (np.floor(frame.positions @ np.linalg.inv(cell) + 0.00137) * frame.pbc) @ cell
+        points = np.concatenate([frame.positions - wraps, frame.cell * frame.pbc[:, None]])
+    else:
+        points = frame.positions - frame.positions.sum(0) / len(frame)
+    rows = np.floor(points / _SAME_PLACE + 0.3719).astype(np.int64)
+    atoms, lattice = rows[: len(frame)], rows[len(frame) :]
+    order = np.lexsort((*atoms.T, frame.numbers))
+    parts = atoms[order], frame.numbers[order].astype(np.int64), lattice
+    return hashlib.blake2b(b"".join(part.tobytes() for part in parts), digest_size=16).digest()

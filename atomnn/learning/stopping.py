@@ -34,7 +34,8 @@ def fresh_errors(student: Potential, images: Sequence[Atoms]) -> dict[str, dict[
     if not (images := [atoms for atoms in images if atoms.info["config_type"] not in UNEXPLORED]):
         return {}
     comparison, kinds = compared(student, images), np.array([atoms.info["config_type"] for atoms in images])
-    offsets, found = np.array([value[0] - label[0] for _, label, value in comparison.values(0)]), {}
+    _, labels, values = comparison.values(0)
+    offsets, found = (values - labels).ravel(), {}
     for kind in ("all", *dict.fromkeys(kinds.tolist())):
         chosen = np.flatnonzero((kinds == kind) | (kind == "all"))
         errors, forces = comparison.errors(chosen), np.vstack([images[k].get_forces() for k in chosen])

@@ -43,7 +43,7 @@ def read_extxyz(source: Source) -> Iterator[Atoms]:
 
 
 def _frame(source: Source, index: int, comment: str, rows: list[str]) -> Atoms:
-    """As ASE's reader gives it, which for a few atoms takes four times as long."""
+    """As ASE's reader gives it, without the record array that is most of its cost for a few atoms."""
     info = parse_comment(comment)
     held = {key.removeprefix(HELD): info.pop(key) for key in list(info) if key.startswith(HELD)}
     layout, words = _layout(info.pop("Properties")), [row.split() for row in rows]

@@ -14,7 +14,8 @@ import numpy as np
 from ase import Atoms
 from ase.calculators.calculator import all_properties
 from ase.calculators.singlepoint import SinglePointCalculator
-from ase.io.extxyz import key_val_dict_to_str, key_val_str_to_dict, save_calc_results, write_xyz
+from ase.constraints import FixAtoms, FixCartesian
+from ase.io.extxyz import PROPERTY_NAME_MAP, key_val_dict_to_str, key_val_str_to_dict, save_calc_results
 from ase.io.formats import get_compression, open_with_compression
 from ase.io.trajectory import TrajectoryWriter
 from ase.spacegroup import Spacegroup
@@ -24,6 +25,9 @@ from atomnn.base.files import PathLike
 from atomnn.errors import InputError, listed, warn
 from atomnn.reading.formats import SUFFIXES
 from atomnn.reading.xyz_keys import COLUMNS, parse_comment
+
+# By NumPy's kind of array: the column's type, and ASE's format for it
+_FORMS = {"f": ("R", "%16.8f"), "i": ("I", "%8d"), "O": ("S", "%s"), "U": ("S", "%-2s"), "b": ("L", " %.1s")}
 
 
 def output_format(path: PathLike) -> str:
@@ -57,11 +61,40 @@ def write_frames(path: Path, images: Iterable[Atoms]) -> int:
             save_calc_results(image, calc_prefix="")
             if np.shape(results.get("stress", 0)) == (6,):
                 image.info["stress"] = voigt_6_to_full_3x3_stress(results["stress"])
-            write_xyz(file, image, write_results=False)  # It would copy the Atoms to do the above.
+            file.write(_as_text(image))
             count += 1
     if left_out:
         warn(f"extended XYZ cannot hold {listed(list(left_out))}, so the frames are written without")
     return count
+
+
+def _as_text(atoms: Atoms) -> str:
+    """What ASE's `write_xyz` gives. That builds a record array first, which is most of the cost of a small frame."""
+    arrays = {"symbols": np.array(atoms.get_chemical_symbols()), "positions": atoms.positions}
+    arrays |= _move_mask(atoms) | {name: array for name, array in atoms.arrays.items() if name != "numbers"}
+    properties, forms, columns = [], [], []
+    for name, array in arrays.items():
+        (kind, form), own = _FORMS[array.dtype.kind], array.reshape(len(atoms), -1).T.tolist()
+        properties.append(f"{PROPERTY_NAME_MAP.get(name, name)}:{kind}:{len(own)}")
+        forms += [form] * len(own)
+        columns += own
+    cell, row = atoms.cell.array.ravel().tolist(), " ".join(forms) + "\n"
+    lattice = f'Lattice="{" ".join(map(str, cell))}" ' if any(cell) else ""
+    entries = key_val_dict_to_str(atoms.info | {"pbc": " ".join("FT"[flag] for flag in atoms.pbc.tolist())})
+    rows = "".join(map(row.__mod__, zip(*columns, strict=True)))
+    return f"{len(atoms)}\n{lattice}Properties={':'.join(properties)} {entries}\n{rows}"
+
+
+def _move_mask(atoms: Atoms) -> dict[str, np.ndarray]:
+    """The column of that name, if anything is fixed."""
+    fixed = [own for own in atoms.constraints if isinstance(own, FixAtoms | FixCartesian)]
+    if not fixed:
+        return {}
+    free = np.ones((len(atoms), 3), bool)
+    for constraint in fixed:
+        free[constraint.index] &= ~constraint.mask if isinstance(constraint, FixCartesian) else False
+    by_axis = any(isinstance(constraint, FixCartesian) for constraint in fixed)
+    return {} if free.all() else {"move_mask": free if by_axis else free[:, 0]}
 
 
 def _entry(key: Any, value: Any) -> Any:

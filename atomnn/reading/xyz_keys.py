@@ -12,6 +12,7 @@ from atomnn.errors import InputError
 from atomnn.reading.keys import matters
 from atomnn.reading.values import numbers
 
+_TENSORS = "lattice", "stress", "virial"
 _QUOTED = r'"(?:\\.|[^"\\])*"'
 _WORD = r"(?:[-+]?\.?\d[-+.\dEeDd]*|(?i:t|f|true|false))"
 # In turn: an empty value, a quoted one, nested brackets, other brackets, a list that lacks its quotes, a key
@@ -22,7 +23,7 @@ _PARTS = re.compile(
     r"""|(?P<matrix>\[\s*\[[-+.,\w\s\[\]]{0,999}?\]\s*\])"""
     r"""|(?P<closed>\[[^\[\]=]*\]|\{[^{}=]*\})"""
     rf"""|(?<==)(?P<bare> *{_WORD}(?: +{_WORD}){{2,8}}(?!\S)(?! *=))"""
-    r"""|(?<!\S)(?P<key>lattice|stress|virial)(?=\s*=)|(?P<stray>["'\[{])""",
+    rf"""|(?<!\S)(?P<key>{"|".join(_TENSORS)})(?=\s*=)|(?P<stray>["'\[{{])""",
     re.IGNORECASE,
 )
 _UNIT = r"(?:au|(?i:a\.u\.?|m?ev|ha|hartrees?|eh|ry|rydbergs?|kcal|kj|[gm]?pa|k?bar|bohr|nm))(?:[/_ ]mol\S*?|/\S+?)?"
@@ -48,7 +49,7 @@ def parse_comment(line: str) -> dict[str, Any]:
     info: dict[str, Any] = {}
     for entry, key, one, several in entries:
         if one or several:
-            name = HELD * (key.lower() in ("lattice", "stress", "virial")) + key
+            name = HELD * (key.lower() in _TENSORS) + key
             info[name] = np.float64(one) if one else np.array(several.split(), np.float64)
         else:
             info |= {name: copy.copy(value) for name, value in _parse_recurring(entry).items()}

@@ -128,10 +128,10 @@ def _breakdowns(sets: Sets) -> Iterator[Html]:
 
 
 def _by_element(comparison: Comparison) -> Iterator[list[Any]]:
+    _, labels, values = comparison.values(1)
+    each = np.mean([np.ones_like(labels), (values - labels) ** 2, np.abs(values - labels), labels**2], 2)
     sums = np.zeros((len(chemical_symbols), 4))
-    for k, label, value in comparison.values(1):
-        each = [np.ones_like(label), (value - label) ** 2, np.abs(value - label), label**2]
-        np.add.at(sums, comparison.frames[k].numbers[comparison.frames[k].with_force], np.mean(each, 2).T)
+    np.add.at(sums, comparison.where_known([frame.numbers for frame in comparison.frames]), each.T)
     for z in np.flatnonzero(sums[:, 0]):
         square, absolute, size = sums[z, 1:] / sums[z, 0]
         yield [chemical_symbols[z], int(sums[z, 0]), 1e3 * square**0.5, 1e3 * absolute, 1e3 * size**0.5]

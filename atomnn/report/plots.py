@@ -52,8 +52,9 @@ def parity(sets: Mapping[str, Comparison]) -> Figure:
     points: dict[str, dict[str, np.ndarray]] = {}
     for place, term in enumerate(TERMS):
         for name, comparison in sets.items():
-            if found := [(label.ravel(), value.ravel()) for _, label, value in comparison.values(place)]:
-                points.setdefault(term, {})[name] = np.concatenate(found, 1)
+            owners, *both = comparison.values(place)
+            if len(owners):
+                points.setdefault(term, {})[name] = np.reshape(both, (2, -1))
     if energies := points.get("energy"):
         residuals = energy_residuals(
             [f for comparison in sets.values() for f in comparison.frames if f.energy is not None]
@@ -78,11 +79,11 @@ def uncertainty(sets: Mapping[str, Comparison]) -> Figure | None:
     """The stated error of the forces against the true one, by atom and by frame. None if there is no such pair."""
     figure, grid = panels(2, 3, 3.4)
     for k, (name, comparison) in enumerate(sets.items()):
-        both = zip(comparison.predicted.force_uncertainties, comparison.frames, strict=True)
-        stated = [None if own is None else own[frame.with_force] for own, frame in both]
-        squares = [np.stack([np.square(stated[i]), np.mean((b - a) ** 2, 1)]) for i, a, b in comparison.values(1)]  # type: ignore[arg-type]
-        levels = [np.hstack(squares), np.array([frame.mean(1) for frame in squares]).T] if squares else []
-        for axes, level in zip(grid, levels, strict=False):
+        owners, labels, values = comparison.values(1)
+        stated = comparison.where_known(comparison.predicted.force_uncertainties)
+        squares = np.stack([stated**2, np.mean((values - labels) ** 2, 1)])
+        means = np.array([np.bincount(owners, own) for own in squares]) / np.bincount(owners).clip(1)
+        for axes, level in zip(grid, (squares, means), strict=True):
             # Errors that are zero by symmetry would stretch the axes over many decades.
             logs = np.log(1e6 * level[:, np.isfinite(level).all(0) & (level > 1e-10).all(0)]) / 2
             if logs.size:

@@ -5,6 +5,7 @@ import warnings
 import ase.io
 import numpy as np
 import pytest
+from ase.constraints import FixAtoms, FixCartesian
 from support import alloys, assert_same
 
 import atomnn
@@ -74,3 +75,25 @@ def test_an_empty_value_from_another_writer_does_not_swallow_the_energy(tmp_path
     (tmp_path / "in.xyz").write_text(f"1\nnote={empty} energy=-1.5\nCu 0 0 0\n")
     (atoms,) = atomnn.read(tmp_path / "in.xyz")
     assert (atoms.get_potential_energy(), atoms.info) == (-1.5, {"note": ""})
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_text_is_what_ase_writes(tmp_path, seed):
+    random, (atoms,) = np.random.default_rng(seed), atomnn.read(alloys(1, seed))
+    n = len(atoms)
+    atoms.pbc, atoms.cell = random.random(3) < 0.5, atoms.cell * (seed % 4 > 0)
+    atoms.arrays |= {"tags": random.integers(9, size=n), "flag": random.random(n) < 0.5, "one": random.random((n, 1))}
+    atoms.arrays |= {"name": np.array(list("abcdefgh")), "initial_charges": random.random(n).astype(np.float32)}
+    atoms.info = {"config_type": "two words", "count": 3, "vector": random.random(2)}
+    atoms.constraints = [FixAtoms([0, 2]), FixCartesian([2, 3], (True, False, True))][: seed % 3]
+    write_frames(tmp_path / "ours.xyz", [atoms])
+    ase.io.write(tmp_path / "ases.xyz", atoms)
+    assert (tmp_path / "ours.xyz").read_text() == (tmp_path / "ases.xyz").read_text()
+
+
+def test_predict_may_write_into_the_folder_that_it_reads(cli, potential, tmp_path):
+    (folder := tmp_path / "frames").mkdir()
+    ase.io.write(folder / "a.xyz", alloys(2))
+    potential.save(tmp_path / "model")
+    assert cli("predict", tmp_path / "model", folder, "-o", folder / "z.xyz")[0] == 0
+    assert len(ase.io.read(folder / "z.xyz", ":")) == 2
