@@ -7,6 +7,8 @@ from atomnn.jit.lanes import WIDTH, Tile, as_floats, fma
 
 # For functions that only kernels call: they need no wrapper for Python, which shortens compilation.
 inner = numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+# Numba checks a signed index for a negative value at every use.
+unsigned = np.uint64
 
 
 @inner

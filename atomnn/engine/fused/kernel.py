@@ -26,11 +26,8 @@ from atomnn.geometry.candidates import Candidates
 from atomnn.jit.lanes import WIDTH, as_floats, as_rows, empty
 from atomnn.jit.launch import kernel, named_for
 from atomnn.jit.staging import Static
-from atomnn.jit.tiles import inner
+from atomnn.jit.tiles import inner, unsigned
 from atomnn.kernels.stages.density import SLOT_WIDTH
-
-# Numba checks a signed index for a negative value at every use.
-_unsigned = np.uint64
 
 _RUNS_PER_THREAD = 4
 
@@ -75,13 +72,13 @@ def gather(
     """Put the vectors within the cutoff into slots[element, slot, axis, lane], and their pairs into `sources`."""
     positions, shifts, room = as_rows(pairs.positions, (3,)), as_rows(pairs.shifts, (3,)), slots.shape[1]
     vectors, origins = as_rows(slots, (SLOT_WIDTH, WIDTH)), as_rows(sources, (WIDTH,))
-    for lane in range(_unsigned(WIDTH)):
-        i, cursors, shortest, kind, slot = atoms[lane], counts[lane], np.inf, _unsigned(0), _unsigned(0)
+    for lane in range(unsigned(WIDTH)):
+        i, cursors, shortest, kind, slot = atoms[lane], counts[lane], np.inf, unsigned(0), unsigned(0)
         for element in range(len(cursors)):
             cursors[element] = element * room
         if i >= 0:
             x0, y0, z0 = positions[i, 0], positions[i, 1], positions[i, 2]
-            for pair in range(_unsigned(pairs.offsets[i]), _unsigned(pairs.offsets[i + 1])):
+            for pair in range(unsigned(pairs.offsets[i]), unsigned(pairs.offsets[i + 1])):
                 j = pairs.neighbors[pair]
                 x, y, z = positions[j, 0] - x0, positions[j, 1] - y0, positions[j, 2] - z0
                 if len(pairs.shift_index):  # `pair_vector`, with less to load
@@ -90,15 +87,15 @@ def gather(
                 square = x * x + y * y + z * z
                 shortest = square if square < shortest else shortest
                 if len(cursors) > 1:  # The only element's cursor stays in a register.
-                    kind = _unsigned(pairs.species[j])
+                    kind = unsigned(pairs.species[j])
                     slot = cursors[kind]
                 # A pair beyond the cutoff is written too, and then overwritten: a branch would be mispredicted.
                 vectors[slot, 0, lane], vectors[slot, 1, lane], vectors[slot, 2, lane] = x, y, z
                 origins[slot, lane] = pair
-                slot = cursors[kind] = slot + _unsigned(square < cutoff * cutoff)
+                slot = cursors[kind] = slot + unsigned(square < cutoff * cutoff)
             nearest[i] = np.sqrt(shortest) if shortest < cutoff * cutoff else np.inf
         for element in range(len(cursors)):
-            cursors[element] -= _unsigned(element * room)
+            cursors[element] -= unsigned(element * room)
 
 
 @inner
@@ -108,7 +105,7 @@ def pad(slots: np.ndarray, counts: np.ndarray, cutoff: float) -> int:
     for lane in range(WIDTH):
         depth = max(depth, int(np.int64(counts[lane])))
     for lane in range(WIDTH):
-        for slot in range(counts[lane], _unsigned(depth)):
+        for slot in range(counts[lane], unsigned(depth)):
             slots[slot, 0, lane], slots[slot, 1, lane], slots[slot, 2, lane] = 2 * cutoff, 0, 0
     return depth
 
@@ -125,7 +122,7 @@ def scatter(
 ) -> None:
     """Add a group's forces to those of the atoms, or write ∂E/∂r of each pair."""
     gradients, origins, rows = as_rows(slots, (SLOT_WIDTH, WIDTH)), as_rows(sources, (WIDTH,)), as_rows(out, (3,))
-    for lane in range(_unsigned(WIDTH)):
+    for lane in range(unsigned(WIDTH)):
         fx = fy = fz = 0.0
         for slot in range(counts[lane]):
             x, y, z = gradients[slot, 0, lane], gradients[slot, 1, lane], gradients[slot, 2, lane]

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from atomnn.jit.launch import pool
+from atomnn.jit.launch import run
 from atomnn.jit.tasks import share
 from atomnn.training.fused.stepping import Matrices, step_energies, step_matrices, sum_of_squares
 from atomnn.training.optimizer import Optimizer
@@ -65,15 +65,11 @@ class FusedOptimizer(Optimizer):
         tasks += [(moments, slice(None)) for moments in self._moments[1:]]
         remaining = iter(tasks)
 
-        def work() -> None:
+        def work(*_: int) -> None:
             for moments, matrices in remaining:
                 moments.renew_axes(matrices)
 
-        others = [pool().submit(work) for _ in range(self._threads - 1)]
-        work()
-        for other in others:
-            if not other.cancel():
-                other.result()
+        run(work, len(tasks), 1, threads=self._threads)
 
 
 def _like(view: Tensor, memory: Tensor) -> Tensor:

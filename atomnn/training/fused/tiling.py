@@ -7,11 +7,8 @@ import numpy as np
 from atomnn.geometry.sorting import into_tiles
 from atomnn.jit.lanes import WIDTH, as_rows
 from atomnn.jit.launch import kernel
-from atomnn.jit.tiles import inner
+from atomnn.jit.tiles import inner, unsigned
 from atomnn.training.fused.sizes import SLOT_WIDTH
-
-# Numba checks a signed index for a negative value at every use.
-_unsigned = np.uint64
 
 # Short runs share out evenly among threads, but each has sums of its own to collect.
 _ATOMS_PER_RUN, _MANY_RUNS = 32, 16
@@ -101,12 +98,12 @@ def cut_into_runs(elements: np.ndarray, first: int, stop: int) -> np.ndarray:
 def gather(tiling: Tiling, tile: int, rows: np.ndarray, slots: np.ndarray, column: int, filler: float) -> None:
     """Put the [pairs, 3] rows into a tile's slots from this column on. An empty slot gets (filler, 0, 0)."""
     source, target = as_rows(rows, (3,)), as_rows(slots, (SLOT_WIDTH, WIDTH))
-    first, x = tiling.slot_offsets[tiling.group_offsets[tile]], _unsigned(column)
-    y, z = x + _unsigned(1), x + _unsigned(2)
+    first, x = tiling.slot_offsets[tiling.group_offsets[tile]], unsigned(column)
+    y, z = x + unsigned(1), x + unsigned(2)
     for group in range(tiling.group_offsets[tile], tiling.group_offsets[tile + 1]):
-        start, stop = _unsigned(tiling.slot_offsets[group] - first), _unsigned(tiling.slot_offsets[group + 1] - first)
-        for lane in range(_unsigned(WIDTH)):
-            pair, end = _unsigned(tiling.pairs[group, 0, lane]), start + _unsigned(tiling.pairs[group, 1, lane])
+        start, stop = unsigned(tiling.slot_offsets[group] - first), unsigned(tiling.slot_offsets[group + 1] - first)
+        for lane in range(unsigned(WIDTH)):
+            pair, end = unsigned(tiling.pairs[group, 0, lane]), start + unsigned(tiling.pairs[group, 1, lane])
             for slot in range(start, end):
                 row = pair + slot - start
                 target[slot, x, lane], target[slot, y, lane] = source[row, 0], source[row, 1]
@@ -121,9 +118,9 @@ def scatter(tiling: Tiling, tile: int, rows: np.ndarray, slots: np.ndarray) -> N
     target, source = as_rows(rows, (3,)), as_rows(slots, (SLOT_WIDTH, WIDTH))
     first = tiling.slot_offsets[tiling.group_offsets[tile]]
     for group in range(tiling.group_offsets[tile], tiling.group_offsets[tile + 1]):
-        start = _unsigned(tiling.slot_offsets[group] - first)
-        for lane in range(_unsigned(WIDTH)):
-            pair = _unsigned(tiling.pairs[group, 0, lane])
-            for n in range(_unsigned(tiling.pairs[group, 1, lane])):
+        start = unsigned(tiling.slot_offsets[group] - first)
+        for lane in range(unsigned(WIDTH)):
+            pair = unsigned(tiling.pairs[group, 0, lane])
+            for n in range(unsigned(tiling.pairs[group, 1, lane])):
                 target[pair + n, 0], target[pair + n, 1] = source[start + n, 0, lane], source[start + n, 1, lane]
                 target[pair + n, 2] = source[start + n, 2, lane]
