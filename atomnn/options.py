@@ -127,6 +127,7 @@ class Options(Reading):
     batch_size: int | None = _option(None, integer(1), "Frames in a batch.")
     learning_rate: float | None = _option(None, number(above=0), "Adam's largest learning rate.")
     early_stop: bool | None = _option(None, boolean, "End the run sooner if the validation error stalls.")
+    committee: int | None = _option(None, integer(0, 100), "Further models, whose mean the model then learns.")
     last_stage: float | None = _option(
         None, number(0, 1), "More epochs on validation frames too, as a share of the run."
     )

@@ -19,6 +19,7 @@ from atomnn.training import defaults
 from atomnn.training.data import gather
 from atomnn.training.dataset import Dataset
 from atomnn.training.defaults import with_defaults
+from atomnn.training.fused.passes import fits
 from atomnn.training.loop import Trainer
 from atomnn.training.start import calibrate, new_model
 
@@ -84,7 +85,7 @@ def make_trainer(images, energies=None, encoder=None, team=ALONE, **options):
     data, device = gather(images, energies, options), resolve_device(options.device)
     options = with_defaults(options, data, device)
     model = new_model(options, data, encoder).to(device)
-    dataset = Dataset(data.training, len(data.training), model, options.memory * 2**30, team=team)
+    dataset = Dataset(data.training, len(data.training), model, options.memory * 2**30, team=team, fused=fits(model))
     return Trainer(model, dataset, options, calibrate(model, dataset, options))
 
 

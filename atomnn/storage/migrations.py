@@ -71,12 +71,22 @@ def _checkpoint_from_2(header: Header, tensors: Tensors) -> None:
     header["identity"]["last_stage"] = 0.0
 
 
+def _model_from_3(header: Header, tensors: Tensors) -> None:
+    header["settings"]["committee"] = 0
+
+
+def _checkpoint_from_3(header: Header, tensors: Tensors) -> None:
+    header["identity"]["committee"] = 0
+
+
 # (kind, version) -> what turns it into the next version, in place
 _STEPS: dict[tuple[str, int], Callable[[Header, Tensors], None]] = {
     ("model", 1): _model_from_1,
     ("checkpoint", 1): _checkpoint_from_1,
     ("model", 2): _model_from_2,
     ("checkpoint", 2): _checkpoint_from_2,
+    ("model", 3): _model_from_3,
+    ("checkpoint", 3): _checkpoint_from_3,
 }
 
 

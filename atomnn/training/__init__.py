@@ -70,7 +70,7 @@ def train(
             data = gather(images, energies, settings, Split(**earlier["split"]) if earlier else None)
             data = origin.widen(data) if origin else data
             # Again, since a setting that was off may now have a default that comes from the data.
-            settings = as_before(with_defaults(settings, data, device), given, earlier, device)
+            settings = as_before(with_defaults(settings, data, device, encoder is not None), given, earlier, device)
             model = new_model(settings, data, encoder).to(device)
             settings = replace(settings, descriptor_settings=model.descriptor.settings)
             if folder or team.size > 1:
@@ -79,12 +79,12 @@ def train(
                     folder.check_same_run(identity, data.split)
                 _check_same_on_all_ranks(identity, team)
             # The fused kernels give the same bits on any number of threads, so a checkpoint has no say in theirs.
-            threads = given.get("threads") if fits(model) else settings.threads
-            threads = threads or default_threads(settings, data, model)
-            held.enter_context(using_threads(1 if fits(model) else threads))
+            fused = fits(model)
+            threads = given.get("threads") if fused else settings.threads
+            threads = threads or default_threads(settings, data, model, fused)
+            held.enter_context(using_threads(1 if fused else threads))
 
-            dataset = _dataset(data, model, settings, folder, team)
-            with closing(dataset.store):
+            with closing(_dataset(data, model, settings, folder, team, fused)) as dataset:
                 run = _set_up(data, dataset, model, settings, origin, folder, progress, threads)
                 set_up = time.perf_counter() - start - sum(compiling)
                 run.train()
@@ -122,12 +122,14 @@ def _check_same_on_all_ranks(identity: dict[str, Any], team: Team) -> None:
         raise InputError(f"all ranks must have the same data and options, but ranks 0 and {team.rank} differ. {text}")
 
 
-def _dataset(data: TrainingData, model: Model, options: Options, folder: Folder | None, team: Team) -> Dataset:
+def _dataset(
+    data: TrainingData, model: Model, options: Options, folder: Folder | None, team: Team, fused: bool
+) -> Dataset:
     if len(data.training) < team.size:
         raise InputError(f"{team.size} ranks need a training frame each, got {len(data.training)}")
     assert options.memory is not None
     frames, budget = data.training + data.validation, options.memory * 2**30
-    return Dataset(frames, len(data.training), model, budget, folder.path if folder else None, team, not fits(model))
+    return Dataset(frames, len(data.training), model, budget, folder.path if folder else None, team, fused)
 
 
 def _set_up(

@@ -74,9 +74,11 @@ class Dataset:
         budget: float,
         folder: Path | None = None,
         team: Team = ALONE,
-        expanded: bool = True,
+        fused: bool = False,
     ) -> None:
-        """`expanded` keeps the descriptor's expansion too, for which the fused kernels have no use."""
+        """One that is for the `fused` kernels does without the descriptor's expansion."""
+        self.fused, self._budget, self._folder = fused, budget, folder
+        self._others: list[Dataset] = []
         n_elements = len(model.network.elements)
         self.frames, self.device, self.team = frames, model.device, team
         self.training, self.validation = np.split(np.arange(len(frames)), [n_training])
@@ -93,7 +95,7 @@ class Dataset:
         self._places[self.own] = np.arange(len(self.own))
 
         extremes: list[Extremes] = []
-        self.store = store(self._prepared(model, extremes), model, budget, folder, expanded)
+        self.store = store(self._prepared(model, extremes), model, budget, folder, not fused)
         self._extremes = Extremes(*team.gather(*map(np.concatenate, zip(*extremes, strict=True))))
 
         def on_device(values: object) -> Tensor:
@@ -107,6 +109,16 @@ class Dataset:
         columns = [frame.energy or 0.0 for frame in frames], self.sizes, self.counts > 0, self.label_weights
         virials = self._stresses * self.volumes[self.own, None]
         self.table = on_device(np.hstack([np.column_stack(columns)[self.own], virials]))
+
+    def of_others(self, frames: Sequence[Frame], n_training: int, model: Model) -> "Dataset":
+        """Other frames, which are kept in the same way and closed with these."""
+        self._others.append(Dataset(frames, n_training, model, self._budget, self._folder, self.team, self.fused))
+        return self._others[-1]
+
+    def close(self) -> None:
+        """Give back any disk space."""
+        for part in (self.store, *self._others):
+            part.close()
 
     def _prepared(self, model: Model, extremes: list[Extremes]) -> Iterator[FrameArrays]:
         for indices in self.pack(self.own, _ATOMS_AT_ONCE):

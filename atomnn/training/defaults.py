@@ -12,7 +12,6 @@ from atomnn.errors import InputError
 from atomnn.model.energy import Model
 from atomnn.options import Options
 from atomnn.training.data import TrainingData
-from atomnn.training.fused.passes import fits
 
 
 @dataclass(frozen=True)
@@ -28,6 +27,7 @@ class Preset:
     weight_decay: float
     last_stage: float = 0.0
     energy_weight: float = 2
+    committee: int = 0
 
 
 _SMALL = {"n_radial": 6, "degree": 2, "n_power": 3, "n_cubic": 4}
@@ -40,6 +40,13 @@ PRESETS = {
         Preset({"n_power": 10, "n_cubic": 96}, (64, 32), 4.5e6, 0.035, last_stage=0.25),
     ),
 }
+# In place of `accurate`'s long run. In a solid or a liquid the errors soon stop falling, since the data limits them.
+_WITH_A_COMMITTEE = (
+    Preset({"n_power": 8, "n_cubic": 64}, (32, 32), 8e5, 0.1, last_stage=0.1, energy_weight=1, committee=3),
+    replace(PRESETS["default"][1], last_stage=0.1, committee=3),
+)
+_CONDENSED = 80.0  # Å³ for each atom, at most
+_MOST_ATOMS_FOR_A_COMMITTEE = 150_000
 
 _LEARNING_RATES = {"soap": 5e-3, "adam": 1e-2}
 _ATOMS_PER_BATCH = 250
@@ -53,9 +60,9 @@ _ATOMS_PER_THREAD = 80  # In the fused kernels
 _WORK_PER_THREAD = 8_000_000  # In torch, as atoms × parameters
 
 
-def with_defaults(options: Options, data: TrainingData, device: torch.device) -> Options:
+def with_defaults(options: Options, data: TrainingData, device: torch.device, has_encoder: bool = False) -> Options:
     """Fill in the options that were left to the preset and the data."""
-    preset = PRESETS[options.preset][len(data.elements) > 1]
+    preset = _preset(options, data, has_encoder)
     n_frames, n_atoms = len(data.training), sum(map(len, data.training))
     atoms_per_batch = max(_ATOMS_PER_BATCH, _ATOMS_PER_ELEMENT * len(data.elements))
     # A GPU's step takes about as long for any batch, so it takes fewer. Each then goes further, and sees more atoms.
@@ -81,11 +88,26 @@ def with_defaults(options: Options, data: TrainingData, device: torch.device) ->
         "weight_decay": round(gain**0.5 * decay * preset.atoms_seen / atoms_seen, 5),
         # Errors of the energy per atom average out over a frame, so their square falls with its size.
         "energy_weight": float(min(max(round(preset.energy_weight * n_atoms / n_frames), 30), 1000)),
+        "committee": preset.committee,
         "max_atoms": default_max_atoms(device),
         "memory": _memory(device),
     }
     defaults = {name: value for name, value in defaults.items() if getattr(options, name) is None}
     return replace(options, **defaults, **_descriptor(options, preset, data))
+
+
+def _preset(options: Options, data: TrainingData, has_encoder: bool) -> Preset:
+    frames, several = data.training, len(data.elements) > 1
+    obstacles = {"init": options.init is not None, "an encoder": has_encoder}
+    obstacles["precomputed features"] = frames[0].features is not None
+    if (obstacle := next((name for name, is_there in obstacles.items() if is_there), None)) and options.committee:
+        raise InputError(f"committee must be 0 with {obstacle}")
+    n_atoms = sum(map(len, frames))
+    if options.preset == "accurate" and not obstacle and options.committee != 0 and options.epochs is None:
+        dense = [f for f in frames if f.forces is not None and f.pbc.any() and 0 < f.volume < _CONDENSED * len(f)]
+        if n_atoms / 2 < sum(map(len, dense)) and n_atoms <= _MOST_ATOMS_FOR_A_COMMITTEE:
+            return _WITH_A_COMMITTEE[several]
+    return PRESETS[options.preset][several]
 
 
 def _memory(device: torch.device) -> float:
@@ -107,11 +129,11 @@ def _descriptor(options: Options, preset: Preset, data: TrainingData) -> dict[st
     return {"descriptor_settings": settings}
 
 
-def default_threads(options: Options, data: TrainingData, model: Model) -> int:
+def default_threads(options: Options, data: TrainingData, model: Model, fused: bool) -> int:
     """As many threads as a batch can occupy. More would slow it down, and manyfold so on a busy machine."""
     assert options.batch_size and options.max_atoms
     atoms = min(options.batch_size * np.mean([len(frame) for frame in data.training]), options.max_atoms)
-    if fits(model):
+    if fused:
         return max(1, min(int(atoms / _ATOMS_PER_THREAD), torch.get_num_threads()))
     modules = [next(iter(model.network.linears.values())), *([model.encoder] if model.encoder else [])]
     parameters = sum(parameter.numel() for module in modules for parameter in module.parameters())

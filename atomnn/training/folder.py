@@ -105,9 +105,12 @@ def history_of(model: Path, potential: Potential) -> list[Row]:
     except InputError:
         return []
     best, weights = storage.section("best", tensors), potential.model.state_dict()
-    # A last stage moves the parameters, and leaves the statistics that came from the seed and the data.
-    moved = dict(potential.model.named_parameters()) if potential.record["settings"]["last_stage"] else {}
+    # What follows the last epoch moves the parameters. The settings stay, and the statistics of the seed and the data.
+    settings = potential.record["settings"]
+    moved = dict(potential.model.named_parameters()) if settings["last_stage"] or settings["committee"] else {}
     same = best.keys() == weights.keys() and all(best[name].equal(weights[name].cpu()) for name in best.keys() - moved)
+    if moved and differences(header["identity"], settings):
+        return []
     return header["history"] if same else []
 
 

@@ -1,7 +1,8 @@
 """The one training loop."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
@@ -18,7 +19,7 @@ from atomnn.model.energy import Model
 from atomnn.options import Options
 from atomnn.training.dataset import Choice, Dataset
 from atomnn.training.fused.optimizer import FusedOptimizer
-from atomnn.training.fused.passes import FusedPass, fits
+from atomnn.training.fused.passes import FusedPass
 from atomnn.training.loss import Loss, Tally
 from atomnn.training.optimizer import Optimizer
 from atomnn.training.pressure import StressOffset
@@ -44,14 +45,14 @@ class Trainer:
         """`threads` are for the fused kernels."""
         assert options.max_atoms
         self.model, self.dataset, self.options, self._max_atoms = model, dataset, options, options.max_atoms
-        self.loss, self.scale = Loss.of(options), scale
+        self.loss, self.scale, self.threads = Loss.of(options), scale, threads
         self.tally = Tally(dataset, self.loss)
         self.sampler = Sampler(dataset, options, scale)
         self.schedule = Schedule(options.epochs or 0, self.sampler.n_steps)
         absent = None if options.init is None else dataset.compositions[dataset.training].sum(0) == 0
         self.optimizer: Optimizer
         self._visit: Callable[[Choice, np.ndarray | None], None]
-        if fits(model):
+        if dataset.fused:
             self.optimizer = FusedOptimizer(threads, model, options, scale, absent)
             stacks = self.optimizer.stacks
             self._visit = FusedPass(model, stacks, dataset, self.loss, self.tally, self._max_atoms, threads)
@@ -118,15 +119,13 @@ class Trainer:
 
     def run_epoch(self, on_step: Callable[[], None] = lambda: None) -> Row:
         """Train for one epoch, validate the averaged weights, and remember the best."""
-        team = self.dataset.team
-        team.align(self.model)  # Unlike processors round differently, and would drift apart.
+        self.dataset.team.align(self.model)  # Unlike processors round differently, and would drift apart.
         self.offset.update(self.epoch, self.tally)
         self.dataset.offset_stress(self.offset.value)
         self.epoch += 1
         kept, dropped = self.sampler.partition(self.dataset.training, self.tally, self.epoch)
         steps = self.plan(self.sampler.steps(kept, self.epoch))
-        self.model.train()
-        with seeded(self.model.device, self.options.seed, self.epoch, team.rank), torch.enable_grad():
+        with self._training(self.epoch):
             for index, step in enumerate(steps):
                 # Halfway, so that the dropped frames' losses are on average as old as those of the kept ones.
                 if index == len(steps) // 2 and len(dropped):
@@ -138,12 +137,38 @@ class Trainer:
             row = self._row(np.concatenate([step.frames for step in steps]), dropped)
             loss = row["validation_loss"] or 0.0
             self.lowest_loss = min(self.lowest_loss, loss)
-            # A few frames rank epochs poorly, and the later has learnt more, so it wins within a standard error.
-            if loss <= self.lowest_loss * (1 + max(len(self.dataset.validation), 16) ** -0.5):
+            if self.is_as_good(loss, self.lowest_loss):
                 self.best_epoch = self.epoch
                 self.best_errors, self.best_offset = self.errors(), self.offset.value
                 self.best = {name: tensor.clone() for name, tensor in self.model.state_dict().items()}
         return row
+
+    def is_as_good(self, later: float, earlier: float) -> bool:
+        """Of two validation losses. A few frames rank models poorly, so the later wins within a standard error."""
+        return later <= earlier * (1 + max(len(self.dataset.validation), 16) ** -0.5)
+
+    def run_through(self, frames: np.ndarray, schedule: Schedule, rate: float, on_step: Callable[[], None]) -> None:
+        """Epochs with no validation, at this share of the learning rate. It falls to zero, so nothing is averaged."""
+        assert self.options.learning_rate
+        first, largest = self.step, rate * self.options.learning_rate
+        for epoch in range(self.epoch + 1, self.epoch + 1 + schedule.n_epochs):
+            with self._training(epoch):
+                for step in self.plan(self.sampler.steps(frames, epoch)):
+                    energy_share = 1 if first else schedule.energy_share(self.step)
+                    self.descend(step, largest * schedule.rate(self.step - first), (energy_share, 1, 1))
+                    on_step()
+        self.dataset.team.align(self.model)
+        if not self._is_finite():
+            raise TrainingError("the loss turned NaN or infinite after the last epoch; lower learning_rate")
+
+    @contextmanager
+    def _training(self, epoch: int) -> Iterator[None]:
+        self.model.train()
+        with seeded(self.model.device, self.options.seed, epoch, self.dataset.team.rank), torch.enable_grad():
+            yield
+
+    def _is_finite(self) -> bool:
+        return bool(torch.stack([whole.isfinite().all() for whole in self.optimizer.wholes]).all())
 
     def stop_early(self, history: list[Row]) -> bool:
         """Cut the run short if it has stalled. The stress must have had its turn, and `keep` needs the whole run."""
@@ -166,8 +191,7 @@ class Trainer:
             errors = self.tally.errors(frames)
             row[f"{name}_loss"] = self.tally.loss(frames) if len(frames) else None
             row |= {f"{name}_{term}_rmse": getattr(errors, f"{term}_rmse") for term in TERMS}
-        finite = math.isfinite(row["train_loss"] + (row["validation_loss"] or 0))
-        if not (finite and torch.stack([p.isfinite().all() for p in self.optimizer.wholes]).all()):
+        if not (math.isfinite(row["train_loss"] + (row["validation_loss"] or 0)) and self._is_finite()):
             raise TrainingError(
                 f"the loss turned NaN or infinite in epoch {self.epoch}; lower learning_rate, or look for wild labels"
             )

@@ -1,8 +1,11 @@
 """A constant offset between the stress labels and the stress that the energies imply, such as Pulay stress."""
 
+from dataclasses import replace
+
 import numpy as np
 from ase.units import GPa
 
+from atomnn.geometry.frames import Frame
 from atomnn.options import Options
 from atomnn.training.dataset import Dataset
 from atomnn.training.loss import Tally
@@ -58,3 +61,10 @@ def _n_volumes(dataset: Dataset, frames: np.ndarray) -> int:
     fractions = dataset.compositions[frames] / dataset.sizes[frames, None]
     logs = np.log(dataset.volumes[frames] / dataset.sizes[frames])
     return len(np.unique((logs - fractions @ np.linalg.lstsq(fractions, logs)[0]) // _VOLUME_STEP))
+
+
+def less_offset(frame: Frame, offset: float) -> Frame:
+    """With the stress that training aims at."""
+    if frame.stress is None:
+        return frame
+    return replace(frame, stress=frame.stress - offset * np.array([1, 1, 1, 0, 0, 0]))

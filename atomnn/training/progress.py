@@ -25,6 +25,11 @@ class Progress:
     def say(self, text: str) -> None:
         self._console.print("\n".join(map(printable, text.split("\n"))), soft_wrap=True)
 
+    def announce(self, text: str) -> None:
+        """A stage that has no errors to show."""
+        self._bar.update(self._task, description="")
+        self.say(text)
+
     @contextmanager
     def running(self, done: int, n_steps: int) -> Iterator[None]:
         self._bar.reset(self._task, completed=done, total=n_steps)

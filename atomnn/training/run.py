@@ -18,11 +18,12 @@ from atomnn.inspection.labels import unfitted_energies
 from atomnn.potential import Potential
 from atomnn.safeguards import Safeguards
 from atomnn.training.calibration import fit_safeguards
+from atomnn.training.finishing import Finishing
 from atomnn.training.folder import Folder, write_table
 from atomnn.training.honesty import name_memorised
-from atomnn.training.last_stage import LastStage
 from atomnn.training.loop import Row, Trainer
 from atomnn.training.origin import Origin
+from atomnn.training.pressure import less_offset
 from atomnn.training.progress import Progress
 from atomnn.training.sampling import FEWEST_OF_A_KIND
 
@@ -106,11 +107,16 @@ class Run:
         dataset.offset_stress(trainer.best_offset)
         trainer.measure(np.arange(len(dataset.frames)))
         dropped = self._dropped()
+        finishing = Finishing(trainer, self._fitted(), dataset.coverage(self._fitted()), self._progress)
+        if trainer.epoch and trainer.options.committee:
+            finishing.learn_from_committee()
         potential = self._potential(trainer.epoch, {}, dropped, finished=True)
         sums, parts = self._error_sums(potential), dataset.parts()
         potential.record["errors"] = dict(zip(parts, map(asdict, sums.by_group(*parts.values())), strict=True))
         self._validated = potential
         if trainer.epoch and trainer.options.last_stage:
+            self._validated = potential.to()
+            finishing.take_last_stage()
             potential = self._after_last_stage(potential)
         if self._folder:
             potential.save(self._folder.model)
@@ -143,16 +149,7 @@ class Run:
 
     def _after_last_stage(self, before: Potential) -> Potential:
         """The validation errors, and the size of the expected error, stay those of the model `before` it."""
-        trainer, dataset, progress = self._trainer, self._trainer.dataset, self._progress
-        self._validated, stage = before.to(), LastStage(trainer, self._fitted())
-        more = f"{counted(stage.n_epochs, 'more epoch')} on all frames"
-        progress.say(more + ". The validation errors are those from before them" * bool(len(dataset.validation)))
-        with progress.running(0, stage.n_steps):
-            stage.train(progress.step)
-        predictor = Potential(
-            trainer.model, Safeguards.unfitted(trainer.model, before.safeguards.coverage), {}
-        ).predictor()
-        stage.level(lambda chosen: predictor.predict([dataset.frames[k] for k in chosen], 1)[0].energies)
+        trainer, dataset = self._trainer, self._trainer.dataset
         after = self._potential(trainer.epoch, {}, before.record["training"]["dropped"], finished=True)
         if len(dataset.validation):
             law = {name: getattr(before.safeguards.uncertainty, name) for name in ("size", "power", "force_scale")}
@@ -166,9 +163,7 @@ class Run:
         trainer, frames = self._trainer, self._trainer.dataset.frames
         sums = ErrorSums(frames, *trainer.tally.error_sums(np.arange(len(frames))))
         if len(rest := np.setdiff1d(range(len(frames)), self._fitted() if trainer.epoch else [])):
-            offset = trainer.best_offset * np.array([1, 1, 1, 0, 0, 0])
-            own = [f if (f := frames[k]).stress is None else replace(f, stress=f.stress - offset) for k in rest]
-            exact = self._compare(potential, own)
+            exact = self._compare(potential, [less_offset(frames[k], trainer.best_offset) for k in rest])
             sums.squares[rest], sums.absolutes[rest] = exact.squares, exact.absolutes
         return sums
 

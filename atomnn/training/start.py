@@ -16,7 +16,7 @@ _FIRST_OUTPUT = 0.1
 
 
 def new_model(options: Options, data: TrainingData, encoder: nn.Module | None) -> Model:
-    """A model with random weights, the same for any device."""
+    """With random weights."""
     architecture = Architecture(
         elements=data.elements,
         descriptor=options.descriptor,
@@ -27,7 +27,12 @@ def new_model(options: Options, data: TrainingData, encoder: nn.Module | None) -
         isolated_energies=data.isolated_energies,
         dtype=options.dtype,
     )
-    with seeded(torch.device("cpu"), options.seed):
+    return random_model(architecture, options.seed, encoder)
+
+
+def random_model(architecture: Architecture, seed: int, encoder: nn.Module | None = None) -> Model:
+    """Its weights are the same for any device."""
+    with seeded(torch.device("cpu"), seed):
         return Model(architecture, encoder)
 
 

@@ -54,6 +54,7 @@ def runs(**shared):
         "symmetry": lambda: train(images, descriptor="behler", validation=0, **shared),
         "init": lambda: train(images, init=old, **shared | {"preset": None}),
         "encoder": with_encoder,
+        "committee": lambda: train(images, validation=0.2, committee=1, last_stage=0.3, **shared),
     }
 
 
