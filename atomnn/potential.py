@@ -13,10 +13,10 @@ from atomnn import storage
 from atomnn.base.files import PathLike
 from atomnn.base.runtime import default_max_atoms, keeping_random_state, resolve_device, resolve_dtype
 from atomnn.base.validators import integer
-from atomnn.engine.prediction import Prediction, Predictor, batches
+from atomnn.engine.prediction import Prediction, Predictor
 from atomnn.errors import ExtrapolationWarning, InputError, warn
 from atomnn.geometry.environments import Environments
-from atomnn.geometry.frames import Frame
+from atomnn.geometry.frames import Frame, batches
 from atomnn.model.energy import Architecture, Model
 from atomnn.model.network import EnergyNetwork
 from atomnn.reading import Data, Reader

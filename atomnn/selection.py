@@ -15,10 +15,9 @@ from torch import Tensor
 from atomnn.base.files import PathLike
 from atomnn.base.runtime import default_max_atoms
 from atomnn.base.validators import integer
-from atomnn.engine.prediction import batches
 from atomnn.errors import InputError, counted, warn
 from atomnn.geometry.environments import Environments, FrameArrays
-from atomnn.geometry.frames import Frame
+from atomnn.geometry.frames import Frame, batches
 from atomnn.inspection.geometry import overlaps
 from atomnn.options import Reading
 from atomnn.potential import Potential, load

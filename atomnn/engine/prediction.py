@@ -1,9 +1,9 @@
 """From frames to checked predictions, with what the guard says of them."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -17,7 +17,7 @@ from atomnn.engine.results import AtomResults, blank_results
 from atomnn.errors import InputError, counted
 from atomnn.geometry.candidates import Candidates, find_candidates
 from atomnn.geometry.environments import Environments
-from atomnn.geometry.frames import Frame, volumes
+from atomnn.geometry.frames import Frame, batches, volumes
 from atomnn.model.derivatives import NetworkPass
 from atomnn.model.energy import Model
 from atomnn.safeguards import Safeguards
@@ -25,7 +25,6 @@ from atomnn.safeguards.uncertainty import expected_error
 
 _ATOMS_PER_BATCH = 8192
 _NONE = np.empty(0, np.int64)
-_Item = TypeVar("_Item")
 
 
 @dataclass(frozen=True)
@@ -167,17 +166,3 @@ class Predictor:
                 gaps.setdefault(text, frames[int(k)])
         unknown = np.flatnonzero(by_atom & UNKNOWN) if found & UNKNOWN else _NONE
         return Outcome(atoms, starts, energies, virials, gaps, species, by_atom, unknown)
-
-
-def batches(items: Iterable[_Item], max_atoms: int, size: Callable[[_Item], int]) -> Iterator[list[_Item]]:
-    """Runs of at most `max_atoms` atoms. A larger item stands alone."""
-    batch: list[_Item] = []
-    n_atoms = 0
-    for item in items:
-        if batch and n_atoms + size(item) > max_atoms:
-            yield batch
-            batch, n_atoms = [], 0
-        batch.append(item)
-        n_atoms += size(item)
-    if batch:
-        yield batch

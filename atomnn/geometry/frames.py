@@ -1,14 +1,15 @@
 """One checked structure with its labels: what training and prediction see of the input."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 import numpy as np
 
 # The three kinds of label, in the order of every [..., 3] array of counts or sums, with the units that are shown.
 TERMS = {"energy": "meV/atom", "force": "meV/Å", "stress": "meV/Å³"}
 MAX_ATOMS = 10**7
+_Item = TypeVar("_Item")
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -47,6 +48,7 @@ class Frame:
     charge: float | None = None
     spin: float | None = None
     label_weights: tuple[float, ...] = (1.0, 1.0, 1.0)
+    _forces: tuple[int, float] | None = field(default=None, init=False, repr=False)
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -67,8 +69,29 @@ class Frame:
         return np.zeros(len(self), bool) if self.forces is None else ~np.isnan(self.forces[:, 0])
 
     @property
+    def n_forces(self) -> int:
+        """The atoms `with_force`."""
+        return (self._forces or self._measure_forces())[0]
+
+    @property
     def has_every_force(self) -> bool:
-        return self.forces is not None and not np.count_nonzero(np.isnan(self.forces))
+        return self.forces is not None and self.n_forces == len(self)
+
+    @property
+    def mean_square_force(self) -> float:
+        """Of the known components, or 0 without any. It is finite, however wild they are."""
+        return (self._forces or self._measure_forces())[1]
+
+    def _measure_forces(self) -> tuple[int, float]:
+        """Once, since the split, the checks and the report all ask."""
+        found = 0, 0.0
+        if self.forces is not None:
+            known, count = self.forces, len(self.forces)
+            if not np.vdot(known, known) < 1e200:
+                known, count = np.nan_to_num(known).clip(-1e100, 1e100), int(self.with_force.sum())
+            found = count, float((known * known).sum()) / max(3 * count, 1)
+        object.__setattr__(self, "_forces", found)
+        return found
 
     @property
     def labelled(self) -> bool:
@@ -89,11 +112,23 @@ def _volume(rows: Any) -> Any:
 
 def label_counts(frames: Sequence[Frame]) -> np.ndarray:
     """[frames, 3] how many numbers of each kind of label a frame has."""
-    return np.array(
-        [(f.energy is not None, 3 * np.count_nonzero(f.with_force), 6 * (f.stress is not None)) for f in frames]
-    )
+    return np.array([(f.energy is not None, 3 * f.n_forces, 6 * (f.stress is not None)) for f in frames])
 
 
 def frame_errors(squares: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """[frames, 3] RMSEs from summed squares and `label_counts`, with NaN for a missing label."""
     return np.sqrt(squares / np.where(counts, counts, np.nan))
+
+
+def batches(items: Iterable[_Item], max_atoms: int, size: Callable[[_Item], int]) -> Iterator[list[_Item]]:
+    """Runs of at most `max_atoms` atoms. A larger item stands alone."""
+    batch: list[_Item] = []
+    n_atoms = 0
+    for item in items:
+        if batch and n_atoms + size(item) > max_atoms:
+            yield batch
+            batch, n_atoms = [], 0
+        batch.append(item)
+        n_atoms += size(item)
+    if batch:
+        yield batch

@@ -8,11 +8,12 @@ from ase.data import chemical_symbols, covalent_radii
 from ase.geometry import minkowski_reduce
 
 from atomnn.errors import counted
-from atomnn.geometry.frames import Frame
+from atomnn.geometry.frames import Frame, batches
 from atomnn.geometry.neighbors import search, search_cell
 from atomnn.reading.notes import frame_names
 
 ISOLATION = 6.0  # Å from a lone atom to its periodic images
+_ATOMS_AT_ONCE = 1024
 _OVERLAP = 0.4  # Of the summed covalent radii
 _SAME_PLACE = 1e-3  # Å
 
@@ -30,15 +31,19 @@ def pairs_within(frame: Frame, reach: float) -> tuple[np.ndarray, np.ndarray]:
     cell = search_cell(frame)
     with search(frame, frame.positions, cell, reach, 1) as (pairs, shifts):
         pairs = pairs.astype(np.intp)
+        if not len(pairs):
+            return pairs, np.empty((0, 3))
         return pairs, frame.positions[pairs[:, 1]] - frame.positions[pairs[:, 0]] + shifts @ cell
 
 
 def shortest_distances(frames: Sequence[Frame], reach: float = ISOLATION) -> dict[tuple[str, str], float]:
     """For each pair of elements that comes within reach, in the order of the periodic table."""
     shortest = np.full((len(chemical_symbols),) * 2, np.inf)
-    for frame in frames:
-        pairs, vectors = pairs_within(frame, reach)
-        np.minimum.at(shortest, tuple(np.sort(frame.numbers[pairs]).T), np.linalg.norm(vectors, axis=1))
+    for batch in batches(frames, _ATOMS_AT_ONCE, len):
+        lists = [pairs_within(frame, reach) for frame in batch]
+        numbers = np.concatenate([frame.numbers[pairs] for frame, (pairs, _) in zip(batch, lists, strict=True)])
+        distances = np.linalg.norm(np.concatenate([vectors for _, vectors in lists]), axis=1)
+        np.minimum.at(shortest, tuple(np.sort(numbers).T), distances)
     found = np.argwhere(np.isfinite(shortest))
     return {(chemical_symbols[a], chemical_symbols[b]): float(shortest[a, b]) for a, b in found}
 
@@ -47,6 +52,8 @@ def close_pairs(frame: Frame, ratio: float) -> tuple[np.ndarray, np.ndarray, np.
     """At least those within this ratio of their summed covalent radii: the pairs, their distances and their ratios."""
     radii = covalent_radii[frame.numbers]
     pairs, vectors = pairs_within(frame, 2 * ratio * radii.max())
+    if not len(pairs):
+        return pairs, np.empty(0), np.empty(0)
     distances = np.linalg.norm(vectors, axis=1)
     return pairs, distances, distances / radii[pairs].sum(1)
 
@@ -56,7 +63,7 @@ def overlaps(frames: Sequence[Frame]) -> list[str]:
     found = []
     for frame in frames:
         pairs, distances, ratios = close_pairs(frame, _OVERLAP)
-        if ratios.min(initial=1) < _OVERLAP:
+        if len(ratios) and ratios.min() < _OVERLAP:
             found.append((ratios.min(), frame, sorted(pairs[ratios.argmin()]), distances[ratios.argmin()]))
     if not found:
         return []

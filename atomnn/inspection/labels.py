@@ -1,5 +1,6 @@
 """Labels that are implausible by themselves, or beside those of the other frames."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
@@ -21,22 +22,17 @@ _FEWEST_FRAMES = 5
 
 def force_size(frame: Frame) -> float:
     """The root mean square of the components, or 0 without forces."""
-    if frame.forces is None:
-        return 0.0
-    if (total := float(np.vdot(frame.forces, frame.forces))) < 1e200:
-        return (total / frame.forces.size) ** 0.5
-    known = frame.forces[frame.with_force].clip(-1e100, 1e100)
-    return (float(np.vdot(known, known)) / known.size) ** 0.5
+    return math.sqrt(frame.mean_square_force)
 
 
 def _net_force(frame: Frame, forces: np.ndarray) -> tuple[float, float]:
-    return float(np.linalg.norm(forces.sum(0))), len(frame) ** 0.5
+    return math.hypot(*forces.sum(0).tolist()), len(frame) ** 0.5
 
 
 def _net_torque(frame: Frame, forces: np.ndarray) -> tuple[float, float]:
-    arms = frame.positions - frame.positions.mean(0)
-    moments = arms.T @ forces
-    return float(np.linalg.norm(moments - moments.T)) / 2**0.5, float(np.linalg.norm(arms))
+    arms = frame.positions - frame.positions.sum(0) / len(frame)
+    (_, xy, xz), (yx, _, yz), (zx, zy, _) = (arms.T @ forces).tolist()
+    return math.hypot(yz - zy, zx - xz, xy - yx), math.sqrt(np.vdot(arms, arms))
 
 
 def _unbalanced(
@@ -46,7 +42,7 @@ def _unbalanced(
     found = []
     for frame in frames:
         if frame.forces is not None and frame.has_every_force:
-            net, noise = measure(frame, frame.forces.clip(-1e100, 1e100))
+            net, noise = measure(frame, frame.forces if force_size(frame) < 1e50 else frame.forces.clip(-1e100, 1e100))
             if net > noise * (_NET_FORCE + _NET_SHARE * force_size(frame)):
                 found.append((net, frame))
     if found:

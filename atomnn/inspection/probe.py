@@ -108,7 +108,7 @@ def _ratios(frames: list[Frame], designs: list[Design], weights: np.ndarray) -> 
     misfit = sum(
         np.nansum(((d.forces @ weights).reshape(-1, 3) - f.forces) ** 2) for f, d in zip(frames, designs, strict=True)
     )
-    if misfit >= 0.6 * sum(3 * frame.with_force.sum() * force_size(frame) ** 2 for frame in frames):
+    if misfit >= 0.6 * sum(3 * frame.n_forces * frame.mean_square_force for frame in frames):
         return None, None
     changes = _energy_changes(frames, [design.energy @ weights for design in designs])
     # Forces do not fix the pressure, so only the stress's shear is compared.

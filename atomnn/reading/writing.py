@@ -2,6 +2,7 @@
 
 import copy
 import io
+import itertools
 import json
 import re
 from collections.abc import Iterable
@@ -15,6 +16,7 @@ from ase import Atoms
 from ase.calculators.calculator import all_properties
 from ase.calculators.singlepoint import SinglePointCalculator
 from ase.constraints import FixAtoms, FixCartesian
+from ase.data import chemical_symbols
 from ase.io.extxyz import PROPERTY_NAME_MAP, key_val_dict_to_str, key_val_str_to_dict, save_calc_results
 from ase.io.formats import get_compression, open_with_compression
 from ase.io.trajectory import TrajectoryWriter
@@ -26,6 +28,8 @@ from atomnn.errors import InputError, listed, warn
 from atomnn.reading.formats import SUFFIXES
 from atomnn.reading.xyz_keys import COLUMNS, parse_comment
 
+_SYMBOLS = np.array(chemical_symbols)
+_NAME = re.compile(r"[\w.+-]+")
 # By NumPy's kind of array: the column's type, and ASE's format for it
 _FORMS = {"f": ("R", "%16.8f"), "i": ("I", "%8d"), "O": ("S", "%s"), "U": ("S", "%-2s"), "b": ("L", " %.1s")}
 
@@ -59,7 +63,7 @@ def write_frames(path: Path, images: Iterable[Atoms]) -> int:
             for before, after in ((atoms.info, image.info), (atoms.arrays, image.arrays)):
                 left_out |= {repr(key): None for key in before if key not in after}
             save_calc_results(image, calc_prefix="")
-            if np.shape(results.get("stress", 0)) == (6,):
+            if "stress" in results and np.shape(results["stress"]) == (6,):
                 image.info["stress"] = voigt_6_to_full_3x3_stress(results["stress"])
             file.write(_as_text(image))
             count += 1
@@ -70,7 +74,7 @@ def write_frames(path: Path, images: Iterable[Atoms]) -> int:
 
 def _as_text(atoms: Atoms) -> str:
     """What ASE's `write_xyz` gives. That builds a record array first, which is most of the cost of a small frame."""
-    arrays = {"symbols": np.array(atoms.get_chemical_symbols()), "positions": atoms.positions}
+    arrays = {"symbols": _SYMBOLS[atoms.numbers], "positions": atoms.positions}
     arrays |= _move_mask(atoms) | {name: array for name, array in atoms.arrays.items() if name != "numbers"}
     properties, forms, columns = [], [], []
     for name, array in arrays.items():
@@ -80,9 +84,21 @@ def _as_text(atoms: Atoms) -> str:
         columns += own
     cell, row = atoms.cell.array.ravel().tolist(), " ".join(forms) + "\n"
     lattice = f'Lattice="{" ".join(map(str, cell))}" ' if any(cell) else ""
-    entries = key_val_dict_to_str(atoms.info | {"pbc": " ".join("FT"[flag] for flag in atoms.pbc.tolist())})
+    info = atoms.info | {"pbc": " ".join("FT"[flag] for flag in atoms.pbc.tolist())}
+    entries = " ".join(itertools.starmap(_spelt, info.items()))
     rows = "".join(map(row.__mod__, zip(*columns, strict=True)))
     return f"{len(atoms)}\n{lattice}Properties={':'.join(properties)} {entries}\n{rows}"
+
+
+def _spelt(key: str, value: Any) -> str:
+    if isinstance(value, float):
+        return f"{_recurring(key, '0')[:-1]}{value}"
+    return _recurring(key, value) if isinstance(value, str) else key_val_dict_to_str({key: value})
+
+
+@lru_cache(256)
+def _recurring(key: str, text: str) -> str:
+    return key_val_dict_to_str({key: text})
 
 
 def _move_mask(atoms: Atoms) -> dict[str, np.ndarray]:
@@ -104,6 +120,8 @@ def _entry(key: Any, value: Any) -> Any:
     """
     if not isinstance(key, str) or not _reads_back(key, "1", "1"):
         return None
+    if isinstance(value, float):
+        return value
     is_vector = isinstance(value, np.ndarray) and value.dtype.kind in "ifb" and value.ndim < 2 and value.size > 0
     if is_vector or isinstance(value, Real | np.bool_ | Spacegroup):
         return value
@@ -138,7 +156,7 @@ def _reads_back(key: str, text: str, expected: str | None) -> bool:
 def _is_column(name: str, array: np.ndarray) -> bool:
     if name in ("numbers", "positions"):
         return True
-    if not re.fullmatch(r"[\w.+-]+", name) or name.lower() in COLUMNS or array.ndim > 2 or not array.size:
+    if not _NAME.fullmatch(name) or name.lower() in COLUMNS or array.ndim > 2 or not array.size:
         return False
     if array.dtype.kind in "OU" and name not in all_properties:
         return all(len(str(word).split()) == 1 and str(word).isprintable() for word in array.flat)

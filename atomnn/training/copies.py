@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from atomnn.engine.prediction import Predictor, batches
-from atomnn.geometry.frames import Frame
+from atomnn.engine.prediction import Predictor
+from atomnn.geometry.frames import Frame, batches
 
 _COPIES = 3  # Of each frame
 _CHANGE = 0.6  # Of a frame's forces by the shaking, relative to their size

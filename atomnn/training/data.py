@@ -98,7 +98,7 @@ def gather(data: Data, energies: Energies | None, options: Options, split: Split
 def _weighed(frame: Frame, weight: float | dict[str, float]) -> Frame:
     """A label with no weight is left out. If that would leave none, the frame has no weight instead."""
     if not isinstance(weight, dict):
-        return replace(frame, weight=frame.weight * weight)
+        return frame if weight == 1 else replace(frame, weight=frame.weight * weight)
     factors = {name: weight.get(name, 1.0) for name in LABELS}
     kept = replace(frame, **dict.fromkeys((name for name in LABELS if not factors[name]), None))  # type: ignore[arg-type]
     weights = tuple(own * (factor or 1) for own, factor in zip(frame.label_weights, factors.values(), strict=True))

@@ -31,7 +31,7 @@ class Sampler:
         n_frames = len(dataset.training)
         all_steps, kept_steps = (math.ceil(n / self._step_size) for n in (n_frames, self._n_kept(n_frames)))
         self.n_steps = self._warm_up * all_steps + (options.epochs - self._warm_up) * kept_steps
-        forces = np.array([0.0 if frame.forces is None else np.nanmean(frame.forces**2) for frame in dataset.frames])
+        forces = np.array([frame.mean_square_force for frame in dataset.frames])
         self._baseline = forces + scale**2
         self._groups = np.unique([frame.group for frame in dataset.frames], return_inverse=True)[1]
         self.kinds = np.unique(np.column_stack([self._groups, dataset.compositions]), axis=0, return_inverse=True)[1]

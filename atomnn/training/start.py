@@ -55,7 +55,7 @@ def calibrate(model: Model, dataset: Dataset, options: Options) -> float:
     intercepts, residuals = fit_intercepts(compositions, binding)
 
     # An atom's energy varies by about its force times 1 Å. Without forces, a frame's energy is a sum of such terms.
-    spreads = [np.sqrt(np.nanmean(f**2)) for k in frames if (f := dataset.frames[k].forces) is not None]
+    spreads = [np.sqrt(dataset.frames[k].mean_square_force) for k in frames if dataset.counts[k, 1]]
     if not np.any(spreads):
         spreads = list(np.abs(residuals) * np.sqrt(compositions.sum(1)))
     scale = max(float(np.quantile(spreads, 0.7)) if spreads else 1.0, 0.01)
