@@ -103,6 +103,7 @@ def _fit(frames: list[Frame], designs: list[Design]) -> np.ndarray:
     return np.linalg.solve(normal + np.diag(ridge), matrix.T @ labels)
 
 
+@np.errstate(over="ignore")  # Wild forces make the misfit infinite, which is the right answer.
 def _ratios(frames: list[Frame], designs: list[Design], weights: np.ndarray) -> tuple[float | None, float | None]:
     """The labels over the probe's, for energy and for stress. None where the probe cannot tell."""
     misfit = sum(
