@@ -28,6 +28,7 @@ from atomnn.errors import InputError, listed, warn
 from atomnn.reading.formats import SUFFIXES
 from atomnn.reading.xyz_keys import COLUMNS, parse_comment
 
+_MASKS = FixAtoms, FixCartesian  # The constraints that extended XYZ can hold
 _SYMBOLS = np.array(chemical_symbols)
 _NAME = re.compile(r"[\w.+-]+")
 # By NumPy's kind of array: the column's type, and ASE's format for it
@@ -62,6 +63,7 @@ def write_frames(path: Path, images: Iterable[Atoms]) -> int:
             image.arrays = {key: array for key, array in atoms.arrays.items() if _is_column(key, array)}
             for before, after in ((atoms.info, image.info), (atoms.arrays, image.arrays)):
                 left_out |= {repr(key): None for key in before if key not in after}
+            left_out |= {type(own).__name__: None for own in atoms.constraints if not isinstance(own, _MASKS)}
             save_calc_results(image, calc_prefix="")
             if "stress" in results and np.shape(results["stress"]) == (6,):
                 image.info["stress"] = voigt_6_to_full_3x3_stress(results["stress"])
@@ -103,7 +105,7 @@ def _recurring(key: str, text: str) -> str:
 
 def _move_mask(atoms: Atoms) -> dict[str, np.ndarray]:
     """The column of that name, if anything is fixed."""
-    fixed = [own for own in atoms.constraints if isinstance(own, FixAtoms | FixCartesian)]
+    fixed = [own for own in atoms.constraints if isinstance(own, _MASKS)]
     if not fixed:
         return {}
     free = np.ones((len(atoms), 3), bool)

@@ -5,7 +5,7 @@ import warnings
 import ase.io
 import numpy as np
 import pytest
-from ase.constraints import FixAtoms, FixCartesian
+from ase.constraints import FixAtoms, FixBondLength, FixCartesian
 from support import alloys, assert_same
 
 import atomnn
@@ -89,6 +89,13 @@ def test_the_text_is_what_ase_writes(tmp_path, seed):
     write_frames(tmp_path / "ours.xyz", [atoms])
     ase.io.write(tmp_path / "ases.xyz", atoms)
     assert (tmp_path / "ours.xyz").read_text() == (tmp_path / "ases.xyz").read_text()
+
+
+def test_a_constraint_that_the_format_cannot_hold_is_named(tmp_path):
+    (atoms,) = alloys(1)
+    atoms.constraints = [FixAtoms([0]), FixBondLength(1, 2)]
+    with pytest.warns(AtomnnWarning, match="cannot hold FixBondLength"):
+        write_frames(tmp_path / "out.xyz", [atoms])
 
 
 def test_predict_may_write_into_the_folder_that_it_reads(cli, potential, tmp_path):
