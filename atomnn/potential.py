@@ -156,4 +156,6 @@ def load(path: PathLike, device: str | torch.device = "cpu", *, encoder: nn.Modu
     done, planned = record["training"]["epochs_done"], record["training"]["epochs_planned"]
     if done < planned:
         warn(f"{path} is from an unfinished run, {done} epochs of {planned}; --resume completes it")
+    elif model.descriptor.cutoff and record["training"]["uncertainty"] == "none":
+        warn(f"{path} is from an unfinished run, which stopped after its last epoch; --resume completes it")
     return Potential(model.to(target).eval(), safeguards, record)

@@ -101,7 +101,9 @@ def _preset(options: Options, data: TrainingData, has_encoder: bool) -> Preset:
     obstacles = {"init": options.init is not None, "an encoder": has_encoder}
     obstacles["precomputed features"] = frames[0].features is not None
     if (obstacle := next((name for name, is_there in obstacles.items() if is_there), None)) and options.committee:
-        raise InputError(f"committee must be 0 with {obstacle}")
+        raise InputError(
+            f"the option committee does not go with {obstacle}, since its members learn structures from scratch"
+        )
     n_atoms = sum(map(len, frames))
     if options.preset == "accurate" and not obstacle and options.committee != 0 and options.epochs is None:
         dense = [f for f in frames if f.forces is not None and f.pbc.any() and 0 < f.volume < _CONDENSED * len(f)]

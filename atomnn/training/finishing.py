@@ -61,11 +61,15 @@ class Finishing:
         self._teach(student, dataset.training, *_STUDENT, "Learning the committee's mean")
 
         before, loss = copy.deepcopy(trainer.model.state_dict()), self._validation_loss()
+        errors = trainer.tally.errors(self._validation).force_rmse if len(self._validation) else None
         self._adopt(model, self._training)
+        if errors is not None:
+            now = trainer.tally.errors(self._validation).force_rmse or 0.0
+            progress.say(f"The validation RMSE of the forces went from {1e3 * errors:.1f} to {1e3 * now:.1f} meV/Å")
         if trainer.is_as_good(self._validation_loss(), loss):
             self._learner, self._lessons = student, np.arange(len(dataset.frames))
         else:
-            progress.say("That raised the validation error, so the model goes on as it was before the committee")
+            progress.say("The validation loss rose, so the model goes on as it was before the committee")
             trainer.model.load_state_dict(before)
             trainer.measure(np.arange(len(trainer.dataset.frames)))
 

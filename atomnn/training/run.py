@@ -55,15 +55,16 @@ class Run:
 
     def train(self) -> None:
         """Run the epochs that remain."""
-        trainer, folder, progress = self._trainer, self._folder, self._progress
+        trainer, options, folder, progress = self._trainer, self._trainer.options, self._folder, self._progress
         if folder:
             folder.begin(self.history)
         if trainer.epoch:
             progress.say(f"Resuming after epoch {trainer.epoch}")
-        elif trainer.options.resume:
-            progress.say(f"{trainer.options.output} has no checkpoint yet, so the run starts from the beginning")
+        elif options.resume:
+            progress.say(f"{options.output} has no checkpoint yet, so the run starts from the beginning")
         progress.epoch(self.history[-1], self._n_epochs)
-        next_save = 0.0
+        # A model of structures shows that it is unfinished by having no uncertainty, even after the last epoch.
+        next_save, goes_on = 0.0, trainer.model.descriptor.cutoff and (options.committee or options.last_stage)
         with progress.running(trainer.step, trainer.schedule.n_steps):
             while trainer.epoch < self._n_epochs:
                 start = time.perf_counter()
@@ -83,7 +84,7 @@ class Run:
                 if folder and (end >= next_save or trainer.epoch == self._n_epochs):
                     # The checkpoint first, because a model without one cannot be resumed.
                     folder.save_checkpoint(trainer, self.history)
-                    if trainer.epoch < self._n_epochs:
+                    if trainer.epoch < self._n_epochs or goes_on:
                         self._save_best(trainer.epoch)
                     next_save = end + (1 + _SAVING_INTERVAL) * (time.perf_counter() - end)
                 if folder:

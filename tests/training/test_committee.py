@@ -1,5 +1,6 @@
 """A model that learns a committee's mean from shaken copies of the frames."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -50,12 +51,17 @@ def test_a_committee_that_teaches_nonsense_is_set_aside(images, monkeypatch, cap
     monkeypatch.setattr(finishing, "relabelled", backwards)
     options = SHORT | {"epochs": 20, "validation": 0.2}
     assert same_weights(train(images, progress=True, **options), train(images, **options | {"committee": 0}))
-    assert "as it was before the committee" in capsys.readouterr().err
+    said = capsys.readouterr().err
+    before, after = map(float, re.findall(r"went from (\S+) to (\S+)", said)[0])
+    assert after > before
+    assert "as it was before the committee" in said
 
 
 def test_a_run_that_is_stopped_among_the_members_resumes_exactly(images, tmp_path, monkeypatch):
     options = SHORT | {"last_stage": 0.25}
     assert interrupt(monkeypatch, Trainer, "run_through", 1, lambda: train(images, output=tmp_path, **options))
+    with pytest.warns(UserWarning, match="unfinished run, which stopped after its last epoch"):
+        assert atomnn.load(tmp_path / "model.safetensors").record["training"]["epochs_done"] == 4
     assert same_weights(train(images, output=tmp_path, resume=True, **options), train(images, memory=0, **options))
 
 
