@@ -1,5 +1,6 @@
 """Where and how a calculation runs: device, precision, threads and random state."""
 
+import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
@@ -69,6 +70,11 @@ def numpy_dtype(dtype: torch.dtype) -> np.dtype:
 def default_max_atoms(device: torch.device) -> int:
     """Atoms to work on at once: few enough for a CPU's cache, and enough to occupy a GPU."""
     return 1024 if device.type == "cpu" else 8192
+
+
+def available_cpus() -> int:
+    """The CPUs that this process may run on, which on a cluster are the job's and not the whole node's."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @contextmanager
