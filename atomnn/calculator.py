@@ -20,10 +20,11 @@ from atomnn.engine.committee import Committee, mean
 from atomnn.engine.prediction import Outcome
 from atomnn.errors import ExtrapolationWarning, InputError
 from atomnn.potential import Potential, load
-from atomnn.reading.labels import structure
+from atomnn.reading.labels import structure, with_state
+from atomnn.reading.state import state_of
 
 _LEAST_TOLERANCE = 0.05  # eV/atom between the members of a committee
-_NAME, _SEEN = "the structure", ("positions", "numbers", "cell", "pbc")
+_NAME, _SEEN = "the structure", ("positions", "numbers", "cell", "pbc", "state")
 _ASES_OWN = "energy", "free_energy", "energies", "forces", "stress", "stresses"
 
 
@@ -133,7 +134,7 @@ class Calculator(calculator.Calculator):
         if (new := _seen(atoms)) == old:
             return []
         changed = [name for name, a, b in zip(_SEEN, new, old, strict=True) if a != b]
-        if tol:
+        if tol and "state" not in changed:
             both = {name: (getattr(atoms, name), getattr(self.atoms, name)) for name in changed}
             return [name for name, (a, b) in both.items() if a.shape != b.shape or not np.allclose(a, b, 0, tol)]
         return changed
@@ -160,8 +161,10 @@ class Calculator(calculator.Calculator):
                 self._atoms = _Snapshot(atoms) if type(atoms) is Atoms else atoms.copy()
             elif (atoms := self.atoms) is None:
                 raise InputError("this calculator has seen no structure yet; give it the atoms")
-            frame = structure(atoms, _NAME, None)
+            frame = with_state(atoms, _NAME, None)
+            blends = {text: frame for member in self._members if (text := member.check_state(frame))}
             outcomes = self._committee.step(frame, self._threads or torch.get_num_threads())
+            outcomes[0].gaps.update(blends)
             if len(outcomes) > 1 or outcomes[0].gaps or len(outcomes[0].unknown):
                 self._guard(atoms, outcomes)
             self._outcomes, self._volume, self.results = outcomes, frame.volume, (results := _Results())
@@ -225,10 +228,12 @@ class Calculator(calculator.Calculator):
             self._said.add("unknown")
 
     def _save(self, atoms: Atoms, outcomes: list[Outcome], path: Path) -> None:
-        """Only the structure, so that no prediction or old label is later taken for its label."""
+        """Only the structure and its state, so that no prediction or old label is later taken for its label."""
         from ase.io.extxyz import write_xyz
 
         image, text = Atoms(atoms.numbers, atoms.positions, cell=atoms.cell, pbc=atoms.pbc), io.StringIO()
+        image.info = state_of(atoms).stated()
+        image.arrays |= {key: atoms.arrays[key] for key in ("initial_magmoms", "initial_charges") if atoms.has(key)}
         image.new_array("force_uncertainty", self._committee.uncertainties(outcomes))
         write_xyz(text, image)
         with naming(path), path.open("a") as file:
@@ -256,5 +261,6 @@ def _file_for_frames(name: Any) -> Path:
     return path
 
 
-def _seen(atoms: Atoms) -> tuple[bytes, ...]:
-    return atoms.positions.tobytes(), atoms.numbers.tobytes(), atoms.cell.array.tobytes(), atoms.pbc.tobytes()
+def _seen(atoms: Atoms) -> tuple[Any, ...]:
+    geometry = atoms.positions.tobytes(), atoms.numbers.tobytes(), atoms.cell.array.tobytes(), atoms.pbc.tobytes()
+    return *geometry, state_of(atoms, _NAME)[:2]

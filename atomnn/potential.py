@@ -21,6 +21,7 @@ from atomnn.model.energy import Architecture, Model
 from atomnn.model.network import EnergyNetwork
 from atomnn.reading import Data, Reader
 from atomnn.safeguards import Safeguards
+from atomnn.safeguards.states import States
 
 UNITS = {"energy": "eV", "length": "Å", "force": "eV/Å", "stress": "eV/Å³"}
 _MOST_WARNINGS = 5
@@ -29,12 +30,14 @@ _MOST_WARNINGS = 5
 class Potential:
     """What `atomnn.train` and `atomnn.load` return. `record` holds the settings and the errors of its training.
 
-    `model`, `safeguards` and the methods that take frames or give a `Predictor` serve the rest of the package. Unlike
-    the names in docs/python.md, they may change.
+    `model`, `safeguards`, `states` and the methods that take frames or give a `Predictor` serve the rest of the
+    package. Unlike the names in docs/python.md, they may change.
     """
 
-    def __init__(self, model: Model, safeguards: Safeguards, record: dict[str, Any]) -> None:
-        self.model, self.safeguards, self.record = model, safeguards, record
+    def __init__(
+        self, model: Model, safeguards: Safeguards, record: dict[str, Any], states: States | None = None
+    ) -> None:
+        self.model, self.safeguards, self.record, self.states = model, safeguards, record, states
 
     @property
     def elements(self) -> tuple[str, ...]:
@@ -59,7 +62,7 @@ class Potential:
             model.set_precision(resolve_dtype(dtype))
         if device is not None:
             model.to(resolve_device(device))
-        return Potential(model, self.safeguards, self.record)
+        return Potential(model, self.safeguards, self.record, self.states)
 
     def predict(self, images: Data, *, max_atoms: int | None = None) -> Prediction:
         """Energies, forces and stresses of Atoms or files, or energies of precomputed features.
@@ -71,15 +74,26 @@ class Potential:
     def predict_frames(self, frames: Iterable[Frame], max_atoms: int | None = None) -> Prediction:
         """`predict`, for frames that have been read."""
         predictor = self.predictor(None if max_atoms is None else integer(1)("max_atoms", max_atoms))
-        prediction, gaps = predictor.predict(frames, torch.get_num_threads())
-        _warn_of(gaps)
+        blends: dict[str, Frame] = {}
+        prediction, gaps = predictor.predict(self._in_known_states(frames, blends), torch.get_num_threads())
+        _warn_of(blends | gaps)
         return prediction
 
     def stream(self, frames: Iterable[Frame]) -> Iterator[Prediction]:
         """`predict_frames`, a batch at a time. It warns after the last."""
         gaps: dict[str, Frame] = {}
-        yield from self.predictor().stream(frames, torch.get_num_threads(), gaps)
+        yield from self.predictor().stream(self._in_known_states(frames, gaps), torch.get_num_threads(), gaps)
         _warn_of(gaps)
+
+    def check_state(self, frame: Frame) -> str | None:
+        """As `States.check`. A file of format version 4 or lower records no states, and answers for any."""
+        return self.states.check(frame) if self.states and frame.features is None else None
+
+    def _in_known_states(self, frames: Iterable[Frame], gaps: dict[str, Frame]) -> Iterator[Frame]:
+        for frame in frames:
+            if text := self.check_state(frame):
+                gaps.setdefault(text, frame)
+            yield frame
 
     @torch.inference_mode(False)
     @torch.no_grad()
@@ -115,8 +129,9 @@ class Potential:
 
     def describe(self) -> dict[str, Any]:
         """The header of its file: units, architecture, and the settings and errors of its training."""
-        architecture = asdict(self.model.architecture)
-        return {"units": UNITS, "architecture": architecture, "encoder": self.model.encoder is not None, **self.record}
+        header: dict[str, Any] = {"units": UNITS, "architecture": asdict(self.model.architecture)}
+        header |= {"encoder": self.model.encoder is not None, "states": self.states and self.states.as_plain()}
+        return header | self.record
 
     def save(self, path: PathLike) -> None:
         """Write one safetensors file, atomically."""
@@ -148,6 +163,7 @@ def load(path: PathLike, device: str | torch.device = "cpu", *, encoder: nn.Modu
         arrays = {name: tensor.numpy() for name, tensor in tensors.items() if not name.startswith("model.")}
         safeguards = Safeguards.restored(model, arrays)
         record = {name: header[name] for name in ("settings", "training", "errors")}
+        states = header["states"] and States.from_plain(header["states"])
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
     except (KeyError, TypeError, ValueError, RuntimeError) as error:
@@ -158,4 +174,4 @@ def load(path: PathLike, device: str | torch.device = "cpu", *, encoder: nn.Modu
         warn(f"{path} is from an unfinished run, {done} epochs of {planned}; --resume completes it")
     elif model.descriptor.cutoff and record["training"]["uncertainty"] == "none":
         warn(f"{path} is from an unfinished run, which stopped after its last epoch; --resume completes it")
-    return Potential(model.to(target).eval(), safeguards, record)
+    return Potential(model.to(target).eval(), safeguards, record, states)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -10,6 +10,25 @@ import numpy as np
 TERMS = {"energy": "meV/atom", "force": "meV/Å", "stress": "meV/Å³"}
 MAX_ATOMS = 10**7
 _Item = TypeVar("_Item")
+
+
+class State(NamedTuple):
+    """A structure's total charge and spin multiplicity, each None unless it is stated.
+
+    `of_moments` is the multiplicity that a molecule's initial magnetic moments suggest.
+    """
+
+    charge: float | None = None
+    multiplicity: float | None = None
+    of_moments: float | None = None
+
+    def stated(self) -> dict[str, float]:
+        """As entries of `atoms.info`."""
+        both = {"charge": self.charge, "multiplicity": self.multiplicity}
+        return {key: int(value) if value % 1 == 0 else value for key, value in both.items() if value is not None}
+
+
+UNSTATED = State()
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -28,8 +47,7 @@ class Frame:
     stress:    [6] eV/Å³, in Voigt order
     weight:    its weight in the loss
     group:     its `config_type`
-    charge:    its total charge, and
-    spin:      its multiplicity, where the file states them. Only the checks of the data see these two.
+    state:     its charge and spin
     label_weights: further factors on its weight, for each of `TERMS`
     """
 
@@ -45,8 +63,7 @@ class Frame:
     stress: np.ndarray | None = None
     weight: float = 1.0
     group: str = ""
-    charge: float | None = None
-    spin: float | None = None
+    state: State = UNSTATED
     label_weights: tuple[float, ...] = (1.0, 1.0, 1.0)
     _forces: tuple[int, float] | None = field(default=None, init=False, repr=False)
 
@@ -56,12 +73,23 @@ class Frame:
     @property
     def name(self) -> str:
         """How messages refer to it."""
-        return self.source if self.index is None else f"{self.source}, frame {self.index}"
+        return frame_name(self.source, self.index)
 
     @property
     def volume(self) -> float:
         """The volume of the cell. Zero means that stress is not defined."""
         return _volume(self.cell.tolist())
+
+    @property
+    def lowest_multiplicity(self) -> int:
+        """1 for an even number of electrons, and 2 for an odd one."""
+        return 1 + round(int(self.numbers.sum()) - (self.state.charge or 0)) % 2
+
+    @property
+    def multiplicity(self) -> float:
+        """The one that is stated, or else that of the initial moments if the electrons allow it, or else the lowest."""
+        guess, lowest = self.state.of_moments, self.lowest_multiplicity
+        return self.state.multiplicity or (guess if guess and guess % 2 == lowest % 2 else lowest)
 
     @property
     def with_force(self) -> np.ndarray:
@@ -96,6 +124,10 @@ class Frame:
     @property
     def labelled(self) -> bool:
         return not (self.energy is None and self.forces is None and self.stress is None)
+
+
+def frame_name(source: str, index: int | str | None) -> str:
+    return source if index is None else f"{source}, frame {index}"
 
 
 def volumes(cells: np.ndarray) -> np.ndarray:

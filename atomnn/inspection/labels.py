@@ -25,11 +25,12 @@ def force_size(frame: Frame) -> float:
     return math.sqrt(frame.mean_square_force)
 
 
-def _net_force(frame: Frame, forces: np.ndarray) -> tuple[float, float]:
+def net_force(frame: Frame, forces: np.ndarray) -> tuple[float, float]:
+    """With the size that noise of 1 eV/Å would give it."""
     return math.hypot(*forces.sum(0).tolist()), len(frame) ** 0.5
 
 
-def _net_torque(frame: Frame, forces: np.ndarray) -> tuple[float, float]:
+def net_torque(frame: Frame, forces: np.ndarray) -> tuple[float, float]:
     arms = frame.positions - frame.positions.sum(0) / len(frame)
     (_, xy, xz), (yx, _, yz), (zx, zy, _) = (arms.T @ forces).tolist()
     return math.hypot(yz - zy, zx - xz, xy - yx), math.sqrt(np.vdot(arms, arms))
@@ -53,23 +54,23 @@ def _unbalanced(
 def net_forces(frames: Sequence[Frame]) -> Iterator[str]:
     """The model's forces always sum to zero, so it cannot learn a net force."""
     text = "the forces do not sum to zero, but to as much as {:.2g} eV/Å. "
-    return _unbalanced(frames, _net_force, text + "Usual causes are constraints, an external field and a coarse grid")
+    return _unbalanced(frames, net_force, text + "Usual causes are constraints, an external field and a coarse grid")
 
 
 def net_torques(frames: Sequence[Frame]) -> Iterator[str]:
     """Nor can it learn a torque on a molecule."""
     text = "the forces would turn the molecule, with a torque of up to {:.2g} eV. "
     causes = "Usual causes are forces in other axes than the positions, a field and a lost cell"
-    return _unbalanced([frame for frame in frames if not frame.pbc.any()], _net_torque, text + causes)
+    return _unbalanced([frame for frame in frames if not frame.pbc.any()], net_torque, text + causes)
 
 
 def states(frames: Sequence[Frame]) -> Iterator[str]:
     """An odd electron explains another multiplicity, so spins are compared among frames of the same parity."""
-    yield from _minority("charge", [(frame.charge or 0.0, frame) for frame in frames])
-    with_spin = [frame for frame in frames if frame.spin is not None]
-    for parity in (0, 1):
-        alike = [frame for frame in with_spin if round(frame.numbers.sum() - (frame.charge or 0)) % 2 == parity]
-        yield from _minority("spin", [(frame.spin or 0.0, frame) for frame in alike])
+    yield from _minority("charge", [(frame.state.charge or 0.0, frame) for frame in frames])
+    with_spin = [frame for frame in frames if frame.state.multiplicity is not None]
+    for lowest in (1, 2):
+        alike = [frame for frame in with_spin if frame.lowest_multiplicity == lowest]
+        yield from _minority("spin", [(frame.multiplicity, frame) for frame in alike])
 
 
 def _minority(name: str, values: list[tuple[float, Frame]]) -> Iterator[str]:

@@ -15,7 +15,7 @@ from atomnn.geometry.neighbors import search_cell
 from atomnn.options import Reading
 from atomnn.reading import keys
 from atomnn.reading.features import Energies, energies_by_key, feature_frames
-from atomnn.reading.labels import check_current, is_predicted, structure, with_labels
+from atomnn.reading.labels import check_current, is_predicted, with_labels, with_state
 from atomnn.reading.notes import Notes
 from atomnn.reading.paths import read_path
 from atomnn.reading.scales import Scales, stated_units, vague_units
@@ -115,13 +115,13 @@ class Reader:
         for position, item in enumerate(source):
             if isinstance(item, Atoms):
                 scales = self._scales_of(item, _IN_MEMORY, position)
-                yield _IN_MEMORY, structure(item, _IN_MEMORY, position, scales.length), item, scales
+                yield _IN_MEMORY, with_state(item, _IN_MEMORY, position, scales.length), item, scales
             elif isinstance(item, str | os.PathLike):
                 for file, index, atoms in read_path(item, self.options, self.notes):
                     scales = Scales() if file.own_units else self._scales_of(atoms, file.name, index)
                     if file.own_units and scales != self._scales:
                         file.doubt("its format fixes its units, so the options for units are not applied to it")
-                    yield os.fspath(item), structure(atoms, file.name, index, scales.length), atoms, scales
+                    yield os.fspath(item), with_state(atoms, file.name, index, scales.length), atoms, scales
             else:
                 raise InputError(f"expected file names or ase.Atoms, got {type(item).__name__}")
 

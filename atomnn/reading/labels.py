@@ -12,25 +12,25 @@ from ase.stress import full_3x3_to_voigt_6_stress
 
 from atomnn.base.validators import number
 from atomnn.errors import InputError, listed
-from atomnn.geometry.frames import MAX_ATOMS, Frame
+from atomnn.geometry.frames import MAX_ATOMS, UNSTATED, Frame, State, frame_name
 from atomnn.options import LABELS, Reading
 from atomnn.reading import keys
 from atomnn.reading.notes import Notes
 from atomnn.reading.scales import Scales, split_unit
+from atomnn.reading.state import state_of
 from atomnn.reading.values import numbers
 
 MAX_COORDINATE = 1e8  # Å. Beyond it, float64 no longer holds a distance as well as float32 features need.
 _ELEMENTS = frozenset(range(len(chemical_symbols)))
-_STATES = {"charge": ("charge", "total_charge", "tot_charge"), "spin": ("multiplicity", "spin_multiplicity", "spin")}
 _ROUNDING = {"energy": 1e-4, "forces": 1e-4, "stress": 2e-5}  # Two keys that agree this well hold the same label.
 
 
-def structure(atoms: Atoms, source: str, index: int | None, length: float = 1.0) -> Frame:
+def structure(atoms: Atoms, source: str, index: int | None, length: float = 1.0, state: State = UNSTATED) -> Frame:
     """The geometry alone. `length` is its unit in Å."""
     positions, cell = np.array(atoms.positions, np.float64, order="C"), np.array(atoms.cell.array, order="C")
     if length != 1:
         positions, cell = positions * length, cell * length
-    frame = Frame(source, index, atoms.numbers.copy(), positions, cell, atoms.pbc.copy())
+    frame = Frame(source, index, atoms.numbers.copy(), positions, cell, atoms.pbc.copy(), state=state)
     if not 0 < len(frame.numbers) <= MAX_ATOMS:
         raise InputError(f"{frame.name}: it has {f'more than the limit of {MAX_ATOMS}' if len(frame) else 'no'} atoms")
     if not _ELEMENTS.issuperset(frame.numbers.tolist()):
@@ -41,6 +41,11 @@ def structure(atoms: Atoms, source: str, index: int | None, length: float = 1.0)
             numbers(values, values.shape, f"{frame.name}: {name}")
             raise InputError(f"{frame.name}: {name} reach beyond {MAX_COORDINATE:g} Å")
     return frame
+
+
+def with_state(atoms: Atoms, source: str, index: int | None, length: float = 1.0) -> Frame:
+    """The geometry, with the charge and the spin that it states."""
+    return structure(atoms, source, index, length, state_of(atoms, frame_name(source, index)))
 
 
 def with_labels(frame: Frame, atoms: Atoms, options: Reading, scales: Scales, notes: Notes) -> Frame:
@@ -75,8 +80,6 @@ def with_labels(frame: Frame, atoms: Atoms, options: Reading, scales: Scales, no
         weight=weights.get("frame", 1.0),
         label_weights=tuple(weights.get(found[name][0][0], 1.0) if name in found else 1.0 for name in LABELS),
         group=str(info.get("config_type", "")),
-        charge=_state(info, "charge"),
-        spin=_state(info, "spin"),
     )
 
 
@@ -162,11 +165,6 @@ def _refuse_rivals(frame: Frame, found: dict[str, list[tuple[str, str, np.ndarra
             faults.append(f"{listed(names)} give different values for the {name}; {remedy}")
     if faults:
         raise InputError(f"{frame.name}: {'. Also, '.join(faults)}")
-
-
-def _state(info: dict[str, Any], name: str) -> float | None:
-    values = (info[key] for key in _STATES[name] if isinstance(info.get(key), int | float | np.number))
-    return next((round(float(value), 2) for value in values), None)
 
 
 def check_current(frame: Frame, atoms: Atoms) -> None:

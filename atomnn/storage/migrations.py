@@ -79,6 +79,14 @@ def _checkpoint_from_3(header: Header, tensors: Tensors) -> None:
     header["identity"]["committee"] = 0
 
 
+def _model_from_4(header: Header, tensors: Tensors) -> None:
+    header["states"] = None
+
+
+def _unchanged(header: Header, tensors: Tensors) -> None:
+    pass
+
+
 # (kind, version) -> what turns it into the next version, in place
 _STEPS: dict[tuple[str, int], Callable[[Header, Tensors], None]] = {
     ("model", 1): _model_from_1,
@@ -87,6 +95,8 @@ _STEPS: dict[tuple[str, int], Callable[[Header, Tensors], None]] = {
     ("checkpoint", 2): _checkpoint_from_2,
     ("model", 3): _model_from_3,
     ("checkpoint", 3): _checkpoint_from_3,
+    ("model", 4): _model_from_4,
+    ("checkpoint", 4): _unchanged,
 }
 
 

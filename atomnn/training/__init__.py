@@ -68,7 +68,7 @@ def train(
             settings = as_before(settings, given, earlier, device)
 
             data = gather(images, energies, settings, Split(**earlier["split"]) if earlier else None)
-            data = origin.widen(data) if origin else data
+            data = origin.widen(data, settings.epochs != 0) if origin else data
             # Again, since a setting that was off may now have a default that comes from the data.
             settings = as_before(with_defaults(settings, data, device, encoder is not None), given, earlier, device)
             model = new_model(settings, data, encoder).to(device)
@@ -153,7 +153,7 @@ def _set_up(
     for text in briefing(options, data, model.descriptor.cutoff, dataset.team.size):
         progress.say(text)
     name_unvalidated(data.training, data.validation, progress.say)
-    return Run(Trainer(model, dataset, options, scale, threads), folder, progress, origin)
+    return Run(Trainer(model, dataset, options, scale, threads), folder, progress, origin, data.states)
 
 
 def _report(folder: Folder, potential: Potential, run: Run, said: list[str]) -> None:

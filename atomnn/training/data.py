@@ -19,6 +19,7 @@ from atomnn.options import LABELS, Options
 from atomnn.reading import Data, Energies, Reader
 from atomnn.reading.features import energies_by_key
 from atomnn.reading.notes import frame_names
+from atomnn.safeguards.states import States
 from atomnn.training.split import by_kind, in_blocks
 
 
@@ -45,6 +46,7 @@ class TrainingData:
     facts: list[str]
     split: Split
     cutoff: float
+    states: States | None = None
 
     def fingerprint(self) -> dict[str, Any]:
         """Tells whether a later run has the same numbers, wherever its files are."""
@@ -60,7 +62,7 @@ def gather(data: Data, energies: Energies | None, options: Options, split: Split
     frames = reader.labelled_frames(data, energies)
     cutoff = _cutoff(options, frames)
     isolation = split.isolation if split else max(ISOLATION, cutoff)
-    frames, isolated = _take_isolated(frames, isolation, options)
+    frames, isolated, of_lone = _take_isolated(frames, isolation, options)
     if near := [frame for frame in frames if is_isolated(frame)]:
         text = f"one atom that has images within the cutoff of {cutoff:g} Å is a crystal, and not an isolated atom"
         reader.notes.fact(f"{frame_names(near)}: {text}")
@@ -90,9 +92,11 @@ def gather(data: Data, energies: Energies | None, options: Options, split: Split
     training, validation = (
         [_weighed(frame, weights.get(frame.group, 1.0)) for frame in part] for part in (training, validation)
     )
-    return TrainingData(
-        training, validation, elements, isolated, reader.notes.facts(), Split(isolation, held_out), cutoff
-    )
+    # Frames that the user has set apart are never trained on, and may well be in another state.
+    learnt = [frame for frame in training + validation * (held_out is not None) if frame.weight]
+    states = States.of(learnt, of_lone) if frames[0].features is None else None
+    facts = reader.notes.facts()
+    return TrainingData(training, validation, elements, isolated, facts, Split(isolation, held_out), cutoff, states)
 
 
 def _weighed(frame: Frame, weight: float | dict[str, float]) -> Frame:
@@ -117,20 +121,29 @@ def _cutoff(options: Options, frames: list[Frame]) -> float:
     return default
 
 
-def _take_isolated(frames: list[Frame], isolation: float, options: Options) -> tuple[list[Frame], dict[str, float]]:
-    """Take out the frames of isolated atoms. The model gives their energies exactly, so they need no fit."""
+def _take_isolated(
+    frames: list[Frame], isolation: float, options: Options
+) -> tuple[list[Frame], dict[str, float], dict[str, float]]:
+    """The other frames, and by element the energy and the stated multiplicity of an isolated atom.
+
+    The model gives those energies exactly, so they need no fit. It has one for each element: the neutral atom's.
+    """
     given = options.isolated_energies or {}
     if unknown := sorted(given.keys() - atomic_numbers.keys()):
         raise InputError(f"isolated_energies names {unknown[0]!r}, which is not the symbol of an element")
     if given and frames[0].features is not None:
         raise InputError("isolated_energies needs structures, since precomputed features do not say who is alone")
-    rest = []
-    found: dict[str, list[float]] = {}
+    rest, ions = list[Frame](), list[Frame]()
+    lone: dict[str, list[Frame]] = {}
     for frame in frames:
-        if frame.energy is not None and is_isolated(frame, isolation):
-            found.setdefault(chemical_symbols[frame.numbers[0]], []).append(frame.energy)
-        else:
+        if frame.energy is None or not is_isolated(frame, isolation):
             rest.append(frame)
+        else:
+            (ions if frame.state.charge else lone.setdefault(chemical_symbols[frame.numbers[0]], [])).append(frame)
+    if ions:
+        warn(f"{frame_names(ions)}: a lone ion is left out, since a model has only the energy of the neutral atom")
+    found = {symbol: [frame.energy or 0.0 for frame in own] for symbol, own in lone.items()}
+    lowest = {symbol: own[np.argmin(found[symbol])].state.multiplicity for symbol, own in lone.items()}
     present = {chemical_symbols[z] for z in np.unique(np.concatenate([frame.numbers for frame in frames]))}
     isolated = {symbol: min(values) for symbol, values in found.items()} | {s: given[s] for s in present & given.keys()}
     for symbol, values in found.items():
@@ -140,7 +153,7 @@ def _take_isolated(frames: list[Frame], isolation: float, options: Options) -> t
                 f"{max(*values, isolated[symbol]):.4f} eV); using {isolated[symbol]:.4f} eV, "
                 + ("from isolated_energies" if symbol in given else "the lowest. Set isolated_energies to choose")
             )
-    return rest, dict(sorted(isolated.items()))
+    return rest, dict(sorted(isolated.items())), {s: own for s, own in lowest.items() if own and s not in given}
 
 
 def _digest(frames: list[Frame]) -> str:

@@ -60,8 +60,8 @@ class Origin:
             kept["descriptor_settings"] = old.descriptor_settings
         return replace(options, **kept, dtype=given.get("dtype", old.dtype))
 
-    def widen(self, data: TrainingData) -> TrainingData:
-        """With the old elements too, and their lone energies where the data has none."""
+    def widen(self, data: TrainingData, trains: bool) -> TrainingData:
+        """With the old elements and states too, and the old lone energies where the data has none."""
         old, features = self._old.architecture, data.training[0].features
         if (features is None) != (self._potential.cutoff is not None):
             wanted = "precomputed features" if features is None else "structures"
@@ -72,7 +72,8 @@ class Origin:
         self._places = np.array([elements.index(symbol) for symbol in old.elements])
         self._unmeasured = sorted(old.isolated_energies.keys() - data.isolated_energies.keys())
         isolated = dict(sorted((old.isolated_energies | data.isolated_energies).items()))
-        return replace(data, elements=elements, isolated_energies=isolated)
+        states = before.updated(data.states) if (before := self._potential.states) and data.states else data.states
+        return replace(data, elements=elements, isolated_energies=isolated, states=states if trains else before)
 
     @torch.no_grad()
     def hand_down(self, model: Model, dataset: Dataset, max_atoms: int) -> None:

@@ -17,6 +17,7 @@ from atomnn.geometry.frames import Frame
 from atomnn.inspection.labels import unfitted_energies
 from atomnn.potential import Potential
 from atomnn.safeguards import Safeguards
+from atomnn.safeguards.states import States
 from atomnn.training.calibration import fit_safeguards
 from atomnn.training.finishing import Finishing
 from atomnn.training.folder import Folder, write_table
@@ -35,10 +36,12 @@ _MOST_FRAMES_SHOWN = 30
 class Run:
     """A trainer with its history, and with its folder if it has one."""
 
-    def __init__(self, trainer: Trainer, folder: Folder | None, progress: Progress, origin: Origin | None) -> None:
+    def __init__(
+        self, trainer: Trainer, folder: Folder | None, progress: Progress, origin: Origin | None, states: States | None
+    ) -> None:
         """Gets ready for the next epoch, which includes compiling every kernel that a step takes."""
         self._trainer, self._folder, self._progress, self._origin = trainer, folder, progress, origin
-        dataset = trainer.dataset
+        self._states, dataset = states, trainer.dataset
         own = dataset.share(dataset.training)
         smallest = own[np.lexsort([dataset.sizes[own], ~dataset.counts[own, 1:].any(1)])[:1]]
         with keeping_random_state(dataset.device):
@@ -204,7 +207,7 @@ class Run:
             "uncertainty": state,
         }
         record = {"settings": trainer.options.settings(), "training": training, "errors": errors}
-        return Potential(model, safeguards, record)
+        return Potential(model, safeguards, record, self._states)
 
     def _fitted(self) -> np.ndarray:
         """The frames of both sets that have a weight, and were not dropped."""

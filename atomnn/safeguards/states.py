@@ -1,0 +1,148 @@
+"""The states of charge and spin that a model was trained on. It sees only elements and positions, so it knows no other.
+
+A state here is a pair of the charge and the multiplicity. The multiplicity is `LOWEST` if it is the lowest that the
+electrons allow, so that water and the OH radical are in the same state.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import Any, Self
+
+import numpy as np
+from ase.symbols import Symbols
+
+from atomnn.errors import InputError, listed
+from atomnn.geometry.frames import Frame, State
+from atomnn.inspection.geometry import is_isolated
+
+LOWEST = 0.0
+NEUTRAL = 0.0, LOWEST
+Pair = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class States:
+    """by_formula: the states in which each composition was trained
+    of_lone:    the multiplicity of each lone atom whose energy the model has, if its frame stated one
+    """
+
+    by_formula: dict[str, frozenset[Pair]]
+    of_lone: dict[str, float] = field(default_factory=dict)
+    trained: frozenset[Pair] = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "trained", frozenset().union(*self.by_formula.values()))
+
+    @classmethod
+    def of(cls, frames: Iterable[Frame], of_lone: dict[str, float] | None = None) -> Self:
+        """A frame that states nothing is neutral and in the lowest spin.
+
+        Initial moments are only a guess. They count where all frames of a molecule agree on them, as those of O2 do.
+        """
+        states: dict[str, set[Pair]] = {}
+        guesses: dict[tuple[str, float], set[float]] = {}
+        for frame in frames:
+            name, (charge, multiplicity) = formula(frame), _pair(frame, frame.multiplicity)
+            if frame.state.multiplicity is None:
+                guesses.setdefault((name, charge), set()).add(multiplicity)
+            else:
+                states.setdefault(name, set()).add((charge, multiplicity))
+        for (name, charge), own in guesses.items():
+            states.setdefault(name, set()).add((charge, own.pop() if len(own) == 1 else LOWEST))
+        return cls({name: frozenset(own) for name, own in states.items()}, of_lone or {})
+
+    def updated(self, newer: "States") -> "States":
+        """After fine-tuning, a composition is in the states of its newer frames."""
+        return States(self.by_formula | newer.by_formula, self.of_lone | newer.of_lone)
+
+    def blends(self) -> list[str]:
+        """The compositions that were trained in several states."""
+        return [f"{name} ({in_words(own)})" for name, own in self.by_formula.items() if len(own) > 1]
+
+    def check(self, frame: Frame) -> str | None:
+        """Refuse a frame in a state that the model has not learnt. Returns a warning if it has learnt a blend."""
+        charge, multiplicity, _ = frame.state
+        if charge is None and multiplicity is None and len(self.trained) < 2:
+            return None
+        name, asked = formula(frame), _pair(frame, multiplicity)
+        if is_isolated(frame):
+            self._check_lone(frame, name)
+            return None
+        known = self.by_formula.get(name, self.trained)
+        fitting = {own for own in known if _fits(frame, own)}
+        of_it = f" on {name}" * (known != self.trained)
+        if not fitting:
+            stated = [f"a {key} of {value:g}" for key, value in frame.state.stated().items()]
+            raise InputError(
+                f"{frame.name}: it states {listed(stated)}, but the model was trained{of_it} only with "
+                f"{in_words(known)}, and would answer for that. Train a model on frames in this state; if those of "
+                "this model were, let them state it"
+            )
+        if len(fitting) > 1 and (name in self.by_formula or asked not in fitting):
+            raise InputError(
+                f"{frame.name}: the model was trained{of_it} with {in_words(known)}; say which is meant, with "
+                "charge and multiplicity in atoms.info"
+            )
+        if name in self.by_formula and len(known) > 1:
+            return (
+                f"{name} was trained with {in_words(known)}. The model cannot tell those apart, so the result is a "
+                "blend of them; train one model for each state"
+            )
+        return None
+
+    def _check_lone(self, frame: Frame, symbol: str) -> None:
+        charge, multiplicity, _ = frame.state
+        if charge:
+            raise InputError(f"{frame.name}: it is a lone ion, and a model has only the energies of neutral lone atoms")
+        if multiplicity is not None and (known := self.of_lone.get(symbol, multiplicity)) != multiplicity:
+            raise InputError(
+                f"{frame.name}: it states a multiplicity of {multiplicity:g}, but the model has the energy of a lone "
+                f"{symbol} atom with {known:g}"
+            )
+
+    def as_plain(self) -> dict[str, Any]:
+        """For the header of a model's file."""
+        trained = [
+            {"charge": charge, "multiplicity": multiplicity or "lowest"}
+            | {"formulas": sorted(name for name, own in self.by_formula.items() if (charge, multiplicity) in own)}
+            for charge, multiplicity in sorted(self.trained)
+        ]
+        return {"trained": trained, "lone_multiplicities": dict(sorted(self.of_lone.items()))}
+
+    @classmethod
+    def from_plain(cls, entry: dict[str, Any]) -> Self:
+        states: dict[str, set[Pair]] = {}
+        for own in entry["trained"]:
+            pair = float(own["charge"]), LOWEST if own["multiplicity"] == "lowest" else float(own["multiplicity"])
+            for name in own["formulas"]:
+                states.setdefault(name, set()).add(pair)
+        return cls({name: frozenset(own) for name, own in states.items()}, dict(entry["lone_multiplicities"]))
+
+
+def in_words(states: Iterable[Pair]) -> str:
+    spins = {LOWEST: "the lowest spin"}
+    return ", or ".join(f"charge {q:g} and {spins.get(m, f'multiplicity {m:g}')}" for q, m in sorted(states))
+
+
+def formula(frame: Frame) -> str:
+    return _formula(np.bincount(frame.numbers).tobytes())
+
+
+@lru_cache(4096)
+def _formula(counts: bytes) -> str:
+    own = np.frombuffer(counts, np.intp)
+    return Symbols(np.repeat(np.arange(len(own)), own)).get_chemical_formula()
+
+
+def _fits(frame: Frame, state: Pair) -> bool:
+    """Whether nothing that the frame states contradicts it."""
+    charge, multiplicity, _ = frame.state
+    charged = replace(frame, state=State(state[0]))
+    return charge in (None, state[0]) and (multiplicity is None or _pair(charged, multiplicity) == state)
+
+
+def _pair(frame: Frame, multiplicity: float | None) -> Pair:
+    """A periodic cell with an odd number of electrons can still be unpolarised."""
+    is_lowest = multiplicity in (None, frame.lowest_multiplicity) or (multiplicity == 1 and frame.pbc.any())
+    return frame.state.charge or 0.0, LOWEST if is_lowest or multiplicity is None else multiplicity
