@@ -5,10 +5,11 @@ import pytest
 from ase.build import molecule
 from ase.calculators.emt import EMT
 from ase.calculators.singlepoint import SinglePointCalculator
+from ase.constraints import FixAtoms
 from support import alloy
 
 from atomnn import InputError
-from atomnn.teachers import Teacher, bare, single_point
+from atomnn.teachers import Teacher, single_point
 
 SCRIPT = (
     "from ase.calculators.emt import EMT\nready = EMT()\nnumber = 3\ndef broken():\n    raise OSError('no licence')\n"
@@ -41,9 +42,6 @@ def test_the_energy_is_the_one_that_belongs_to_the_forces():
     assert single_point(smeared, atoms).energy == -1.2
 
 
-def test_xtb_takes_a_stated_charge():
-    tblite = pytest.importorskip("tblite.ase")
-    atoms = molecule("H2O")
-    atoms.info |= {"charge": 1, "multiplicity": 2}
-    expected = tblite.TBLite(charge=1, multiplicity=2, verbosity=0).get_potential_energy(molecule("H2O"))
-    assert single_point(Teacher.of("xtb").calculator(), bare(atoms)).energy == pytest.approx(expected)
+def test_a_constraint_does_not_touch_the_forces():
+    (atoms := alloy(0)).constraints = FixAtoms([0, 1])
+    assert np.array_equal(single_point(EMT(), atoms).forces, EMT().get_forces(alloy(0)))

@@ -1,0 +1,37 @@
+"""One calculation of the energy, the forces and the stress."""
+
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+from ase import Atoms
+from ase.calculators.calculator import PropertyNotImplementedError
+
+from atomnn.base.streams import printing_to_stderr
+from atomnn.teachers.states import in_state, with_every_key
+
+
+class Labels(NamedTuple):
+    """In eV and Å. `stress` is [6] in Voigt order, or None if there is no cell or the calculator has none."""
+
+    energy: float
+    forces: np.ndarray
+    stress: np.ndarray | None
+
+
+def single_point(calculator: Any, atoms: Atoms) -> Labels:
+    """In the structure's state, and with no constraint. Anything that it prints goes to standard error."""
+    image, stress = with_every_key(atoms), None
+    image.calc, image.constraints = calculator, []
+    with printing_to_stderr(), in_state(calculator, atoms):
+        # Stress first, since a calculator that finds only what it is asked for then has the rest too.
+        if atoms.pbc.all():
+            with suppress(PropertyNotImplementedError, NotImplementedError):
+                stress = np.array(image.get_stress(), float)
+        forces = np.array(image.get_forces(), float)
+        energy = image.get_potential_energy()
+        # With smearing, the forces belong to the free energy.
+        energy = float(getattr(calculator, "results", {}).get("free_energy", energy))
+    if forces.shape != (len(atoms), 3) or not (np.isfinite(energy) and np.isfinite(forces).all()):
+        raise ValueError("the energy or the forces are not finite numbers")
+    return Labels(energy, forces, stress if stress is not None and np.isfinite(stress).all() else None)
