@@ -3,6 +3,7 @@
 import json
 import pickle
 import shutil
+import warnings
 from types import SimpleNamespace
 
 import numpy as np
@@ -84,6 +85,14 @@ def test_a_stored_checkpoint_resumes_to_the_model_it_would_have_reached(folder, 
     resumed = atomnn.train(folder / "data.traj", output=tmp_path, resume=True, progress=False, **options)
     expected = json.loads((folder / "expected.json").read_text())["resumed"]
     np.testing.assert_allclose(predictions(resumed, folder), expected, atol=1e-6)
+
+
+def test_a_run_that_was_stopped_in_its_committee_resumes_to_the_model_it_would_have_reached(tmp_path):
+    folder, data = shutil.copytree(VERSIONS[3] / "committee", tmp_path / "run"), VERSIONS[3] / "data.traj"
+    resumed = atomnn.train(data, output=folder, resume=True, progress=False)
+    with warnings.catch_warnings(action="ignore"):  # The guard's, of a model that is hardly trained
+        found = resumed.predict(data).energies
+    np.testing.assert_allclose(found, json.loads((folder / "expected.json").read_text()), atol=1e-6)
 
 
 if __name__ == "__main__":
