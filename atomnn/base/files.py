@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from atomnn.errors import InputError
@@ -23,19 +23,37 @@ def make_folder(folder: Path) -> None:
 def claiming(folder: Path) -> Iterator[None]:
     """Create a folder, and refuse a second claim on it until the block or the process ends."""
     make_folder(folder)
-    if sys.platform == "win32":
+    with _lock(folder, os.O_RDONLY, waits=False) as is_ours:
+        if not is_ours:
+            raise InputError(f"another run is writing to {folder}; give each its own output folder")
         yield
+
+
+def locking(file: Path) -> AbstractContextManager[bool]:
+    """Wait until no other process or thread has this file locked, and lock it until the block or the process ends."""
+    return _lock(file, os.O_RDWR | os.O_CREAT, waits=True)
+
+
+def is_locked(file: Path) -> bool:
+    with _lock(file, os.O_RDWR | os.O_CREAT, waits=False) as is_ours:
+        return not is_ours
+
+
+@contextmanager
+def _lock(path: Path, flags: int, waits: bool) -> Iterator[bool]:
+    """Gives False if another has it."""
+    if sys.platform == "win32":
+        yield True
         return
     import fcntl
 
-    handle = os.open(folder, os.O_RDONLY)
+    handle, is_ours = os.open(path, flags, 0o666), True
     try:
-        with suppress(OSError):  # Some network file systems have no locks.
-            try:
-                fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise InputError(f"another run is writing to {folder}; give each its own output folder") from None
-        yield
+        try:
+            fcntl.flock(handle, fcntl.LOCK_EX | (0 if waits else fcntl.LOCK_NB))
+        except OSError as error:  # Some network file systems have no locks.
+            is_ours = not isinstance(error, BlockingIOError)
+        yield is_ours
     finally:
         os.close(handle)
 

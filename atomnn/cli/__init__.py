@@ -42,7 +42,7 @@ def learn(
     except KeyboardInterrupt:
         fail("interrupted; the same command with --resume goes on, and loses no label", 130)
     if potential is None:
-        from atomnn.learning.exchange import request
+        from atomnn.learning.handing_out import request
 
         show(request(output))
         return
@@ -51,6 +51,8 @@ def learn(
     if record["fresh_force_rmse"] is not None:
         errors = f"{1e3 * record['fresh_energy_rmse']:.1f} meV/atom and {1e3 * record['fresh_force_rmse']:.0f} meV/Å"
         show(f"RMSE on the last fresh labels, before they were trained on: {errors}.")
+    for name, reason in record.get("set_aside", {}).items():
+        show(f"Job {name} was not trained on, since {reason}. Its label is in {output / 'set_aside.xyz'}")
     show("The model is NOT good enough yet." if record["concerns"] else "The model passed its checks.")
     show(f"It is in {output / 'model.safetensors'}, and its report in {output / 'report.html'}")
 
@@ -257,6 +259,7 @@ def export(
 def info(model: ModelFile, as_json: AsJson = False) -> None:
     """Print a model's elements, units, settings and errors."""
     from atomnn import storage
+    from atomnn.safeguards.states import States, in_words
 
     header, _ = storage.read(model, "model")
     if as_json:
@@ -265,6 +268,7 @@ def info(model: ModelFile, as_json: AsJson = False) -> None:
     show(f"{model}: an atomnn model, format version {header['format_version']}")
     training = header["training"] | {"dropped": counted(len(header["training"]["dropped"]), "frame")}
     settings = {k: v for k, v in header["settings"].items() if k not in header["architecture"] and v is not None}
+    training["states"] = in_words(States.from_plain(header["states"]).trained) if header["states"] else "not recorded"
     sections = {"Units": header["units"], "Model": header["architecture"], "Settings": settings, "Training": training}
     for title, entries in sections.items():
         show(f"\n{title}")

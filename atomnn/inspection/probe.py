@@ -72,7 +72,7 @@ def _by_fit(frames: list[Frame]) -> Iterator[tuple[str, str]]:
     if one_molecule and len(sample[0]) <= min(len(sample), _LARGEST_MOLECULE):
         designs = list(map(_molecule_design, sample))
     else:
-        designs = [_design(frame, elements) for frame in sample]
+        designs = [pair_design(frame, elements) for frame in sample]
     # Forces leave parts of the curves undetermined, so two fits, each on half of the frames, must agree.
     fits = [_fit(sample[half::2], designs[half::2]) for half in (0, 1)]
     both = [_ratios(sample, designs, weights) for weights in fits]
@@ -187,7 +187,7 @@ def _molecule_design(frame: Frame) -> Design:
     return Design((r**-powers).ravel(), forces.reshape(3 * len(frame), -1), np.zeros((6, 2 * len(i))))
 
 
-def _design(frame: Frame, elements: np.ndarray) -> Design:
+def pair_design(frame: Frame, elements: np.ndarray) -> Design:
     """Gaussians of the distance that fade at the reach, for each pair of elements, and closest near its bond length."""
     pairs, vectors = pairs_within(frame, _REACH)
     r = np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 0.1)

@@ -11,7 +11,7 @@ from typing import Any
 from atomnn.base.files import PathLike, claiming
 from atomnn.base.runtime import using_threads
 from atomnn.errors import InputError, printable
-from atomnn.learning import exchange, inputs
+from atomnn.learning import inputs, rehearsal
 from atomnn.learning.finishing import finish, warn_of_concerns
 from atomnn.learning.labelling import Labeller
 from atomnn.learning.ledger import Ledger, as_plain
@@ -55,8 +55,8 @@ def learn(
         ledger = Ledger(folder, settings.resume)
         settings = Learning.checked(ledger.state.get("settings", {}) | given)
         loop = _set_up(atoms, source, executor, ledger, settings, say, held)
-        if ledger.state["finished"] and (folder / "model.safetensors").exists():
-            potential = load(folder / "model.safetensors")
+        if loop.is_finished():
+            potential = load(ledger.folder / "model.safetensors")
         elif reason := loop.run():
             held.close()
             potential = finish(loop, reason)
@@ -77,12 +77,11 @@ def _set_up(
 ) -> Loop:
     """Every fault in the input shows before anything is written."""
     state, name = ledger.state, teacher.name if teacher else "files"
-    if state.get("teacher", name) != name and ledger.labelled():
+    if state.get("teacher", name) != name and ledger.answered():
         raise InputError(
             f"the labels in {ledger.folder} are from {state['teacher']}, and cannot be mixed with {name}'s"
         )
-    inputs.check_options(options)
-    exchange.structure_format(options.structure_file)
+    rehearsal.check_options(options)
     structures = inputs.structures_of(atoms, ledger, options)
     systems = systems_of(structures, options)
     given, own = inputs.labelled_frames(ledger, options, say), inputs.candidates(ledger, options, say)
@@ -93,7 +92,11 @@ def _set_up(
 
     now = {"structures": list(map(as_plain, structures)), "settings": inputs.settings_of(options)}
     now |= {"inputs": [inputs.fingerprint(given), inputs.fingerprint(own)]}
+    loop = Loop(ledger, systems, given, own, options, labeller, say)
     if any(state.get(key) != value for key, value in now.items()):
+        explored = [*(system.atoms for system in systems), *own]
+        rehearsal.check_states(explored, given)
+        rehearsal.check_training(student or loop.student, explored, given, options)
         # Errors under other conditions say nothing of when to stop under these.
         state |= now | {"since": len(state["rounds"]), "finished": False}
         state.pop("teachers_values", None)
@@ -102,7 +105,6 @@ def _set_up(
                 ledger.write_frames(ledger.private / file, images)
     state["teacher"] = name
     ledger.save()
-    loop = Loop(ledger, systems, given, own, options, labeller, say)
     if student:
         loop.adopt(student)
     if not ledger.jobs:

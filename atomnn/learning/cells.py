@@ -107,7 +107,7 @@ def packed(parts: list[Atoms], volume: float, random: np.random.Generator) -> At
 def twisted(molecule: Atoms, random: np.random.Generator) -> Atoms:
     """Another conformer: each single bond outside a ring is turned at random, unless atoms would then touch."""
     image, n_contacts = molecule.copy(), len(contacts(molecule, 1.6)[0])
-    for i, j, side in _rotatable(molecule):
+    for i, j, side in () if molecule.constraints else _rotatable(molecule):
         trial, axis = image.copy(), image.positions[j] - image.positions[i]
         turn = Rotation.from_rotvec(random.uniform(-np.pi, np.pi) * axis / np.linalg.norm(axis))
         trial.positions[side] = turn.apply(image.positions[side] - image.positions[j]) + image.positions[j]

@@ -83,6 +83,6 @@ def checks(student: Potential, systems: Sequence[System], options: Learning) -> 
         system
         for system in systems
         if (system.crystal and with_crystals and len(system.crystal.primitive) <= _LARGEST_UNIT)
-        or (system.dimensions == 0 and len(system.atoms) <= _LARGEST_MOLECULE)
+        or (system.dimensions == 0 and len(system.atoms) <= _LARGEST_MOLECULE and not system.atoms.constraints)
     ]
     return ((str(system.place), Check(student, system, options)) for system in suited[:_MOST_SYSTEMS])

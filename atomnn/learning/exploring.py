@@ -13,6 +13,7 @@ from atomnn.learning.simulation import Leg, Simulator
 from atomnn.learning.systems import System, alloys
 from atomnn.options import Learning
 from atomnn.potential import Potential
+from atomnn.reading.state import CHARGE_KEYS, MULTIPLICITY_KEYS
 
 _STRIDES = 20  # Of a leg
 _LINDEMANN = 0.125  # The ratio at which a crystal melts, roughly
@@ -43,7 +44,7 @@ def explore(
     for system in every:
         own = [atoms for atoms in earlier if system.place is not None and atoms.info.get("system") == system.place]
         tour = _Tour(calculator, system, own, options, max(effort / len(every), 0.5), random, findings)
-        tour.bulk() if system.dimensions == 3 else tour.finite()
+        tour.bulk() if system.is_free_bulk else tour.finite()
     return findings
 
 
@@ -68,8 +69,8 @@ class _Tour:
         self._simulator = Simulator(student, system, self._hottest, "reactions" in (options.explore or ()), random)
 
     def finite(self) -> None:
-        """A molecule, a cluster, a wire or a slab."""
-        kind, atoms = "surface" if self._system.dimensions else "molecule", self._system.atoms
+        """A molecule, a cluster, a wire or a slab, or a crystal whose fixed atoms hold its cell."""
+        kind, atoms = ("molecule", "surface", "surface", "solid")[self._system.dimensions], self._system.atoms
         for temperature in np.linspace(self._low, self._hottest, 4).repeat([1, 1, 2, 4]):
             start = atoms if self._system.dimensions else cells.twisted(atoms, self._random)
             self._run(kind, [temperature], lambda start=start: start)  # type: ignore[misc]
@@ -146,7 +147,7 @@ class _Tour:
             pressure = float(np.clip(low + (high - low) * self._random.uniform(-0.3, 1.4), low, 1.1 * high - 0.1 * low))
             leg = self._simulator.leg(start, temperature, pressure, self._strides)
             flowed = bool(leg.frames) and self._simulator.has_flowed(start, leg.frames[-1])
-            is_bulk = kind not in ("surface", "molecule")
+            is_bulk = kind not in ("surface", "molecule") and self._system.is_free_bulk
             self._keep(
                 "liquid" if flowed and is_bulk else kind, leg, temperature, pressure if is_bulk else None, flowed
             )
@@ -160,7 +161,7 @@ class _Tour:
         origin = {"config_type": kind, "temperature": round(float(temperature), 1)}
         more = {"pressure_GPa": pressure, "system": self._system.place}
         for atoms in leg.frames:
-            own = {key: atoms.info[key] for key in ("charge", "multiplicity", "spin") if key in atoms.info}
+            own = {key: value for key, value in atoms.info.items() if key in CHARGE_KEYS + MULTIPLICITY_KEYS}
             atoms.info = own | origin | {key: value for key, value in more.items() if value is not None}
         self._findings.frames += leg.frames
         if counts or temperature <= self._high:

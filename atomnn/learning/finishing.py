@@ -16,12 +16,13 @@ from atomnn.report import write_report
 def finish(loop: Loop, reason: str) -> Potential:
     """Write the results. The model's record says who taught it, why the run stopped, and what is not good enough."""
     ledger, options, state = loop.ledger, loop.options, loop.ledger.state
+    loop.screen()
     loop.say(f"Stopping, since {reason}. Training on all the labels")
     training, validation = split(loop.given, labelled := ledger.labelled())
     student, said = loop.school(is_last=True)
     loop.student = student
     loop.say("Checking the model")
-    legs, references = loop.explore(1).legs, state.get("teachers_values", {})
+    legs, references = loop.explore(1).legs, loop.teachers_values()
     properties = [
         (check.survey.own_values(), references.get(place)) for place, check in checks(student, loop.systems, options)
     ]
@@ -31,6 +32,7 @@ def finish(loop: Loop, reason: str) -> Potential:
         said.append("the teacher gave no stress, so volumes and elastic constants rest on its energies alone")
     summary: dict[str, Any] = {"teacher": state["teacher"], "teacher_calls": len(ledger.jobs), "stopped": reason}
     summary |= {"temperature": list(options.temperature), "pressure": list(options.pressure), "concerns": concerns}
+    summary["set_aside"] = ledger.set_aside
     fresh = loop.latest_errors().get("all", {})
     summary |= {f"fresh_{term}_rmse": fresh.get(term) for term in ("energy", "force")}
     student.record["training"] |= summary

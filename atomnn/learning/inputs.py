@@ -12,26 +12,19 @@ import numpy as np
 from ase import Atoms
 
 from atomnn.errors import InputError, counted, warn
-from atomnn.learning import cells
-from atomnn.learning.ledger import Ledger, as_plain, from_plain
+from atomnn.inspection.topology import in_one_piece
+from atomnn.learning import cells, constraints
+from atomnn.learning.ledger import Ledger, from_plain
 from atomnn.learning.systems import check_size
-from atomnn.options import Learning, Options
+from atomnn.options import Learning
 from atomnn.potential import Potential, load
 from atomnn.reading import Reader, Structures
-from atomnn.teachers import bare, read_structures
+from atomnn.reading.state import state_of
+from atomnn.teachers import bare
 
 _MOST_CANDIDATES = 4000
 _CLOSEST = 0.55  # Of the summed covalent radii
 _OF_ONE_CALL = "output", "resume", "data", "init", "from_", "workers", "threads", "progress"
-_NOT_FOR_TRAINING = "output", "validation", "init", "resume", "overwrite", "distributed", "progress"
-
-
-def check_options(options: Learning) -> None:
-    """Before any label is paid for."""
-    training = options.training or {}
-    Options.checked(training)
-    if refused := [name for name in training if name in _NOT_FOR_TRAINING]:
-        raise InputError(f"learn sets {refused[0]} itself; take it out of the training options")
 
 
 def settings_of(options: Learning) -> dict[str, Any]:
@@ -43,13 +36,29 @@ def settings_of(options: Learning) -> dict[str, Any]:
 def structures_of(source: Structures | None, ledger: Ledger, options: Learning) -> list[Atoms]:
     """A resumed run may leave them out, or add more after those that it had."""
     before = list(map(from_plain, ledger.state.get("structures", [])))
-    found = read_structures(source, options) if source is not None else []
-    if found and list(map(as_plain, found[: len(before)])) != list(map(as_plain, before)):
+    found, reader = list[Atoms](), Reader(options)
+    for frame, atoms in reader.structures(source) if source is not None else ():
+        found.append(bare(given := reader.unlabelled(frame, atoms)))
+        constraints.take_over(found[-1], given)
+    now = found or list(map(bare, before))
+    if len(now) < len(before) or not all(map(_is_same, now, before)):
         raise InputError(
             f"the run in {ledger.folder} began with other structures; give those first, or choose another folder and "
             f"take its labels along with --data {ledger.folder / 'labels.xyz'}"
         )
     return found or before
+
+
+def _is_same(first: Atoms, second: Atoms) -> bool:
+    """To a teacher. Constraints may change."""
+    if not np.array_equal(first.numbers, second.numbers) or state_of(first)[:2] != state_of(second)[:2]:
+        return False
+    a, b = (
+        [own.pbc, own.cell, in_one_piece(own).positions, own.get_initial_magnetic_moments(), own.get_initial_charges()]
+        for own in (first, second)
+    )
+    limits = 0, 1e-8, 1e-8, 0.01, 0.01
+    return all(x.shape == y.shape and np.allclose(x, y, 0, most) for x, y, most in zip(a, b, limits, strict=True))
 
 
 def labelled_frames(ledger: Ledger, options: Learning, say: Callable[[str], None]) -> list[Atoms]:

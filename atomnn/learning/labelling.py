@@ -1,62 +1,31 @@
-"""Calling the teacher: here, in processes side by side, or through the user's executor."""
+"""Sharing jobs out: to this process, to processes side by side, or to the user's executor."""
 
-import copy
 import os
-import threading
 import uuid
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import BrokenExecutor, Executor, Future
-from contextlib import chdir, nullcontext, suppress
-from pathlib import Path
+from contextlib import closing, suppress
 from queue import SimpleQueue
 from typing import Any
 
-from ase import Atoms
 from loky import ProcessPoolExecutor
 
-from atomnn.base.files import make_folder
-from atomnn.errors import InputError, TrainingError, counted
-from atomnn.learning.ledger import Job, write_answer
-from atomnn.teachers import Labels, Teacher, describe, single_point
+from atomnn.base.files import is_locked, make_folder
+from atomnn.base.runtime import available_cpus
+from atomnn.errors import InputError, TrainingError, counted, listed
+from atomnn.learning import worker
+from atomnn.learning.ledger import Job, read_answer
+from atomnn.teachers import Labels, Teacher, describe
 
 _FAILURES_AT_FIRST, _FAILURES_LATER = 3, 8  # In a row
-_MOST_STARTS = 3
 _IDLE = 300  # s, after which a worker ends, as it must if this process was killed
 _THREAD_COUNTS = "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"
 
-# An executor has no other place for what lasts from one job to the next, and a teacher can take seconds to load.
-_worker = threading.local()
+Answers = Generator[tuple[Job, Labels | str], None, None]
 
 
-def _calculate(calculator: Any, atoms: Atoms, folder: Path) -> Labels | str:
-    """A calculator that writes files does so in the job's folder, unless it has one of its own."""
-    is_redirected = getattr(calculator, "directory", None) in (".", Path())
-    try:
-        if is_redirected:
-            before, calculator.directory = calculator.directory, type(calculator.directory)(folder)
-        return single_point(calculator, atoms)
-    except (Exception, SystemExit) as error:  # The user's code may raise anything.
-        with suppress(Exception):
-            calculator.reset()
-        return describe(error)
-    finally:
-        if is_redirected:
-            calculator.directory = before
-
-
-def _work(run: str, teacher: Teacher, atoms: Atoms, folder: Path, is_alone: bool) -> Labels | str:
-    """One job, in a worker. It saves the answer itself, which then outlives the process that asked."""
-    if getattr(_worker, "run", None) != run:
-        # A calculator holds one structure's results, so threads cannot share the user's.
-        _worker.calculator, _worker.run = teacher.calculator(), run
-        if _worker.calculator is teacher.source and not is_alone:
-            _worker.calculator = copy.deepcopy(teacher.source)
-    is_shared = folder.is_dir()
-    with chdir(folder) if is_alone else nullcontext():
-        answer = _calculate(_worker.calculator, atoms, folder)
-    if is_shared:
-        write_answer(folder, answer)
-    return answer
+class _NotStarted(InputError):
+    """A worker never got as far as the teacher."""
 
 
 class Labeller:
@@ -65,82 +34,111 @@ class Labeller:
     def __init__(self, teacher: Teacher, workers: int, executor: Executor | None, say: Callable[[str], None]) -> None:
         self._teacher, self._workers, self._executor, self._say = teacher, workers, executor, say
         self._run, self._failed = uuid.uuid4().hex, list[Job]()
-        self._pool: Any = None
+        self._pools: dict[int, Any] = {}  # One for each worker, since a crash fails every job that its pool holds
         # An executor's teacher may exist only on its workers.
-        self._calculator = None if executor else teacher.calculator()
+        self.calculator = None if executor else teacher.calculator()
 
     def close(self) -> None:
-        if self._pool:
-            self._pool.shutdown(kill_workers=True)
-            self._pool = None
+        while self._pools:
+            self._pools.popitem()[1].shutdown(kill_workers=True)
 
     def label(self, jobs: Sequence[Job], has_worked: bool) -> None:
-        """Answer those that are open."""
+        """Answer those that are open.
+
+        A failure is saved only once the run has gone on. One just before a stop was probably caused by the stop.
+        """
         jobs = [job for job in jobs if job.answer is None]
         for job in jobs:
             make_folder(job.folder)
-        answers = self._side_by_side(jobs) if self._executor or self._workers > 1 else self._in_turn(jobs)
-        for job, answer in answers:
-            job.settle(answer)
-            if isinstance(answer, Labels):
-                has_worked, self._failed = True, []
-                continue
-            self._say(f"Job {job.name} is left out: {answer}")
-            self._failed.append(job)
-            if len(self._failed) >= (_FAILURES_LATER if has_worked else min(_FAILURES_AT_FIRST, len(jobs))):
-                answers.close()
-                for failed in (*self._failed, *(job for job in jobs if job.answer is None)):
-                    failed.recall()
-                    if not isinstance(failed.answer, Labels):
+        if busy := [job.name for job in jobs if is_locked(job.folder / worker.LOCK)]:
+            self._say(f"A worker of the earlier run is still at job {listed(busy)}, so its answer is waited for")
+        is_parallel = self._executor or self._workers > 1
+        with closing(self._side_by_side(jobs) if is_parallel else self._in_turn(jobs)) as answers:
+            for job, answer in answers:
+                if isinstance(answer, Labels):
+                    job.settle(answer)
+                    self._save_failures()
+                    has_worked, self._failed = True, []
+                    continue
+                self._say(f"Job {job.name} is left out: {answer}")
+                job.answer = answer
+                self._failed.append(job)
+                if len(self._failed) >= (_FAILURES_LATER if has_worked else min(_FAILURES_AT_FIRST, len(jobs))):
+                    answers.close()
+                    for failed in self._failed:
                         failed.reopen()
-                text = f"{self._teacher.name} failed {counted(len(self._failed), 'time')} in a row, last with {answer}"
-                raise (TrainingError if has_worked else InputError)(f"{text}. Once that is mended, go on with --resume")
+                    for unanswered in (job for job in jobs if job.answer is None):
+                        unanswered.recall()
+                    text = f"{self._teacher.name} failed {counted(len(self._failed), 'time')} in a row, last with"
+                    error = TrainingError if has_worked else InputError
+                    raise error(f"{text} {answer}. Once that is mended, go on with --resume")
+        self._save_failures()
 
-    def _in_turn(self, jobs: list[Job]) -> Generator[tuple[Job, Labels | str], None, None]:
-        """A teacher that crashes takes this process with it, so the starts are counted on disk."""
+    def _save_failures(self) -> None:
+        for job in self._failed:
+            assert job.answer is not None
+            job.settle(job.answer)
+
+    def _in_turn(self, jobs: list[Job]) -> Answers:
+        """A job during which a run died gets a process of its own. That tells a teacher's crash from a time limit."""
         for job in jobs:
-            starts = [job.folder / f".started-{k}" for k in range(_MOST_STARTS)]
-            if start := next((path for path in starts if not path.exists()), None):
-                start.touch()
-            answer = _calculate(self._calculator, job.atoms, job.folder.absolute()) if start else None
-            yield job, answer or f"the run ended {_MOST_STARTS} times while the teacher was at work on it"
-            for path in starts:
-                path.unlink(missing_ok=True)
+            if worker.deaths(job.folder):
+                try:
+                    yield from self._side_by_side([job])
+                    continue
+                except _NotStarted:
+                    self._say(
+                        f"The last run ended during job {job.name}. If the teacher crashes there, give it as a "
+                        "function that makes the calculator, and that job can be left out"
+                    )
+                finally:
+                    self.close()
+            yield job, worker.answer(self.calculator, job.atoms, job.folder, moves_in=False)
 
-    def _side_by_side(self, jobs: list[Job]) -> Generator[tuple[Job, Labels | str], None, None]:
-        """The own pool gets no more than it can start, since a worker that crashes fails all that it holds."""
-        waiting, running, done = jobs[::-1], dict[Future, Job](), SimpleQueue[Future]()
+    def _side_by_side(self, jobs: list[Job]) -> Answers:
+        waiting, done = jobs[::-1], SimpleQueue[Future]()
+        running: dict[Future, tuple[Job, int, int]] = {}
+        free = list(range(len(jobs) if self._executor else self._workers))[::-1]
         try:
             while waiting or running:
-                while waiting and (self._executor or len(running) < self._workers):
-                    future = self._submit(waiting[-1])
-                    running[future] = waiting.pop()
+                while waiting and free:
+                    job, place = waiting.pop(), free.pop()
+                    deaths = worker.deaths(job.folder)
+                    running[future := self._submit(job, place)] = job, place, deaths
                     future.add_done_callback(done.put)
-                future = done.get()
-                job = running.pop(future)
-                try:
-                    answer = future.result()
-                except InputError:
-                    raise
-                except Exception as error:
-                    job.recall()
-                    answer = job.answer or describe(error)
-                yield job, answer
+                job, place, deaths = running.pop(future := done.get())
+                free.append(place)
+                yield job, self._outcome(future, job, deaths)
         finally:
             for future in running:
                 future.cancel()
             if running:
                 self.close()
 
-    def _submit(self, job: Job) -> Future:
-        arguments = self._run, self._teacher, job.atoms, job.folder.absolute(), not self._executor
+    def _outcome(self, future: Future, job: Job, deaths: int) -> Labels | str:
+        try:
+            return future.result()
+        except InputError as error:
+            raise (InputError if self._executor else _NotStarted)(str(error)) from error
+        except Exception as error:
+            if isinstance(saved := read_answer(job.folder), Labels):
+                return saved
+            if self._executor:
+                return describe(error)
+            if worker.deaths(job.folder) > deaths:
+                return "the teacher crashed"
+            raise _NotStarted(f"a worker could not start {self._teacher.name}: {describe(error)}") from error
+
+    def _submit(self, job: Job, place: int) -> Future:
+        arguments = self._run, self._teacher, job.atoms, job.folder, bool(self._executor) or self._workers > 1
         if self._executor:
-            return self._executor.submit(_work, *arguments)
-        if self._pool:
+            return self._executor.submit(worker.work, *arguments)
+        if place in self._pools:
             with suppress(BrokenExecutor):
-                return self._pool.submit(_work, *arguments)
+                return self._pools[place].submit(worker.work, *arguments)
         # Unlike the standard pool, loky's takes closures, and does not run the user's script again in each worker.
-        share = str(max(1, (os.cpu_count() or 1) // self._workers))
+        share = str(max(1, available_cpus() // self._workers))
         threads = {name: os.environ.get(name, share) for name in _THREAD_COUNTS}
-        self._pool = ProcessPoolExecutor(self._workers, timeout=_IDLE, env=threads)
-        return self._pool.submit(_work, *arguments)
+        start = worker.take_sigterm_as_interrupt
+        self._pools[place] = ProcessPoolExecutor(1, timeout=_IDLE, initializer=start, env=threads)
+        return self._pools[place].submit(worker.work, *arguments)

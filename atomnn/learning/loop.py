@@ -4,30 +4,34 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from ase import Atoms
 
 from atomnn.errors import InputError, counted, listed, warn
 from atomnn.inspection.topology import extended_axes
-from atomnn.learning import exchange, verdict
+from atomnn.learning import verdict
 from atomnn.learning.checking import Check, checks
+from atomnn.learning.collecting import collect
 from atomnn.learning.exploring import Findings, explore
+from atomnn.learning.handing_out import hand_out
 from atomnn.learning.labelling import Labeller
 from atomnn.learning.ledger import Job, Ledger
 from atomnn.learning.picking import pick
 from atomnn.learning.schooling import first_cutoff, is_wild, school, split
+from atomnn.learning.screening import screen, without_energy
 from atomnn.learning.stopping import SPENT, fresh_errors, gain, reason_to_stop
 from atomnn.learning.systems import System, alloys, seeds
 from atomnn.options import Learning
 from atomnn.potential import Potential, load
-from atomnn.reading.labels import structure
-from atomnn.teachers import Labels
+from atomnn.reading.labels import with_state
 
 _SEEDS, _ROUND, _FEWEST = 10, 16, 3  # labels
 _GROWTH = 0.35  # A round adds this share of the labels so far, if that is more.
 _CHECKING_SHARE = 0.2
 _FIRST_ROUGHNESS, _ROUNDS_BACK = 0.1, 2
+_CHECKED = "checked.safetensors"  # The student whose properties the teacher was asked about
 
 
 class Loop:
@@ -48,6 +52,12 @@ class Loop:
         self._checks: dict[str, Check] = {}
         self.student = load(self._file(self._state["student"])) if "student" in self._state else None
 
+    def is_finished(self) -> bool:
+        """Not if an output has come or changed since the model was made."""
+        if self._labeller is None and self._rounds and self._rounds[-1]["trained"]:
+            collect(self.ledger, self.options, self.say)
+        return self._state["finished"] and (self.ledger.folder / "model.safetensors").exists()
+
     def run(self) -> str | None:
         """Why it stopped, or None if it waits for files."""
         if self.student is None and self.given:
@@ -57,6 +67,7 @@ class Loop:
             if self._rounds and not self._rounds[-1]["trained"]:
                 if not self._label():
                     return None
+                self.screen()
                 self._measure()
                 self._train(is_needed=not self._reason_to_stop() or self._checking_budget() > 0)
             if reason := self._reason_to_stop():
@@ -78,14 +89,53 @@ class Loop:
         return explore(self.student, self.systems, earlier, self.options, effort, self._random(0))
 
     def school(self, is_last: bool) -> tuple[Potential, list[str]]:
-        """The student after more training, and the warnings of that."""
-        training, validation = split(self.given, self.ledger.labelled())
+        """The student after more training, and the warnings of that.
+
+        An energy that no other label bears out yet waits for the last training. Once learnt, it could not be judged.
+        """
+        waiting = () if is_last else self._state["unproven"]
+        labelled = [without_energy(own) if own.info["job"] in waiting else own for own in self.ledger.labelled()]
+        return self._school(*split(self.given, labelled), is_last)
+
+    def _school(self, training: list[Atoms], validation: list[Atoms], is_last: bool) -> tuple[Potential, list[str]]:
         if not training:
             raise InputError("the teacher has given no label that can be trained on; check the structure and its units")
         options = replace(self.options, cutoff=self.options.cutoff or first_cutoff(self.systems))
         own = self.latest_errors().get("all")
         roughness = own["force"] / max(own["size"], 1e-3) if own else _FIRST_ROUGHNESS
         return school(self.student, training, validation, options, roughness, is_last)
+
+    def screen(self) -> None:
+        """Judge the new labels. Those set aside or unproven are judged again, since these may bear them out."""
+        judged, answered = self._state["judged"], self.ledger.answered()
+        if all(job.name in judged for job in answered):
+            return
+        jobs = [job for job in answered if judged.get(job.name, "new") or int(job.name) in self._state["unproven"]]
+        believed = [job.labelled() for job in answered if not any(job is other for other in jobs)]
+        training = [atoms for part in split(self.given, believed) for atoms in part]
+
+        def train(more: list[Atoms]) -> Potential:
+            return self._school(training + more, [], is_last=False)[0]
+
+        with warnings.catch_warnings(action="ignore"):
+            reasons, unproven = screen([job.labelled() for job in jobs], believed, self.given, self.student, train)
+        self._state["unproven"] = [int(jobs[k].name) for k in sorted(unproven)]
+        for k, job in enumerate(jobs):
+            if k in reasons and not judged.get(job.name):
+                warn(f"job {job.name} is set aside, since {reasons[k]}. Its files are in {job.folder}")
+            elif k not in reasons and judged.get(job.name):
+                self.say(f"Job {job.name} is used after all, since later labels bear it out")
+            judged[job.name] = reasons.get(k, "")
+        self.ledger.save()
+        self.write_labels()
+
+    def teachers_values(self) -> dict[str, Any]:
+        """From its labels as they are now, of the structures of the student that asked for them."""
+        if not (file := self.ledger.private / _CHECKED).exists() or "teachers_values" not in self._state:
+            return self._state.get("teachers_values", {})
+        jobs = [job for job in self.ledger.answered() if job.name not in self.ledger.set_aside]
+        jobs = [job for job in jobs if job.atoms.info["config_type"] == "properties"]
+        return {place: check.teachers_values(jobs) for place, check in checks(load(file), self.systems, self.options)}
 
     def latest_errors(self) -> dict[str, dict[str, float]]:
         return next((own["errors"] for own in self._rounds[::-1] if own.get("errors")), {})
@@ -166,7 +216,11 @@ class Loop:
     def _knows(self, atoms: Atoms, well: bool) -> bool:
         if self.student is None or not set(atoms.symbols) <= set(self.student.elements):
             return False
-        return not (well and self.student.predictor().predict([structure(atoms, "", None)], 1)[1])
+        try:
+            self.student.check_state(frame := with_state(atoms, "", None))
+        except InputError:
+            return False
+        return not (well and self.student.predictor().predict([frame], 1)[1])
 
     def _checked(self) -> dict[str, Check]:
         assert self.student
@@ -180,18 +234,23 @@ class Loop:
             if self._labeller is None:
                 return self._exchange(jobs)
             self.say(f"Round {len(self._rounds)}: labelling {counted(len(jobs), 'frame')}")
-            self._labeller.label(self.ledger.jobs, any(isinstance(job.answer, Labels) for job in self.ledger.jobs))
+            self._labeller.label(self.ledger.jobs, bool(self.ledger.answered()))
             return True
         finally:
             self.write_labels()
 
     def write_labels(self) -> None:
-        if images := self.given + self.ledger.labelled():
-            self.ledger.write_frames(self.ledger.folder / "labels.xyz", images)
+        ledger, aside = self.ledger, self.ledger.set_aside
+        doubted = [job.labelled() for job in ledger.answered() if job.name in aside]
+        for name, images in (("set_aside.xyz", doubted), ("labels.xyz", self.given + ledger.labelled())):
+            if images:
+                ledger.write_frames(ledger.folder / name, images)
+            else:
+                (ledger.folder / name).unlink(missing_ok=True)
 
     def _exchange(self, jobs: list[Job]) -> bool:
-        exchange.hand_out(jobs, self.options)
-        reasons = exchange.collect(self.ledger, self.options)
+        hand_out([job for job in jobs if job.answer is None], self.options)
+        reasons = collect(self.ledger, self.options, self.say)
         own = {job.name: reasons[job.name] for job in jobs if job.name in reasons}
         faults = [f"job {name}: {reason}" for name, reason in own.items() if reason]
         if len(own) == len(jobs):
@@ -205,8 +264,8 @@ class Loop:
         return True
 
     def _measure(self) -> None:
-        jobs, latest = self.ledger.latest_jobs(), self._rounds[-1]
-        images = [job.labelled() for job in jobs if isinstance(job.answer, Labels)]
+        latest = self._rounds[-1]
+        images = [atoms for atoms in self.ledger.labelled() if atoms.info["round"] == len(self._rounds)]
         if wild := [str(atoms.info["job"]) for atoms in images if is_wild(atoms)]:
             self.say(f"The forces of job {listed(wild)} are too large to train on")
         if self.student is None:
@@ -219,8 +278,8 @@ class Loop:
                 if earlier.elements == self.student.elements:
                     latest["gain"] = gain(fresh_errors(earlier, images), latest["errors"])
         if latest.get("checks"):
-            values = {place: check.teachers_values(jobs) for place, check in self._checked().items()}
-            self._state["teachers_values"] = values
+            self.student.save(self.ledger.private / _CHECKED)
+            self._state["teachers_values"] = {}
         if own := latest["errors"].get("all"):
             cut = sum(bool(leg["fault"]) for leg in latest["legs"])
             self.say(
@@ -244,9 +303,10 @@ class Loop:
 
 
 def _posed(atoms: Atoms) -> Atoms:
-    """As a teacher wants it: inside its cell, and with no charge left over where an atom was taken out."""
+    """As a teacher wants it: inside its cell, free, and with no charge left over where an atom was taken out."""
     image, axes = atoms.copy(), extended_axes(atoms)
-    if image.cell.rank == 3 and not axes.all():
+    image.constraints = []
+    if image.cell.rank == 3 and not axes.all() and not atoms.constraints:
         image.center(axis=np.flatnonzero(~axes).tolist())
     if image.info["config_type"] in ("vacancy", "properties") and axes.any() and "initial_charges" in image.arrays:
         image.arrays["initial_charges"] -= image.arrays["initial_charges"].mean()

@@ -7,13 +7,12 @@ import numpy as np
 from ase import Atoms
 
 from atomnn.errors import listed
-from atomnn.learning.stopping import SPENT, UNEXPLORED, Round
+from atomnn.learning.schooling import KINDS
+from atomnn.learning.stopping import SPENT, Round
 from atomnn.observables import page as of_properties
 from atomnn.observables.table import Found
 from atomnn.report.markup import Html, figure, table, tag
 from atomnn.report.plots import panels
-
-_KINDS = "solid", "liquid", "vacancy", "surface", "molecule", "own"
 
 
 def advice(summary: dict[str, Any]) -> str:
@@ -43,6 +42,9 @@ def sections(
     if summary["concerns"]:
         yield tag("ul", *(tag("li", f"{text[0].upper()}{text[1:]}.") for text in summary["concerns"]))
         yield tag("p", f"{advice(summary)}.")
+    if summary["set_aside"]:
+        yield tag("p", "These labels are not believed, and were not trained on. They are in set_aside.xyz.")
+        yield tag("ul", *(tag("li", f"Job {name}: {text}.") for name, text in summary["set_aside"].items()))
     if measured := [(before["spent"], own["errors"]) for before, own in _with_previous(rounds) if own.get("errors")]:
         yield from _errors(measured)
     yield from _conditions(labelled, legs, measured[-1][1] if measured else {})
@@ -63,7 +65,7 @@ def _with_previous(rounds: Sequence[Round]) -> Iterator[tuple[Round, Round]]:
 def _errors(measured: list[tuple[int, dict[str, Any]]]) -> Iterator[Html]:
     drawing, grid = panels(2, 2, 3.0)
     for axes, (term, unit) in zip(grid, {"force": "meV/Å", "energy": "meV/atom"}.items(), strict=True):
-        for k, kind in enumerate(_KINDS):
+        for k, kind in enumerate(KINDS):
             if points := [(spent, 1e3 * errors[kind][term]) for spent, errors in measured if kind in errors]:
                 axes.semilogy(*zip(*points, strict=True), marker="o", color=f"C{k}", label=kind)
         axes.set(xlabel="labels spent", ylabel=f"{term} RMSE, {unit}")
@@ -77,7 +79,7 @@ def _errors(measured: list[tuple[int, dict[str, Any]]]) -> Iterator[Html]:
 
 def _conditions(labelled: Sequence[Atoms], legs: Sequence[dict[str, Any]], errors: dict[str, Any]) -> Iterator[Html]:
     lines = []
-    for kind in (*_KINDS, *UNEXPLORED):
+    for kind in KINDS:
         if own := [atoms for atoms in labelled if atoms.info["config_type"] == kind]:
             spans = [_span([a.info[key] for a in own if key in a.info]) for key in ("temperature", "pressure_GPa")]
             volumes = [atoms.get_volume() / len(atoms) for atoms in own if "pressure_GPa" in atoms.info]

@@ -19,6 +19,7 @@ from atomnn.training import train
 _IN_A_ROUND, _AT_THE_END = (4e4, 10, 2e6), (2.8e5, 40, 5e6)
 _FEWEST_EPOCHS, _MOST_EPOCHS = 3, 1500
 _EVERY_PICK, _EVERY_GIVEN = 12, 20
+KINDS = "solid", "liquid", "vacancy", "surface", "molecule", "own", *UNEXPLORED  # The values of config_type
 _NEIGHBOURS, _HIDDEN = 60, [32, 32]
 
 
@@ -79,6 +80,9 @@ def school(
         settings |= {"preset": options.preset, "cutoff": options.cutoff}
         settings |= {"hidden": _HIDDEN} if options.preset == "default" else {}
     settings |= given | ({} if is_last else {"epochs": min(settings["epochs"], given.get("epochs") or _MOST_EPOCHS)})
+    if weights := settings.get("group_weights"):  # Some kinds come only in later rounds.
+        present = {atoms.info.get("config_type") for atoms in training + validation}
+        settings["group_weights"] = {kind: weight for kind, weight in weights.items() if kind in present}
     with warnings.catch_warnings(record=True, action="always") as caught:
         student = train(training, init=before, validation=validation or 0, progress=False, **settings)
     # Fresh labels say more than this validation does.

@@ -54,7 +54,7 @@ class Simulator:
         """The frames end before the fault, if there is one."""
         atoms, frames, doubted = start.copy(), list[Atoms](), 0
         atoms.set_masses(self._masses[atoms.numbers])
-        atoms.calc, is_bulk = self._student, bool(extended_axes(start).all())
+        atoms.calc, is_bulk = self._student, bool(extended_axes(start).all()) and not start.constraints
         try:
             dynamics = Dynamics(atoms, temperature, pressure if is_bulk else None, _STEP, self._random)
             for count in range(1, strides + 1):

@@ -7,12 +7,13 @@ from functools import cached_property
 
 import numpy as np
 from ase import Atoms
+from ase.geometry import minkowski_reduce
 from scipy.linalg import expm
 
 from atomnn.errors import InputError
 from atomnn.inspection.geometry import overlaps
 from atomnn.inspection.topology import contacts, covalent_bonds, extended_axes, is_metal, molecules, widths
-from atomnn.learning import cells
+from atomnn.learning import cells, constraints
 from atomnn.observables.crystal import Crystal
 from atomnn.observables.surfaces import distinct_planes, has_like_faces, slabs
 from atomnn.options import Learning
@@ -22,6 +23,7 @@ _LARGEST = 300  # atoms, unless the option `cell_atoms` is more
 _LARGEST_UNIT = 24  # atoms of a primitive cell that is still taken for a crystal if it has no symmetry
 _MOST_GIVEN, _MOST_STRUCTURES = 100_000, 100
 _THICKNESS, _VACUUM = 10.0, 12.0  # Å
+_NARROW = 4.5  # Å between an atom and its image, as in a slab that is one unit cell wide
 _LIQUID_VOLUMES = 7.0, 18.0  # Å³ for a hydrogen, and for any other atom, as a first guess
 
 
@@ -39,6 +41,11 @@ class System:
     @cached_property
     def dimensions(self) -> int:
         return int(extended_axes(self.atoms).sum())
+
+    @property
+    def is_free_bulk(self) -> bool:
+        """Whether its cell may change, which would move fixed atoms."""
+        return self.dimensions == 3 and not self.atoms.constraints
 
     @cached_property
     def n_molecules(self) -> int:
@@ -63,7 +70,7 @@ class System:
     @property
     def is_plain_solid(self) -> bool:
         """Whether atoms can be taken out or exchanged: it is bulk, and has no molecules and no stated charge."""
-        return self.dimensions == 3 and not self.n_molecules and not _is_fixed(self.atoms)
+        return self.is_free_bulk and not self.n_molecules and not _is_fixed(self.atoms)
 
     def slabs(self, most: int) -> list[Atoms]:
         """Thin ones, of at most so many atoms. A compound that is no metal gets only those with like faces."""
@@ -118,20 +125,30 @@ def _cells(given: Atoms, options: Learning, random: np.random.Generator) -> Iter
     axes, most, explore = extended_axes(given), options.cell_atoms, options.explore or ()
     if len(given) > _MOST_GIVEN or _is_fixed(given):
         yield given, None
+    elif given.constraints or 0 < axes.sum() < 3:
+        yield _wide_enough(given, most), None
     elif not axes.any():
         if not (is_liquid := "melt" in explore and molecules(given) is not None) or "molecule" in explore:
             yield given, None
         if is_liquid:
             volume = np.where(given.numbers == 1, *_LIQUID_VOLUMES).sum()
             yield _box(given, max(4, most // len(given)), volume, random), None
-    elif not axes.all():
-        yield cells.roundest(given, most), None
     elif len((crystal := Crystal.of(given)).primitive) <= _LARGEST_UNIT or crystal.dataset.number > 1:
         yield cells.roundest(crystal.primitive, most, crystal.conventional.cell.array), crystal
     elif len(given) > most and molecules(given):
         yield _box(given, most / len(given), given.get_volume(), random), None
     else:
         yield cells.roundest(given, most), None
+
+
+def _wide_enough(given: Atoms, most: int) -> Atoms:
+    """As it is, unless it is so narrow that an atom's neighbours are its own images, and cannot move against it."""
+    axes = extended_axes(given)
+    if (np.linalg.norm(minkowski_reduce(given.cell.complete(), axes)[0][axes], axis=1) > _NARROW).all():
+        return given
+    atoms = cells.roundest(given, most)
+    atoms.constraints = constraints.repeated(given, len(atoms) // len(given))
+    return atoms
 
 
 def _box(given: Atoms, copies: float, volume: float, random: np.random.Generator) -> Atoms:
@@ -174,10 +191,10 @@ def seeds(system: System, count: int, options: Learning, random: np.random.Gener
     squeeze = min(0.04 + options.pressure[1] / 500, 0.12)
     strains = random.permutation(np.linspace(-squeeze, 0.06, count + 2)[1:-1])
     for k, strain in enumerate(strains):
-        atoms, axes = system.atoms.copy(), extended_axes(system.atoms)
+        atoms = system.atoms.copy()
         if system.dimensions == 0 and k:
             atoms = cells.twisted(atoms, random)
-        if axes.all():
+        if system.is_free_bulk:
             shear = random.normal(0, 0.012, (3, 3))
             change = expm(strain * np.eye(3) + shear + shear.T)
             _deform(atoms, change)
@@ -197,7 +214,9 @@ def _rattled(atoms: Atoms, size: float, random: np.random.Generator) -> Atoms:
     """Atoms that come too close are drawn again."""
     image, again, reach = atoms.copy(), np.arange(len(atoms)), 0.82 * cells.tightness(atoms)
     for attempt in range(100):
-        image.positions[again] = atoms.positions[again] + random.normal(0, size * 0.95**attempt, (len(again), 3))
+        positions = image.get_positions()
+        positions[again] = atoms.positions[again] + random.normal(0, size * 0.95**attempt, (len(again), 3))
+        image.set_positions(positions)  # Which applies the constraints
         if not len(again := np.unique(contacts(image, reach)[0])):
             break
     return image

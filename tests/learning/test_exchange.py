@@ -1,3 +1,4 @@
+import itertools
 import re
 import shutil
 from pathlib import Path
@@ -5,9 +6,11 @@ from pathlib import Path
 import ase.io
 import numpy as np
 import pytest
-from ase.build import bulk
+from ase.build import bulk, fcc111, molecule
 from scipy.spatial.transform import Rotation
 from support import emt
+
+import atomnn
 
 
 @pytest.fixture
@@ -83,3 +86,77 @@ def test_a_round_of_nothing_but_faults_is_an_error(learn):
     calculate(1, converged=False)
     status, _, said = learn("--resume")
     assert (status, "no output of this round can be used" in said) == (2, True)
+
+
+def energy_of(job):
+    return {atoms.info["job"]: atoms.get_potential_energy() for atoms in ase.io.read("run/labels.xyz", ":")}.get(job)
+
+
+def shift(path, energy):
+    atoms = ase.io.read(path)
+    atoms.calc.results["energy"] += energy
+    atoms.write(path)
+
+
+def test_an_output_that_is_corrected_or_late_is_used_even_after_the_end(learn):
+    learn()
+    for job in (1, 2, 3):
+        calculate(job)
+    shift("run/jobs/0001/out.xyz", 0.01)
+    shift("run/jobs/0002/out.xyz", 100)
+    assert "job 0002 is set aside" in learn("--resume")[2]
+    before = energy_of(1)
+    calculate(1, "run/jobs/0001/again.xyz")
+    calculate(2)
+    while jobs := [job for job in waiting() if job != 9]:
+        for job in jobs:
+            calculate(job)
+        learn("--resume")
+    assert energy_of(1) == pytest.approx(before - 0.01)
+    assert (energy_of(2) is None, energy_of(9) is None, Path("run/set_aside.xyz").exists()) == (False, True, False)
+
+    models = [Path("run/model.safetensors").read_bytes()]
+    for change in (lambda: calculate(9), lambda: shift("run/jobs/0003/out.xyz", 0.01), lambda: None):
+        change()
+        assert learn("--resume")[0] == 0
+        models.append(Path("run/model.safetensors").read_bytes())
+    assert [a != b for a, b in itertools.pairwise(models)] == [True, True, False]
+    for job in (3, 9):
+        assert energy_of(job) == pytest.approx(ase.io.read(f"run/jobs/{job:04}/out.xyz").get_potential_energy())
+
+
+def hand_out(atoms, name):
+    options = {"labels": 9, "structure_file": name, "training": {"epochs": 8}, "output": "run", "resume": True}
+    atomnn.learn(atoms, "files", progress=False, **options)
+
+
+@pytest.mark.parametrize("name", ["POSCAR", "structure.xyz"])
+@pytest.mark.parametrize("height", [0, 7.0])
+def test_a_slab_without_vacuum_gets_some_and_keeps_its_lattice(name, height, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    slab = fcc111("Cu", (2, 2, 3))
+    slab.cell[2, 2] = height
+    hand_out(slab, name)
+    for job in (1, 2, 3):
+        atoms = ase.io.read(f"run/jobs/{job:04}/{name}")
+        assert np.allclose(atoms.cell[:2], slab.cell[:2])
+        emt(atoms).write(f"run/{job}.xyz")
+    hand_out(slab, name)
+    images = ase.io.read("run/labels.xyz", ":")
+    assert len(images) == 3
+    for atoms in images:
+        assert np.allclose(atoms.get_forces(), emt(atoms).get_forces(), atol=1e-5)
+
+
+def test_the_state_goes_out_beside_a_poscar_and_an_output_in_another_is_refused(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (cation := molecule("H2O")).info["total_charge"] = 1
+    cation.set_initial_magnetic_moments([1, 0, 0])
+    hand_out(cation, "POSCAR")
+    poscar, full = (ase.io.read(f"run/jobs/0001/{name}") for name in ("POSCAR", "structure.xyz"))
+    assert np.allclose(poscar.positions, full.positions)
+    assert (full.info["charge"], full.info["multiplicity"], full.get_initial_charges().sum()) == (1, 2, 1)
+    assert full.get_initial_magnetic_moments().tolist() == (poscar.symbols == "O").tolist()
+    calculate(1, charge=0)
+    with pytest.raises(atomnn.InputError, match="a charge of 0, where 1 was asked for"):
+        hand_out(cation, "POSCAR")

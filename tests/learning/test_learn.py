@@ -12,8 +12,9 @@ from pathlib import Path
 import ase.io
 import numpy as np
 import pytest
-from ase.build import bulk, molecule
+from ase.build import bulk, fcc111, molecule
 from ase.calculators.emt import EMT
+from ase.constraints import FixAtoms, FixCartesian
 from support import ROOT, emt
 
 import atomnn
@@ -140,6 +141,53 @@ def test_the_teacher_gets_moments_and_charge():
         assert (image.info["charge"], image.get_initial_charges().sum()) == (-1, -1)
 
 
+def test_one_composition_in_two_states_costs_no_label():
+    (anion := molecule("OH")).info["total_charge"] = -1
+    with pytest.raises(InputError, match="HO with charge -1 and the lowest spin, or charge 0"):
+        learn(teacher := Counting(), anion, data=[emt(molecule("OH"))], explore=None)
+    assert not teacher.seen
+
+
+def test_a_kind_that_comes_later_can_have_a_weight():
+    record = learn("emt", training={"epochs": 40, "group_weights": {"vacancy": 2}}).record
+    assert record["settings"]["group_weights"] == {"vacancy": 2}
+
+
+@pytest.mark.parametrize(("call", "label"), [(2, "energy"), (5, "forces")])
+def test_a_wrong_label_is_set_aside_as_it_arrives(call, label):
+    class Faulty(Counting):
+        def calculate(self, atoms, *args):
+            super().calculate(atoms, *args)
+            if len(self.seen) == call:
+                noise = np.random.default_rng(0).normal(size=(len(atoms), 3))
+                wrong = self.results["energy"] + 100
+                self.results |= {"forces": noise} if label == "forces" else {"energy": wrong, "free_energy": wrong}
+            if len(self.seen) == 7:
+                assert sum(f"job {call:04} is set aside" in str(own.message) for own in said) == 1
+
+    with warnings.catch_warnings(record=True, action="always") as said:
+        record = learn(Faulty(), training={"epochs": 40}).record["training"]
+    assert list(record["set_aside"]) == [f"{call:04}"]
+    assert (len(labels()), are_emts(labels())) == (8, True)
+    assert [atoms.info["job"] for atoms in ase.io.read("run/set_aside.xyz", ":")] == [call]
+    assert f"Job {call:04}: its {label}" in Path("run/report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("vacuum", [None, 6])
+def test_a_slab_is_explored_as_it_is_and_its_fixed_atoms_stay(vacuum):
+    slab = fcc111("Pt", (2, 2, 3), vacuum=vacuum)
+    slab.constraints = [FixAtoms(range(4)), FixCartesian([4], [False, False, True])]
+    with pytest.raises(KeyboardInterrupt):
+        learn(Counting({4: KeyboardInterrupt()}), slab, explore=None, cell_atoms=64, training={"epochs": 40})
+    atomnn.learn(None, Counting(), output="run", resume=True)
+    assert "surface" in {atoms.info["config_type"] for atoms in labels()}
+    moves = np.array([atoms.positions - slab.positions for atoms in labels()])
+    assert np.abs([*moves[:, :4].ravel(), *moves[:, 4, 2]]).max() < 1e-7
+    assert np.abs(moves[:, 4:, :2]).max(0).min() > 0.01
+    assert all(np.allclose(atoms.get_forces(), emt(atoms).get_forces(), atol=1e-4) for atoms in labels())
+    assert all(atoms.get_forces()[:4].all() for atoms in labels())
+
+
 def test_workers_label_each_in_its_own_folder():
     def teacher():
         class Writing(EMT):
@@ -202,14 +250,37 @@ def test_data_of_another_method_is_noticed(images):
         learn("emt", data=shifted, labels=4, training={"epochs": 40})
 
 
-def test_a_stored_run_goes_on():
-    """Its first round waits for files."""
-    shutil.copytree(ROOT / "tests/learning/stored-1", "run")
-    for entry in json.loads(Path("run/state.json").read_text())["jobs"]:
+def stored(name):
+    """Copy a folder that an earlier release left, and give its jobs."""
+    shutil.copytree(ROOT / "tests/learning/stored" / name, "run")
+    return json.loads(Path("run/state.json").read_text())["jobs"]
+
+
+@pytest.mark.parametrize(("name", "count"), [("first-round", 3), ("waiting", 9)])
+def test_a_stored_run_that_waits_for_files_goes_on(name, count):
+    for entry in stored(name):
         emt(ase.Atoms(**entry["arrays"], cell=entry["cell"], pbc=True)).write(f"run/{entry['info']['job']}.xyz")
-    assert atomnn.learn(None, "files", output="run", resume=True) is None
-    assert len(labels()) == 3
+    assert (atomnn.learn(None, "files", output="run", resume=True) is None) == (name == "first-round")
+    assert len(labels()) == count
     assert are_emts(labels())
+
+
+def test_a_stored_run_that_was_killed_goes_on():
+    assert len(stored("killed")) == 8
+    before = {path: path.read_bytes() for path in Path("run/jobs").glob("*/answer.json")}
+    atomnn.learn(bulk("Cu"), "emt", output="run", resume=True)
+    assert (len(before), len(labels())) == (7, 12)
+    assert all(path.read_bytes() == text for path, text in before.items())
+    assert are_emts(labels())
+
+
+def test_a_stored_run_that_had_finished_gives_its_model_and_takes_more_labels():
+    stored("finished")
+    expected = json.loads((ROOT / "tests/learning/stored/finished-energies.json").read_text())
+    potential = atomnn.learn(bulk("Cu"), "emt", output="run", resume=True)
+    assert potential.predict(labels()).energies == pytest.approx(expected, abs=1e-4)
+    atomnn.learn(None, "emt", output="run", resume=True, labels=9)
+    assert len(labels()) == 9
 
 
 @pytest.mark.parametrize(
@@ -220,6 +291,16 @@ def test_a_stored_run_goes_on():
         ({"explore": "plasma"}, "explore"),
         ({"training": {"epoch": 3}}, "epoch"),
         ({"training": {"output": "x"}}, "learn sets output"),
+        ({"training": {"committee": 1}}, "committee"),
+        ({"training": {"epochs": 0}}, "at least 1"),
+        ({"training": {"energy_unit": "Ha"}}, "for reading files"),
+        ({"training": {"activation": "step"}}, "activation"),
+        ({"training": {"descriptor_settings": {"degree": 99}}}, "degree"),
+        ({"training": {"group_norm": 7}}, "group"),
+        ({"training": {"device": "abacus"}}, "abacus"),
+        ({"training": {"group_weights": {"plasma": 2}}}, "plasma"),
+        ({"training": {"isolated_energies": {"Xx": 2}}}, "Xx"),
+        ({"cutoff": 1}, "no atom has a neighbour"),
         ({"structure_file": "a.nothing"}, "ASE can write"),
         ({"executor": 4}, "Executor"),
     ],

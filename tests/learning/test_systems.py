@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 from ase import Atoms
-from ase.build import bulk, fcc111, molecule
+from ase.build import add_adsorbate, bulk, fcc111, molecule
+from ase.constraints import FixAtoms
 from oracles import cu3au, disguised
 
 from atomnn import InputError
@@ -73,6 +74,24 @@ def test_a_slab_is_repeated_only_within_its_plane():
     repeated = cells.roundest(slab, 40)
     assert len(repeated) == 36
     assert np.ptp(repeated.positions[:, 2]) == pytest.approx(np.ptp(slab.positions[:, 2]))
+
+
+def test_a_slab_is_used_as_it_is_unless_it_is_one_cell_wide():
+    slab = fcc111("Pt", (3, 3, 3), vacuum=7, periodic=True)
+    add_adsorbate(slab, "O", 1.3, "fcc")
+    assert systems(slab)[0].atoms == slab
+    narrow = fcc111("Pt", (1, 1, 3), vacuum=7, periodic=True)
+    narrow.constraints = FixAtoms([0])
+    atoms = systems(narrow)[0].atoms
+    assert len(atoms) > 12
+    assert sorted(atoms.constraints[0].index) == np.flatnonzero(atoms.positions[:, 2] < 7.1).tolist()
+
+
+def test_fixed_atoms_hold_a_crystals_cell_too():
+    crystal = bulk("Cu", cubic=True).repeat(2)
+    crystal.constraints = FixAtoms([0, 5])
+    for atoms in seeds(systems(crystal)[0], 3, Learning.checked({}), np.random.default_rng(0)):
+        assert np.flatnonzero((atoms.positions == crystal.positions).all(1)).tolist() == [0, 5]
 
 
 def test_what_cannot_be_learnt_from_is_refused():
