@@ -1,5 +1,8 @@
 """Gaussian, ORCA, CASTEP, FHI-aims and LAMMPS, cut down to the lines that readers use, for an H₂ that stretches."""
 
+import subprocess
+import sys
+
 import pytest
 from ase.units import Bohr, GPa, Hartree
 
@@ -10,6 +13,8 @@ from atomnn.errors import AtomnnWarning
 RULE = " " + "-" * 60 + "\n"
 GAUSSIAN = " Entering Gaussian System, Link 0=g16\n Initial command:\n Charge =  0 Multiplicity = 1\n"
 GAUSSIAN_END = " 1\\1\\GINC-NODE\\Force\\RB3LYP\\\\@\n\n Normal termination of Gaussian 16\n"
+MP2 = "E2 =    -0.1D+00 EUMP2 =    -0.8D+01\n "
+MP4 = f"{MP2}E3=  -0.1D-01  EUMP3=  -0.7D+01\n E4(SDQ)=  -0.1D-02  UMP4(SDQ)=  -0.65D+01\n "
 ORCA, ORCA_END = "   * O   R   C   A *\n", "   ****ORCA TERMINATED NORMALLY****\n"
 CASTEP = " | Materials Studio CASTEP version 2017 |\n  Real Lattice(A)   Reciprocal Lattice(1/A)\n"
 CASTEP += "".join(f"  {row}   0.1 0.1 0.1\n" for row in ("10.0 0.0 0.0", "0.0 9.0 0.0", "0.0 0.0 8.0"))
@@ -124,11 +129,37 @@ def test_gaussian_gives_every_job_and_each_step_once(read):
         "Total Energy, E(CIS/TDA) =  -0.25",
         "ONIOM: extrapolated energy =  -0.25",
         "E2 =    -0.1D+00 EUMP2 =    -0.25D+00",
+        "E2(B2PLYPD3) =    -0.1D+00 E(B2PLYPD3) =    -0.25D+00",
+        f"{MP2}E3=  -0.1D-01  EUMP3=  -0.25D+00",
+        f"{MP4}E4(SDTQ)= -0.1D-02  UMP4(SDTQ)= -0.25D+00",
+        f"{MP4}DEMP5 =  -0.1D-02 MP5 =  -0.25D+00",
+        f"{MP4}DE(Corr)= -0.4D-01 E(Corr)=  -6.0\n DE(Corr)= -0.5D-01 E(CORR)=  -0.25  Delta=-3.6D-08",
+        f"{MP4}DE(CI)=  -0.5D-01  E(CI)=  -0.25\n E(CI,SIZE)=  -6.0",
+        f"{MP4}Wavefunction amplitudes converged. E(Corr)=  -6.0\n T5(CCSD)= 0.1D-04\n CCSD(T)= -0.25D+00",
+        f"{MP4}DE(Corr)= -0.5D-01 E(CORR)=  -6.0\n QCISD(T)= -0.25D+00",
+        "CCSD(T)= -0.25D+00\n Numerically differentiating energies.\n SCF Done:  E(RHF) = -9.1\n CCSD(T)= -0.6D+01",
     ],
 )
 @pytest.mark.filterwarnings("ignore:.*those of an excited state")
 def test_gaussian_gives_the_energy_that_belongs_to_its_forces(read, line):
     assert_steps(read(GAUSSIAN + gaussian_step(0, after=f" {line}\n") + GAUSSIAN_END), [0])
+    energy_only = gaussian_step(0, after=f" {line}\n").partition(" ***** Axes")[0]
+    assert read(GAUSSIAN + energy_only + GAUSSIAN_END)[0].calc.results == {"energy": -0.25 * Hartree}
+
+
+def test_oniom_gives_the_sum_of_its_layers_and_never_one_of_them(read):
+    layer = " ONIOM: generating point  3 -- low level on real system.\n" + gaussian_step(2, [])
+    total = gaussian_step(0, []).partition("cycles\n")[2].replace("  Forces", "Integrated Forces")
+    start = GAUSSIAN + orientation("Input", "0.7 0.0 0.0") + layer * 3
+    assert_steps(read(f"{start} ONIOM: extrapolated energy =  -0.25\n{total}{GAUSSIAN_END}"), [0])
+    with pytest.warns(AtomnnWarning, match="before the final energy|did not finish"):
+        assert read(start)[0].calc.results == {}
+
+
+def test_a_correlated_gaussian_job_that_was_killed_gives_no_lower_energy(read):
+    with pytest.warns(AtomnnWarning, match="before the final energy|did not finish"):
+        (atoms,) = read(GAUSSIAN + gaussian_step(0, after=f" {MP4}\n").partition(" ***** Axes")[0])
+    assert atoms.calc.results == {}
 
 
 def test_gaussians_forces_are_left_out_if_their_axes_are_unknown(read):
@@ -163,6 +194,57 @@ def test_orca_gives_no_label_from_an_scf_that_failed_or_a_step_that_is_cut_off(r
         assert_steps(read(ORCA + orca_step(0) + orca_step(1)[:-9]), [0])
 
 
+def test_orca_gives_no_regions_energy_for_a_multiscale_job(read):
+    with pytest.warns(AtomnnWarning, match="multiscale"):
+        (atoms,) = read(ORCA + orca_step(0, remark="\nFINAL SINGLE POINT ENERGY (QM/QM2)  -7.5") + ORCA_END)
+    assert atoms.calc.results == {}
+
+
+def test_casteps_cell_relaxation_gives_each_cell_its_own_energy(read):
+    def cutoff(energy):
+        return f"Calculating total energy with cut-off of  150.000eV.\nFinal energy =  {energy} eV\n(not corrected)\n"
+
+    def cell(a):
+        return CASTEP.partition("\n")[2].replace("10.0", f"{a}.0")
+
+    text = CASTEP + castep_atoms(0) + cutoff(-9.0) + cutoff(-0.25) + " finite basis dEtot/dlog(Ecut) = -2.2eV\n"
+    text += cell(11) + castep_energy(1) + cell(12) + castep_energy(2) + cell(11) + castep_forces(1)
+    images = read(text + CASTEP_END)
+    assert [(atoms.cell[0, 0], atoms.get_potential_energy()) for atoms in images] == [
+        (10, -0.25),
+        (11, -1.25),
+        (12, -2.25),
+    ]
+    assert [atoms.positions[1, 0] for atoms in images] == pytest.approx([0.7, 0.77, 0.84])
+    assert ["forces" in atoms.calc.results for atoms in images] == [False, True, False]
+
+
+def test_casteps_search_for_a_transition_state_gives_the_geometries_that_it_prints(read):
+    def found(k, title):
+        head = " +++\n  +  Element Atom  +\n  +  Number x y z  +\n +++\n"
+        return (
+            f" {title}:  -{k}.25000 eV\n Energy of reaction:  0.50000 eV\n  Coordinates: Fractional components\n{head}"
+            f"  +H  1  0.0 0.0 0.0  +\n  +H  2  0.0{7 + k} 0.0 0.0  +\n +++\n"
+            f"  Forces: Cartesian components: eV/A\n{head}"
+            f"  +H  1  {k}.5 0.0 0.0  +\n  +H  2  -{k}.5 0.0 0.0  +\n +++\n"
+        )
+
+    text = CASTEP + "".join(
+        f"  x  {name}  x\n  xxxx\n{castep_atoms(k)}" for k, name in enumerate(["Reactant", "Product"])
+    )
+    text += castep_energy(0) + castep_energy(0) + found(0, "Energy") + castep_energy(1) + found(1, "Energy")
+    text += castep_energy(5) + castep_energy(2) + castep_energy(6) + found(2, "Energy of transition state")
+    with pytest.warns(AtomnnWarning, match="whose atoms it does not print"):
+        assert_steps(read(text + CASTEP_END), range(3), 1, 1)
+
+
+@pytest.mark.parametrize("move", ["", " Starting MD iteration 1 ...\n" + CASTEP.partition("\n")[2]])
+def test_castep_gives_no_frame_for_atoms_that_moved_unseen(read, move):
+    text = CASTEP + castep_atoms(0) + castep_energy(0) + castep_forces(0) + move + castep_energy(1) + castep_forces(1)
+    with pytest.warns(AtomnnWarning, match="whose atoms it does not print"):
+        assert_steps(read(text + CASTEP_END), [0], 1, 1)
+
+
 def test_castep_gives_every_job_and_joins_an_optimisations_last_forces_to_their_energy(read):
     stress = castep_box("Stress Tensor", "GPa", " * x 1.0 0.0 0.0 *\n * y 0.0 2.0 0.0 *\n * z 0.0 0.0 3.0 *\n")
     single = CASTEP + castep_atoms(0) + castep_energy(0) + castep_forces(0) + stress + CASTEP_END
@@ -189,6 +271,30 @@ def test_aims_dynamics_that_was_cut_off_gives_its_whole_steps(read):
         assert_steps(read(whole + aims_step(2)[:-40]), range(2), 1, 1)
 
 
+def test_aims_relaxation_gives_each_geometry_the_scf_that_follows_it(read):
+    def results(k):
+        return aims_step(k).partition("  Atomic structure")[0]
+
+    restarted = "  Self-consistency cycle not yet converged - restarting mixer\n" + results(5)
+    moved = "  Updated atomic structure:\n  x y z\n  atom  0.0 0.0 0.0 H\n  atom  0.8 0.0 0.0 H\n ------\n"
+    text = AIMS + restarted + "  Self-consistency cycle converged.\n" + results(0) + moved + results(1)
+    assert_steps(read(f"{text}  Have a nice day.\n"), range(2), 1, 1)
+    with pytest.warns(AtomnnWarning, match="frame 0: its SCF did not converge"):
+        (atoms,) = read(f"{AIMS} * WARNING! SELF-CONSISTENCY CYCLE DID NOT CONVERGE\n{results(0)}  Have a nice day.\n")
+    assert atoms.calc.results == {}
+
+
+def test_aims_gives_the_energy_of_a_correlated_method(read):
+    summary = "  | Total energy after the post-s.c.f. correlation calculation     :  -3.5 eV\n  Have a nice day.\n"
+    assert read(AIMS + aims_step(0).partition("  Total atomic")[0] + summary)[0].calc.results == {"energy": -3.5}
+
+
+def test_aims_is_read_without_the_module_that_ase_is_removing(tmp_path):
+    (path := tmp_path / "aims.out").write_text(f"{AIMS}{aims_step(0)}  Have a nice day.\n")
+    code = "import sys; sys.modules['ase.io.aims'] = None; import atomnn; print(len(atomnn.read(sys.argv[1])))"
+    assert subprocess.check_output([sys.executable, "-c", code, path], text=True) == "1\n"
+
+
 def test_a_dump_has_no_energy_and_takes_its_elements_from_the_user(read):
     for text in (dump(0) + dump(5), dump(0, "id type element x y z fx fy fz", "CC")):
         atoms = read(text, elements="Cu,Au")[-1]
@@ -198,6 +304,8 @@ def test_a_dump_has_no_energy_and_takes_its_elements_from_the_user(read):
     assert str(read(dump(0, "id type element x y z fx fy fz", ("O", "H")))[0].symbols) == "HO"
     with pytest.warns(AtomnnWarning, match="frame 1: the file is cut off"):
         assert len(read(dump(0) + dump(5)[:-2], elements="Cu,Au")) == 1
+    with pytest.raises(InputError, match="more rows of atoms than the 2"):
+        read(dump(0) + "3 1 4 0 0 0 0 0\n", elements="Cu,Au")
     with pytest.raises(InputError, match="units real"):
         read("ITEM: UNITS\nreal\n" + dump(0), elements="Cu,Au")
 

@@ -1,5 +1,7 @@
 """The output of quantum-chemistry programs, cut down to the lines that readers use, for an H₂ that stretches."""
 
+import sys
+
 import numpy as np
 import pytest
 from ase.units import Bohr, GPa, Hartree, Ry
@@ -111,11 +113,14 @@ def assert_steps(path, steps, **options):
 
 
 @pytest.mark.parametrize("name", VASP)
-def test_unconverged_vasp_steps_are_named(tmp_path, name):
+def test_vasp_steps_that_hit_nelm_give_no_labels(tmp_path, name):
     head, step, end = VASP[name]
     (tmp_path / name).write_text(head + step(0) + step(1, iterations=5) + step(2) + end)
     with pytest.warns(AtomnnWarning, match=r"frame 1: .*NELM = 5"):
-        assert_steps(tmp_path / name, range(3))
+        images = atomnn.read(tmp_path / name)
+    assert [atoms.calc.results.get("energy") for atoms in images] == [-0.25, None, -2.25]
+    assert images[1].calc.results == {}
+    assert_steps(f"{tmp_path / name}@:1", [0])
 
 
 @pytest.mark.parametrize("name", VASP)
@@ -144,10 +149,13 @@ def test_a_vasp_folder_gives_its_run_once(tmp_path):
 @pytest.mark.parametrize(
     ("middle", "message"), [({"forces": False}, "1 of its 3 steps"), ({"tag": "ML ", "iterations": 0}, "2 DFT steps")]
 )
-def test_only_the_steps_of_an_outcar_that_have_dft_forces_are_read(tmp_path, middle, message):
+def test_only_the_steps_of_an_outcar_that_have_dft_forces_are_read(tmp_path, monkeypatch, middle, message):
     (tmp_path / "OUTCAR").write_text(OUTCAR + outcar_step(0) + outcar_step(1, **middle) + outcar_step(2))
     with pytest.warns(AtomnnWarning, match=message):
         assert_steps(tmp_path / "OUTCAR", [0, 2])
+    monkeypatch.setitem(sys.modules, "dpdata.format", None)
+    with pytest.raises(InputError, match=r"atomnn\[formats\]"):
+        atomnn.read(tmp_path / "OUTCAR")
 
 
 def test_a_killed_espresso_job_gives_its_whole_steps(tmp_path):
@@ -271,6 +279,30 @@ def test_espresso_gives_no_label_from_an_scf_that_failed(tmp_path):
     path.write_text(f"{head}     convergence NOT achieved after 100 iterations: stopping\nJOB DONE.\n")
     with pytest.raises(InputError, match="an SCF did not converge"):
         atomnn.read(path)
+
+
+def test_espresso_6_moves_its_atoms_and_cell_in_units_of_alat(tmp_path):
+    def step(k, cards):
+        return cards + qe_step(k)[qe_step(k).index("!") :].replace("cartesian", "Cartesian")
+
+    stress = "   total   stress  (Ry/bohr**3)     (kbar)     P=  1.0\n" + " 0.001 0.0 0.0   147.1 0.0 0.0\n"
+    stress += " 0.0 0.0 0.0  0.0 0.0 0.0\n" * 2
+    cell = "CELL_PARAMETERS (alat=  5.00000000)\n 2.2 0.0 0.0\n 0.2 2.0 0.0\n 0.0 0.0 2.0\n\n\n"
+    text = QE + qe_step(0) + step(1, "ATOMIC_POSITIONS (alat)\nH 0.0 0.0 0.0   0 0 0\nH 0.15 0.0 0.0\n")
+    text += step(2, f"{cell}ATOMIC_POSITIONS (crystal)\nH 0.0 0.0 0.0\nH 0.1 0.5 0.0\n") + stress
+    (tmp_path / "pw.out").write_text(text + "JOB DONE.\n")
+    images = atomnn.read(tmp_path / "pw.out")
+    expected = [[1.4, 0, 0], [1.5, 0, 0], [1.6, 5, 0]]
+    assert np.array([atoms.positions[1] for atoms in images]) / Bohr == pytest.approx(np.array(expected))
+    assert [atoms.get_volume() / Bohr**3 for atoms in images] == pytest.approx([1000, 1000, 1100])
+    assert images[1].get_forces(apply_constraint=False)[0] == pytest.approx([1.5 * Ry / Bohr, 0, 0])
+    assert images[2].get_stress() == pytest.approx([-0.001 * Ry / Bohr**3, 0, 0, 0, 0, 0])
+
+
+def test_espresso_gives_no_label_from_a_round_of_exact_exchange_that_is_not_the_last(tmp_path):
+    (tmp_path / "pw.out").write_text(f"{QE}!    total energy = -7.0 Ry\n  EXX: now go back to refine\nJOB DONE.\n")
+    with pytest.warns(AtomnnWarning, match="before its exact exchange has converged"):
+        assert atomnn.read(tmp_path / "pw.out")[0].calc.results == {}
 
 
 def test_a_reader_that_waits_for_a_missing_line_does_not_hang(tmp_path):

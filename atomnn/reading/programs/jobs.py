@@ -71,7 +71,8 @@ def _unfinished(source: Source, log: Log, job: str) -> Iterator[Atoms]:
 def without_labels(source: Source, atoms: Atoms, cause: str = "its SCF did not converge") -> Atoms:
     """The next frame, as a structure alone."""
     source.notes.spoil(source.name, source.index, f"{cause}, so it gives no labels")
-    return Atoms(atoms.numbers, atoms.positions, cell=atoms.cell, pbc=atoms.pbc)
+    stated = {key: atoms.info[key] for key in ("charge", "multiplicity") if key in atoms.info}
+    return Atoms(atoms.numbers, atoms.positions, cell=atoms.cell, pbc=atoms.pbc, info=stated)
 
 
 def state(pattern: str, text: str) -> dict[str, int]:

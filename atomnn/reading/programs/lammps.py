@@ -39,6 +39,8 @@ def _frame(source: Source, lines: list[str], is_last: bool) -> Iterator[Atoms]:
             raise InputError("it lacks its header or some of its atoms")
         source.cut_off(source.index)
         return
+    if (after := "".join(lines[9 + len(rows) :][:1])).strip() and not "ITEM:".startswith(after[:5]):
+        raise InputError(f"it has more rows of atoms than the {len(rows)} that its header announces")
     columns = header[2].split()
     (atoms,) = ase.io.iread(as_stream("".join(lines[:9] + rows)), ":", "lammps-dump-text")
     if "type" in columns:

@@ -28,6 +28,8 @@ def _steps(source: Source, job: str) -> Iterator[Atoms]:
         energies = re.findall(rf"FINAL SINGLE POINT ENERGY +({NUMBER})(.*)", step)
         if "SCF NOT CONVERGED" in step or any("not fully converged" in remark for _, remark in energies):
             yield without_labels(source, atoms)
+        elif re.search(r"FINAL SINGLE POINT ENERGY \(QM/", step):
+            yield without_labels(source, atoms, "it is a multiscale job, whose regions have energies of their own")
         elif energies and max(abs(float(own) - float(energies[0][0])) for own, _ in energies) > 1e-6:
             yield without_labels(source, atoms, "it has several energies for one geometry")
         elif energies:

@@ -2,7 +2,10 @@
 
 import itertools
 import re
+import tempfile
+import warnings
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
@@ -13,14 +16,13 @@ from ase.data import atomic_numbers
 
 from atomnn.base.units import factor
 from atomnn.errors import InputError, counted
-from atomnn.reading.converted import read_text_with
-from atomnn.reading.programs.jobs import jobs, split_at
+from atomnn.reading.programs.jobs import jobs, split_at, without_labels
 from atomnn.reading.source import CUT_OFF, Source, as_stream
-from atomnn.reading.values import ends_inside_a_row, numbers, symbol_in
+from atomnn.reading.values import ends_inside_a_row, numbers, symbol_in, symbols_of_types
 
 # One kind of vdW correction prints each result a second time, without it.
 _WITHOUT_VDW = re.compile(r", +FORCE-w/o vdW \(eV/Angst\)|(?: eV)? {1,9}w/o vdW = +\S+(?: eV)?(?= +energy)|w/o vdW.*")
-_UNCONVERGED = "VASP's electronic loop stopped at NELM = {}, so the labels are not converged; leave such frames out"
+_UNCONVERGED = "VASP's electronic loop stopped at NELM = {}"
 
 
 def read_vasprun(source: Source) -> Iterator[Atoms]:
@@ -41,9 +43,8 @@ def read_vasprun(source: Source) -> Iterator[Atoms]:
             source.cut_off(len(iterations))
     with source.open() as file:
         for index, atoms in enumerate(ase.io.iread(file, slice(len(iterations) or None), "vasp-xml")):
-            if limit and iterations and iterations[index] >= limit:
-                source.notes.spoil(source.name, index, _UNCONVERGED.format(limit))
-            yield atoms
+            has_failed = limit and iterations and iterations[index] >= limit
+            yield without_labels(source, atoms, _UNCONVERGED.format(limit)) if has_failed else atoms
 
 
 def read_outcar(source: Source) -> Iterator[Atoms]:
@@ -71,16 +72,36 @@ def _outcar_job(source: Source, text: str) -> Iterator[Atoms]:
         source.doubt(f"{len(steps) - len(usable)} of its {len(steps)} steps are left out: NWRITE = 0 omits their atoms")
     if force_field := "ML TOTEN" in text:
         source.doubt(f"only its {counted(len(usable), 'DFT step')} are read, and not those of VASP's force field")
-    limit = re.search(r"NELM += +(\d+);", text)
+    limit = re.search(r"NELM += *(\d+); +NELMIN", text)
     text = text[: ends[-1]]
     if force_field or len(usable) < len(steps):
-        images = read_text_with(source, text, "vasp/outcar")
+        images = _read_with_dpdata(source, text)
     else:
         images = ase.io.iread(as_stream(text), ":", "vasp-out")
     for atoms, step in zip(images, usable, strict=True):
         iterations = max(map(int, re.findall(r"- Iteration +\d+\( *(\d+)\)", step)), default=0)
         if limit and iterations >= int(limit[1]):
-            source.notes.spoil(source.name, source.index, _UNCONVERGED.format(limit[1]))
+            yield without_labels(source, atoms, _UNCONVERGED.format(limit[1]))
+        else:
+            yield without_labels(source, atoms) if "EDIFF was not reached" in step else atoms
+
+
+def _read_with_dpdata(source: Source, text: str) -> Iterator[Atoms]:
+    """ASE expects forces in every step."""
+    try:
+        from dpdata.format import Format
+    except ImportError as error:
+        raise InputError(f"{source.name}: reading it takes dpdata: pip install 'atomnn[formats]'") from error
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+        (path := Path(folder) / "OUTCAR").write_bytes(text.encode("ascii", "replace"))
+        # The format's own class, since LabeledSystem would turn the frames to another orientation.
+        data = Format.get_formats()["vasp/outcar"]().from_labeled_system(str(path), convergence_check=False)
+    symbols = symbols_of_types(data["atom_types"], list(map(str, data["atom_names"])), source.options.elements)
+    virials = data.get("virials", [None] * len(data["coords"]))
+    columns = data["coords"], data["cells"], data["energies"], data["forces"], virials
+    for positions, cell, energy, forces, virial in zip(*columns, strict=True):
+        atoms = Atoms(symbols, positions, cell=cell, pbc=True, info={"energy": energy, "virial": virial})
+        atoms.arrays["forces"] = forces
         yield atoms
 
 
