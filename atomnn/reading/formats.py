@@ -8,14 +8,17 @@ from pathlib import Path
 
 import ase.db
 import ase.io
+import h5py
 from ase import Atoms
 from ase.io.formats import UnknownFileTypeError, filetype, get_compression, ioformats, open_with_compression
 from ase.io.trajectory import TrajectoryReader
 
 from atomnn.errors import InputError, printable
-from atomnn.reading import converted, potentials
+from atomnn.reading import deepmd, md17, potentials
+from atomnn.reading.cif import read_cif
 from atomnn.reading.extxyz import read_extxyz
-from atomnn.reading.programs import aims, castep, cp2k, espresso, gaussian, lammps, orca, vasp
+from atomnn.reading.poscar import read_poscar
+from atomnn.reading.programs import aims, castep, cp2k, cp2k_files, cp2k_log, espresso, gaussian, lammps, orca, vasp
 from atomnn.reading.programs.jobs import read_log
 from atomnn.reading.source import Source
 
@@ -25,7 +28,7 @@ _LOGS |= {"castep-castep": castep.LOG, "aims-output": aims.LOG}
 # Formats by how their text begins. ASE does not know them, or goes by a file's name, which any log may have.
 _SIGNATURES = {
     "mtp": r"^[ \t]*BEGIN_CFG",
-    "cp2k": r"^ CP2K\| version",
+    "cp2k": cp2k_log.BANNER,
     "runnerdata": r"\A\s*begin\b.*\n\s*(comment|lattice|atom)\b",
     "vasp-out": r"\A\s*vasp\.\d.*\n\s*(executed on|POTCAR:)",
     "vasp-training": r"\A.*Version\s+\*+\s+The number of configurations",
@@ -44,12 +47,15 @@ def format_of(source: Source) -> str:
         return "deepmd"
     # Before ASE's guess, for which "from_OUTCAR.xyz" is an OUTCAR.
     kind = SUFFIXES.get(Path(get_compression(source.path.name)[0]).suffix.lower())
-    if kind and not cp2k.TRAJECTORY.fullmatch(source.path.name):
-        return kind
+    if kind:
+        # A frame that was cut from a trajectory to start another run keeps CP2K's comment.
+        return kind if cp2k_files.role(source) in (None, "vectors") else "cp2k-md"
+    if source.path.suffix.lower() == ".npz":
+        return "md17" if md17.layout(source) else "npz"
+    if h5py.is_hdf5(source.path) and deepmd.has_systems(source):
+        return "deepmd-hdf5"
     with source.open() as file:
         head = file.read(2**16)
-    if kind:
-        return "cp2k-md" if re.match(r"\s*\d+\s*\n *i = +\d+,.*E = ", head) else kind
     for kind, signature in _SIGNATURES.items():
         if re.search(signature, head, re.MULTILINE):
             return kind
@@ -131,7 +137,9 @@ READERS: dict[str, Callable[[Source], Iterator[Atoms]]] = {
     "mtp": potentials.read_cfg,
     "xsf": potentials.read_xsf,
     "runnerdata": potentials.read_n2p2,
-    "deepmd": converted.read_deepmd,
+    "deepmd": deepmd.read_folder,
+    "deepmd-hdf5": deepmd.read_hdf5,
+    "md17": md17.read_npz,
     "cp2k": cp2k.read_output,
     "cp2k-md": cp2k.read_trajectory,
     "vasp-out": vasp.read_outcar,
@@ -141,6 +149,9 @@ READERS: dict[str, Callable[[Source], Iterator[Atoms]]] = {
     "gaussian-out": gaussian.read_gaussian,
 }
 _OF_STRUCTURES: dict[str, Callable[[Source], Iterator[Atoms]]] = {
+    "vasp": read_poscar,
+    "cif": read_cif,
+    "npz": md17.read_npz,
     "lammps-dump": lammps.read_dump,
     "json": partial(_read_database, is_json=True),
 }

@@ -16,7 +16,8 @@ from atomnn.errors import InputError, listed
 from atomnn.options import Reading
 from atomnn.reading.formats import READERS, format_of, read_file
 from atomnn.reading.notes import Notes
-from atomnn.reading.source import Source
+from atomnn.reading.programs import cp2k, cp2k_files
+from atomnn.reading.source import Source, visible
 
 
 def split_name(name: PathLike) -> tuple[str, slice]:
@@ -61,13 +62,13 @@ def sources(name: str, options: Reading, notes: Notes) -> list[Source]:
             found.append(source(folder))
             continue
         skipped += [os.path.join(folder, entry) for entry in below if os.path.islink(os.path.join(folder, entry))]
-        below[:] = _visible(below)
+        below[:] = visible(below)
         kinds = {
-            path: format_or_unknown(source(path)) for path in (os.path.join(folder, entry) for entry in _visible(files))
+            path: format_or_unknown(source(path)) for path in (os.path.join(folder, entry) for entry in visible(files))
         }
         counts = Counter(kinds.values())
         for path, kind in kinds.items():
-            if kind in READERS and not _is_told_twice(path, kind, kinds, counts):
+            if kind in READERS and not _is_told_twice(source(path), kind, kinds, counts):
                 found.append(source(path))
             else:
                 skipped.append(path)
@@ -78,13 +79,15 @@ def sources(name: str, options: Reading, notes: Notes) -> list[Source]:
     return found
 
 
-def _is_told_twice(path: str, kind: str, beside: dict[str, str], kinds: Counter[str]) -> bool:
+def _is_told_twice(file: Source, kind: str, beside: dict[str, str], kinds: Counter[str]) -> bool:
     """Whether another file of its folder gives the same frames."""
     if kind == "vasp-training":  # ML_ABN is ML_AB with the steps of the run added.
-        return bool(kinds["vasp-out"] or kinds["vasp-xml"]) or f"{path}N" in beside
-    if kind == "cp2k-md":
-        return "-frc-" in os.path.basename(path)
-    return bool(kinds["cp2k-md"]) if kind == "cp2k" else kind == "vasp-out" and kinds[kind] == kinds["vasp-xml"]
+        return bool(kinds["vasp-out"] or kinds["vasp-xml"]) or f"{file.name}N" in beside
+    if kind in ("cp2k-md", "extxyz") and kinds["cp2k-md"]:
+        return cp2k_files.role(file) not in (None, "positions")
+    if kind == "cp2k":
+        return bool(kinds["cp2k-md"]) and cp2k.is_in_trajectory(file)
+    return kind == "vasp-out" and kinds[kind] == kinds["vasp-xml"]
 
 
 def format_or_unknown(source: Source) -> str:
@@ -94,9 +97,3 @@ def format_or_unknown(source: Source) -> str:
         return format_of(source)
     source.doubt("it cannot be opened, so it is left out")
     return "unknown"
-
-
-def _visible(names: list[str]) -> list[str]:
-    """In natural order: step2 before step10."""
-    shown = (name for name in names if not name.startswith("."))
-    return sorted(shown, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name))

@@ -100,6 +100,9 @@ def read_xsf(source: Source) -> Iterator[Atoms]:
     rows = [line for line in text.splitlines(True) if len(line.split()) > 3 and not line.lstrip().startswith("#")]
     if energy and ends_inside_a_row(rows):
         source.cut_off(0)
+    for count, table in re.findall(r"PRIMCOORD.*\s+(\d+).*\n((?:[ \t]*\w+(?:[ \t]+[-+.\d]\S*){3}.*\n?)*)", text):
+        if (n_rows := len(table.splitlines())) > int(count):
+            raise InputError(f"it has {n_rows} rows of atoms, where PRIMCOORD announces {count}")
     for index, atoms in enumerate(ase.io.iread(as_stream(text), ":", "xsf")):
         if energy and index:
             raise InputError("it has one total energy for several frames")

@@ -47,7 +47,7 @@ def _stated_factor(name: str, key: str, unit: str, given: dict[str, float]) -> f
     if "atom" in unit.lower().replace("atomic", ""):
         raise InputError(f"{key} states the unit {unit[:40]!r}, but a label must be that of the whole frame")
     try:
-        found = factor(_OPTIONS[quantity], _ATOMIC[quantity] if unit.lower() in ("au", "a.u", "a.u.") else _spelt(unit))
+        found = factor(_OPTIONS[quantity], _ATOMIC[quantity] if unit.lower() in ("au", "a.u", "a.u.") else spelt(unit))
     except InputError as error:
         if quantity in given:
             return given[quantity]
@@ -58,7 +58,7 @@ def _stated_factor(name: str, key: str, unit: str, given: dict[str, float]) -> f
     return given.get(name, found)
 
 
-def _spelt(unit: str) -> str:
+def spelt(unit: str) -> str:
     """Such as "kcal mol-1" or "Hartrees", as the options have them."""
     return re.sub(r"(?i)(?<=hartree)s|(?<=rydberg)s", "", re.sub(r"(?i)[ _]mol(\^?-1|⁻¹)?", "/mol", unit))
 

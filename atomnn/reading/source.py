@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -69,3 +70,9 @@ def as_stream(text: str) -> io.TextIOWrapper:
     buffer = io.BytesIO(text.encode())
     buffer.name = os.devnull  # The reader of OUTCARs looks beside its file, for constraints that are of no use here.
     return _Text(buffer, encoding="utf-8")
+
+
+def visible(names: list[str]) -> list[str]:
+    """The names of a folder's files that are not hidden, in natural order: step2 before step10."""
+    shown = (name for name in names if not name.startswith("."))
+    return sorted(shown, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name))

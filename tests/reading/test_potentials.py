@@ -1,6 +1,5 @@
 """The training files of other potentials, written here from EMT frames."""
 
-import sys
 import warnings
 
 import numpy as np
@@ -111,7 +110,7 @@ def test_fuzzed_text_gives_an_input_error_or_whole_frames(tmp_path, name, text):
 
 
 @pytest.mark.parametrize("form", ["raw", "npy"])
-def test_deepmd_folders_are_read_with_or_without_names(tmp_path, form, monkeypatch):
+def test_deepmd_folders_are_read_with_or_without_names(tmp_path, form):
     atoms = IMAGES[0]
     virial = -voigt_6_to_full_3x3_stress(atoms.get_stress()) * atoms.get_volume()
     labels = {"energy": atoms.get_potential_energy(), "force": atoms.get_forces(), "virial": virial}
@@ -127,9 +126,6 @@ def test_deepmd_folders_are_read_with_or_without_names(tmp_path, form, monkeypat
     assert_same(atomnn.read(tmp_path, elements=METALS), [atoms])
     (tmp_path / "type_map.raw").write_text("Au1\nCu_a\nAg\n")
     assert_same(atomnn.read(tmp_path, elements="H,He,Li"), [atoms])
-    monkeypatch.setitem(sys.modules, "dpdata.format", None)
-    with pytest.raises(InputError, match=r"atomnn\[formats\]"):
-        atomnn.read(tmp_path)
 
 
 def test_a_deepmd_folder_of_mixed_types(tmp_path):

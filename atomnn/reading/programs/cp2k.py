@@ -1,99 +1,141 @@
-"""CP2K: its output for single geometries, which dpdata parses, and the files that its molecular dynamics leaves."""
+"""CP2K's frames. Its log has only the first geometry, so the others come from its trajectory, matched by energy."""
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 from ase import Atoms
-from ase.data import chemical_symbols
-from ase.units import Bohr, Hartree
 
-from atomnn.errors import InputError
-from atomnn.reading.converted import read_text_with
-from atomnn.reading.extxyz import read_extxyz
-from atomnn.reading.programs.jobs import NUMBER, jobs, split_at, table, without_labels
+from atomnn.errors import InputError, listed
+from atomnn.reading.programs import cp2k_files, cp2k_log
+from atomnn.reading.programs.cp2k_log import Job
+from atomnn.reading.programs.cp2k_steps import SAME_FORCE, Step, steps
+from atomnn.reading.programs.jobs import split_at, without_labels
 from atomnn.reading.source import Source
-from atomnn.reading.values import numbers
 
-_BANNER = " DBCSR| Multiplication driver"
-TRAJECTORY = re.compile(r"(.+)-(pos|frc)-(\d+)\.xyz((?:\.\w+)?)")
+_MOVING = ("MD", "GEO_OPT", "CELL_OPT")  # Their first evaluation is of the atoms of the input.
+_TABLES = {
+    "force tables": ("forces", cp2k_log.FORCES, cp2k_log.forces_in),
+    "stress tables": ("stress", cp2k_log.STRESS, cp2k_log.stress_in),
+}
 
 
 def read_output(source: Source) -> Iterator[Atoms]:
-    """CP2K adds each job to its output file."""
-    source.own_units = True
-    for job in jobs(r"^ CP2K\| version", source.text()):
-        if (n_steps := job.count("ENERGY| Total")) > 1:
-            raise InputError(f"a job has {n_steps} energies for one geometry; for MD, give its PROJECT-pos-1.xyz")
-        if n_steps:
-            yield _frame(source, job)
-        else:
+    source.own_units, jobs = True, _jobs(source)
+    moved = (step for file in _trajectories(source, jobs) for step in steps(file, jobs, only_logged=True))
+    known, last = {step.evaluation: step for step in moved}, None
+    for job in jobs:
+        own = [known[evaluation] for evaluation in job.evaluations if evaluation in known]
+        if not job.evaluations:
             source.doubt("a job that stopped before its energy, as when its SCF fails, is left out")
+        elif not own:
+            own = [_only_step(source, job)]
+        elif job.evaluations[0] not in known and job.run_type in _MOVING and job.atoms is not None:
+            # An optimisation's trajectory lacks the input, and a restart's input is the step before it.
+            is_restart = last is not None and _is_same(last.atoms, job.atoms)
+            own = own if is_restart else [_first_step(job), *own]
+        for last in own:
+            yield _frame(source, last)
     if not source.index:
         raise InputError("it has no energy: its SCF did not converge, or the job did not finish")
 
 
-def _frame(source: Source, job: str) -> Atoms:
-    """dpdata would take the elements from the names of the kinds, which are free."""
-    block = split_at(r"Atom +Kind +Element +X +Y +Z", job)[1:2] or [""]
-    elements = [chemical_symbols[int(row[0])] for row in table(rf"\d+ +\d+ +\S+ +(\d+) +{NUMBER} .*", block[0], 3)]
-    if not elements:
-        raise InputError("it has no table of atoms; run CP2K with PRINT_LEVEL MEDIUM")
-    # dpdata reads from the last banner on, which may be the next job's, and gives nothing of an SCF that failed.
-    text = f"{_BANNER}\n SCF run converged\n{job.replace(_BANNER, '')}"
-    axes = re.search(r"POISSON\| Periodicity +(\w+)", job)
-    (atoms,) = read_text_with(source, text, "cp2k/output", [not axes or axis in axes[1] for axis in "XYZ"], elements)
-    atoms.info |= {key.lower(): int(value) for key, value in re.findall(r"DFT\| (Charge|Multiplicity) +(-?\d+)", job)}
-    if "STRESS|" in job and "virial" not in atoms.info:
-        source.doubt("dpdata does not read the stress of this version of CP2K")
-    # With OT, an inner loop may run out of steps before the outer one converges.
-    verdicts = re.findall(r"(?:SCF run|outer SCF loop) (converged|NOT converged|FAILED)|Leaving inner SCF", job)
-    return atoms if verdicts[-1:] == ["converged"] else without_labels(source, atoms)
-
-
 def read_trajectory(source: Source) -> Iterator[Atoms]:
-    """PROJECT-pos-1.xyz, with PROJECT-frc-1.xyz and PROJECT-1.cell, each of which may hold other steps.
+    """PROJECT-1.stress is not read, since it includes the atoms' motion."""
+    source.own_units, project = True, cp2k_files.project_of(source)
+    if (role := cp2k_files.role(source)) != "positions":
+        positions, is_usual = re.subn(r"-(?:frc|vel)-(?=\d)", "-pos-", source.path.name)
+        wanted = positions if is_usual else "CP2K's log or its file of positions"
+        raise InputError(f"it holds {role}; give {wanted}, which is read with the files beside it")
+    logs = cp2k_files.beside(source, "", ["log"])["log"]
+    named = [log for log in logs if cp2k_log.project_of(cp2k_files.head(log)) == project]
+    for step in steps(source, [job for log in named or logs for job in _jobs(log)]):
+        yield _frame(source, step)
 
-    After a restart, a step comes twice. PROJECT-1.stress is not read, since it includes the atoms' motion.
+
+def is_in_trajectory(source: Source) -> bool:
+    """Whether a log is that of a run which moves its atoms, with a trajectory beside it."""
+    return bool(_trajectories(source, cp2k_log.parse(source.text())))
+
+
+def _trajectories(source: Source, jobs: list[Job]) -> list[Source]:
+    projects = {job.project for job in jobs if len(job.evaluations) > 1 or job.run_type in _MOVING}
+    if not projects:
+        return []
+    return cp2k_files.beside(source, projects.pop() if len(projects) == 1 else "", ["positions"])["positions"]
+
+
+def _jobs(source: Source) -> list[Job]:
+    """With a FILENAME, tables of forces and stress go to other files. They hold no energy, so their order counts."""
+    jobs = cp2k_log.parse(source.text())
+    asked = [own for job in jobs if job.run_type not in ("", "ENERGY") for own in job.evaluations]
+    if not asked or any(own.forces is not None for own in asked):
+        return jobs
+    names = rf"(?i:frc|force|stress)|^{re.escape(jobs[0].project)}-.*\.xyz"
+    for role, files in cp2k_files.beside(source, jobs[0].project, _TABLES, names).items():
+        label, title, parse = _TABLES[role]
+        tables = [part for file in files for part in split_at(title, file.text())[1:]]
+        if len(tables) == len(asked):
+            for own, text in zip(asked, tables, strict=True):
+                setattr(own, label, parse(text))
+        elif tables:
+            unread = listed([file.path.name for file in files])
+            source.doubt(f"{unread} is not read: it has {len(tables)} tables of {label} for {len(asked)} energies")
+    return jobs
+
+
+def _is_same(first: Atoms, second: Atoms) -> bool:
+    return len(first) == len(second) and np.allclose(first.positions, second.positions, 0, 1e-5)
+
+
+def _first_step(job: Job) -> Step:
+    if job.atoms is None:
+        raise InputError("it has no table of all its atoms, which CP2K prints at PRINT_LEVEL MEDIUM")
+    first = job.evaluations[0]
+    return Step(job.atoms, first.cell, job.pbc or [True] * 3, first.energy, first.forces, job, first)
+
+
+def _only_step(source: Source, job: Job) -> Step:
+    """Of a job that has no trajectory."""
+    if (count := len(job.evaluations)) > 1 or job.run_type == "REFTRAJ":
+        if job.run_type not in _MOVING or job.atoms is None:
+            raise InputError(
+                f"a job has {count} energies, but not their geometries; put its PROJECT-pos-1.xyz beside it"
+            )
+        source.doubt("it has only the first geometry of its run, and no PROJECT-pos-1.xyz beside it has the others")
+    return _first_step(job)
+
+
+def _frame(source: Source, step: Step) -> Atoms:
+    pbc = step.pbc
+    if any(pbc) and step.cell is None:
+        raise InputError("it has no cell, which CP2K prints at PRINT_LEVEL MEDIUM")
+    atoms = Atoms(step.atoms.numbers, step.atoms.positions, cell=step.cell if any(pbc) else None, pbc=pbc)
+    atoms.info |= step.job.state if step.job else {}
+    if step.evaluation and step.evaluation.has_failed:
+        return without_labels(source, atoms)
+    atoms.info["energy"] = step.energy
+    if step.evaluation and step.evaluation.stress is not None and any(pbc):
+        atoms.info["stress"] = step.evaluation.stress
+    if step.lacks_forces:
+        source.doubt("its file of forces lacks this step", source.index)
+    if step.forces is not None:
+        if len(step.forces) != len(atoms):
+            raise InputError(f"it has {len(atoms)} atoms, but forces on {len(step.forces)}")
+        atoms.arrays["forces"] = _without_zeroed(source, step.forces)
+    return atoms
+
+
+def _without_zeroed(source: Source, forces: np.ndarray) -> np.ndarray:
+    """CP2K prints 0 for each fixed coordinate, and does not say which they are.
+
+    A symmetry that makes one component vanish on an atom makes the total force along that axis vanish too.
     """
-    source.own_units, name = True, TRAJECTORY.fullmatch(source.path.name)
-    assert name
-    project, kind, number, ending = name.groups()
-    if kind == "frc":
-        raise InputError(f"it holds forces; give {project}-pos-{number}.xyz{ending}, and it is read with that")
-    forces = _by_step(_beside(source, f"{project}-frc-{number}.xyz", ending))
-    cells = _cells(_beside(source, f"{project}-{number}.cell", ending))
-    if not cells:
-        source.doubt(f"there is no {project}-{number}.cell beside it, so its frames are taken to be not periodic")
-    for step, frame in _by_step(source).items():
-        if cells and step not in cells:
-            source.doubt("steps that have no cell in its .cell file are left out")
-            continue
-        atoms = Atoms(frame.numbers, frame.positions, cell=cells.get(step), pbc=bool(cells))
-        atoms.info["energy"] = float(numbers(frame.info["E"], (), "E")) * Hartree
-        if step in forces:
-            if not np.array_equal(forces[step].numbers, frame.numbers) or forces[step].info["E"] != frame.info["E"]:
-                raise InputError(f"at step {step}, its file of forces has other atoms or another energy")
-            atoms.arrays["forces"] = forces[step].positions * (Hartree / Bohr)
-        elif forces:
-            source.doubt("its file of forces lacks this step", source.index)
-        yield atoms
-
-
-def _beside(source: Source, name: str, ending: str) -> Source | None:
-    for own in (name + ending, name):
-        if source.path.with_name(own).is_file():
-            return replace(source, name=str(Path(source.name).with_name(own)), path=source.path.with_name(own))
-    return None
-
-
-def _by_step(source: Source | None) -> dict[int, Atoms]:
-    return {int(str(atoms.info["i"]).rstrip(",")): atoms for atoms in read_extxyz(source)} if source else {}
-
-
-def _cells(source: Source | None) -> dict[int, np.ndarray]:
-    rows = [line.split() for line in source.text().split("\n")[:-1]] if source else []
-    rows = [row for row in rows if row and not row[0].startswith("#")]
-    return {int(row[0]): numbers(row[2:11], (9,), "the cell").reshape(3, 3) for row in rows}
+    is_zero = forces == 0
+    held = (is_zero & (np.abs(forces.sum(0)) > SAME_FORCE * np.sqrt(len(forces)))).any(1)
+    held |= is_zero.all(1) & (np.abs(forces).max() > 100 * SAME_FORCE)
+    if held.any():
+        source.doubt(
+            "the forces on some atoms are exactly zero, as on fixed atoms, so those are left out", source.index
+        )
+    return np.where(held[:, None], np.nan, forces)
