@@ -151,6 +151,7 @@ READERS: dict[str, Callable[[Source], Iterator[Atoms]]] = {
 _OF_STRUCTURES: dict[str, Callable[[Source], Iterator[Atoms]]] = {
     "vasp": read_poscar,
     "cif": read_cif,
+    "espresso-in": espresso.read_input,
     "npz": md17.read_npz,
     "lammps-dump": lammps.read_dump,
     "json": partial(_read_database, is_json=True),

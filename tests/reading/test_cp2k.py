@@ -157,8 +157,9 @@ def test_a_line_search_leaves_its_last_geometry_under_its_best_energy(write):
     assert_steps(atomnn.read(write({"w.out": log, "w-pos-1.xyz": xyz([1], lambda k: positions(2))})), [2])
 
 
-def test_a_cell_that_changes_is_followed_through_the_log(write):
-    strain = np.eye(3) + STRESS / 100
+@pytest.mark.parametrize("size", [1e-2, 2e-5])
+def test_a_cell_that_changes_is_followed_through_the_log(write, size):
+    strain = np.eye(3) + STRESS * size
     cells = [CELL @ np.linalg.matrix_power(strain, k) for k in range(3)]
     log = head("CELL_OPT") + "".join(cell_lines(cells[k]) + evaluation(k) for k in range(3))
     images = atomnn.read(write({"w.out": log, "w-pos-1.xyz": xyz([1, 2])}) / "w.out")

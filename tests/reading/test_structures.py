@@ -1,4 +1,4 @@
-"""Files of one structure, as people type them: POSCAR, CIF and XSF."""
+"""Files of one structure, as people type them: POSCAR, CIF, XSF and pw.x's input."""
 
 import ase.io
 import numpy as np
@@ -68,6 +68,14 @@ def test_what_ase_writes_is_read_back(tmp_path, name):
     (atoms,) = atomnn.read(tmp_path / name)
     assert list(atoms.symbols) == list(expected.symbols)
     assert atoms.get_all_distances(mic=True) == pytest.approx(expected.get_all_distances(mic=True))
+
+
+def test_a_surplus_row_of_an_espresso_input_is_refused(read):
+    text = "&SYSTEM\nibrav=0, nat=1, ntyp=1\n/\nATOMIC_SPECIES\nCu 63.5 Cu.upf\nATOMIC_POSITIONS angstrom\nCu 0 0 0\n{}"
+    text += "\nCELL_PARAMETERS angstrom\n4 0 0\n0 4 0\n0 0 4\n"
+    assert len(read("a.pwi", text.format(""))) == 1
+    with pytest.raises(InputError, match="2 rows of positions, but nat is 1"):
+        read("a.pwi", text.format("Cu 2 2 0\n"))
 
 
 def test_a_surplus_row_of_an_xsf_is_refused(read):

@@ -78,7 +78,7 @@ def _job(text: str) -> Job:
         if evaluations and (printed := _printed_cell(before)) is not None:
             cell = printed
         shape = _shape_in_dynamics(part, cell)
-        cell = cell if shape is None else _with_shape(cell, shape)
+        cell = cell if shape is None else _with_shape(cell, shape, is_rounded=not evaluations)
         is_known = not (has_barostat and evaluations and shape is None)
         evaluations.append(_evaluation(before, part, cell if is_known else None))
     if "CONJUGATE GRADIENTS" in text:
@@ -164,7 +164,7 @@ def _printed_cell(text: str) -> np.ndarray | None:
         shape = np.append(
             numbers([row[4] for row in rows], (3,), "the cell") * scale, numbers(angles, (3,), "the cell")
         )
-        return _with_shape(cell, shape)
+        return _with_shape(cell, shape, is_rounded=True)
     return cell
 
 
@@ -179,17 +179,18 @@ def _shape_in_dynamics(text: str, last: np.ndarray | None) -> np.ndarray | None:
     return np.append(numbers(lengths.groups(), (3,), "the cell") * Bohr, degrees)
 
 
-def _with_shape(cell: np.ndarray | None, shape: np.ndarray) -> np.ndarray | None:
+def _with_shape(cell: np.ndarray | None, shape: np.ndarray, is_rounded: bool) -> np.ndarray | None:
     """The cell that has these lengths and angles, and that a strain without rotation reaches from the given one.
 
     A barostat strains the cell in that way at each step: h' = h S, where S² = h⁻¹ G h⁻ᵀ and G is the new metric.
+    `is_rounded` says that the two are one cell, which then most likely has a along x and b in the xy plane.
     """
     standard = Cell.fromcellpar(shape).array
     if cell is None:  # Nothing then tells how a skewed cell lies.
         return standard if np.allclose(shape[3:], 90) else None
     if np.allclose(Cell.new(cell).cellpar(), shape, 3e-7, 0):
         return cell
-    if np.abs(standard - cell).max() < 6e-4 and not np.triu(cell, 1).any():
+    if is_rounded and np.abs(standard - cell).max() < 6e-4 and not np.triu(cell, 1).any():
         return standard
     strain = np.linalg.solve(cell, standard)
     return cell @ scipy.linalg.polar(strain, "left")[1]

@@ -3,14 +3,16 @@
 import re
 from collections.abc import Iterator
 
+import ase.io
 import numpy as np
 from ase import Atoms
 from ase.constraints import FixCartesian
 from ase.io.espresso import label_to_symbol
 from ase.units import create_units
 
+from atomnn.errors import InputError
 from atomnn.reading.programs.jobs import NUMBER, Log, split_at, table, without_labels
-from atomnn.reading.source import Source
+from atomnn.reading.source import Source, as_stream
 from atomnn.reading.values import numbers
 
 _UNITS = create_units("2006")  # Those of pw.x
@@ -89,6 +91,17 @@ def _steps(source: Source, job: str) -> Iterator[Atoms]:
         atoms = _moved(atoms, parts[k - 1], part, alat) if k else atoms
         if (frame := _labelled(source, atoms.copy(), part, float(threshold[1]) if threshold else np.inf)) is not None:
             yield frame
+
+
+def read_input(source: Source) -> Iterator[Atoms]:
+    """ASE parses it, and stops after `nat` atoms without a word."""
+    source.own_units, text = True, source.text()
+    (atoms,) = ase.io.iread(as_stream(text), ":", "espresso-in")
+    for card in split_at("(?i)^ *ATOMIC_POSITIONS", text)[1:2]:
+        rows = table(r"[A-Za-z]\S*(?:\s+[-+.(\d]\S*){3}.*", re.sub(r"(?m)^\s*(?:[#!].*)?\n", "", card), 2)
+        if len(rows) > len(atoms):
+            raise InputError(f"it has {len(rows)} rows of positions, but nat is {len(atoms)}")
+    yield atoms
 
 
 LOG = Log("Program PWSCF", "JOB DONE", "ATOMIC_POSITIONS", 0, _steps)
