@@ -6,6 +6,7 @@ import numpy as np
 from ase import units
 from ase.build import bulk, make_supercell
 from ase.calculators.emt import EMT
+from ase.filters import FrechetCellFilter
 from ase.optimize import BFGS
 from scipy.optimize import minimize
 from scipy.spatial.transform import Rotation
@@ -22,6 +23,14 @@ def energy(atoms, relax=False):
     atoms.calc = EMT()
     if relax:
         BFGS(atoms, logfile=None).run(fmax=1e-3)
+    return atoms.get_potential_energy()
+
+
+def relaxed_energy(atoms):
+    """With the cell relaxed too."""
+    atoms = atoms.copy()
+    atoms.calc = EMT()
+    BFGS(FrechetCellFilter(atoms), logfile=None).run(fmax=1e-4)
     return atoms.get_potential_energy()
 
 

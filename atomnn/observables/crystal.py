@@ -6,46 +6,20 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-import spglib
 from ase import Atoms
 from ase.build import make_supercell
 from ase.cell import Cell
-from ase.constraints import FixSymmetry
 from ase.geometry import minkowski_reduce
 from ase.units import GPa
 
 from atomnn.inspection.topology import widths
 from atomnn.observables.probe import Failure, Measurement, Probe
+from atomnn.observables.symmetry import EXACT, SYMPREC, in_cartesian_axes, standardised, symmetry, symmetry_constraint
 from atomnn.teachers import Labels
 
-spglib.error.OLD_ERROR_HANDLING = False  # Or it warns at every call, and returns None for an error.
-SYMPREC = 0.01  # Å
 _FMAX = 2e-4
+_MOST_RESIDUAL = 10 * _FMAX  # With no symmetry imposed, which leaves room for a calculator's noise
 _MOST_RELAXATIONS = 4
-
-
-def kinds_of(atoms: Atoms) -> np.ndarray:
-    """[atoms] a number that atoms share if symmetry may exchange them: same element, mass, moment and charge."""
-    columns = atoms.numbers, atoms.get_masses(), atoms.get_initial_magnetic_moments(), atoms.get_initial_charges()
-    return np.unique(np.column_stack(columns).round(3), axis=0, return_inverse=True)[1].ravel()
-
-
-def symmetry(atoms: Atoms, symprec: float = SYMPREC) -> Any:
-    """spglib's dataset."""
-    return spglib.get_symmetry_dataset(_for_spglib(atoms), symprec)
-
-
-def _for_spglib(atoms: Atoms) -> Any:
-    return atoms.cell.array, atoms.get_scaled_positions(), kinds_of(atoms)
-
-
-def _standardised(atoms: Atoms, primitive: bool, symprec: float = SYMPREC) -> Atoms:
-    found: Any = spglib.standardize_cell(_for_spglib(atoms), to_primitive=primitive, symprec=symprec)
-    cell, scaled, kinds = found
-    image = atoms[np.unique(kinds_of(atoms), return_index=True)[1][kinds]]
-    image.set_cell(cell)
-    image.set_scaled_positions(scaled)
-    return image
 
 
 @dataclass(frozen=True)
@@ -56,36 +30,49 @@ class Crystal:
     conventional: Atoms
 
     @classmethod
-    def of(cls, atoms: Atoms) -> Self:
-        conventional = _standardised(atoms, False)
-        return cls(_standardised(conventional, True, 1e-5), conventional)
+    def of(cls, atoms: Atoms, symprec: float = SYMPREC) -> Self:
+        conventional = standardised(atoms, False, symprec)
+        return cls(standardised(conventional, True, EXACT), conventional)
 
     @classmethod
     def relaxed(cls, probe: Probe, atoms: Atoms) -> Self:
-        """Symmetry is kept, and more of it is taken up if the atoms find it."""
+        """Symmetry is kept as far as the forces have it, and more of it is taken up if the atoms find it."""
         crystal = cls.of(atoms)
         for _ in range(_MOST_RELAXATIONS):
             start = crystal.primitive.copy()
-            start.set_constraint(FixSymmetry(start, 1e-5))
-            before, crystal = crystal, cls.of(probe.relaxed(start, _FMAX, cell=True))
+            start.set_constraint(symmetry_constraint(start))
+            relaxed = probe.relaxed(start, _FMAX, cell=True)
+            if probe.residual(relaxed) > _MOST_RESIDUAL:
+                relaxed = probe.relaxed(relaxed, _FMAX, cell=True)
+            before, crystal = crystal, cls.of(relaxed)
             if (before.dataset.number, len(before.primitive)) == (crystal.dataset.number, len(crystal.primitive)):
+                break
+        else:
+            raise Failure("the symmetry kept changing while the cell relaxed")
+        # Making it symmetric may have wiped out a small distortion that the forces want.
+        for symprec in (SYMPREC, SYMPREC / 10, SYMPREC / 100, EXACT):
+            crystal = cls.of(relaxed, symprec)
+            if (residual := probe.residual(crystal.primitive)) <= _MOST_RESIDUAL:
                 return crystal
-        raise Failure("the symmetry kept changing while the cell relaxed")
+        raise Failure(
+            f"{residual:.2g} eV/Å is left on the relaxed crystal in its standard cell, so the calculator depends on "
+            "the cell's size or axes, or on the order of the atoms, as with an applied field or too few k-points"
+        )
 
     @cached_property
     def dataset(self) -> Any:
         """Of the primitive cell."""
-        return symmetry(self.primitive, 1e-5)
+        return symmetry(self.primitive, EXACT)
 
     @cached_property
     def rotations(self) -> np.ndarray:
         """[operations, 3, 3] the point group, in Cartesian axes."""
-        cell = self.primitive.cell.array
-        return cell.T @ np.unique(self.dataset.rotations, axis=0) @ np.linalg.inv(cell.T)
+        return in_cartesian_axes(self.primitive, np.unique(self.dataset.rotations, axis=0))
 
     @property
     def is_compound(self) -> bool:
-        return len(set(self.primitive.numbers)) > 1
+        """Ions of one element with different charges make one too."""
+        return len(set(self.primitive.numbers)) > 1 or bool(np.ptp(self.primitive.get_initial_charges()))
 
     def supercell_matrix(self, least_atoms: int) -> np.ndarray:
         """[3, 3] in primitive vectors: the smallest with so many atoms that is nearly as wide as a cube."""
@@ -117,6 +104,7 @@ def relaxed_cell(crystal: Crystal) -> Measurement:
             "lattice": dict(zip(("a", "b", "c", "alpha", "beta", "gamma"), parameters, strict=True)),
             "volume": atoms.get_volume() / len(atoms),
             "energy": labels[0].energy / len(atoms),
+            "residual_force": np.linalg.norm(labels[0].forces, axis=1).max(),
             "residual_stress": None if stress is None else np.abs(stress).max() / GPa,
         }
 

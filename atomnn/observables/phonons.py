@@ -10,6 +10,7 @@ from phonopy.structure.atoms import PhonopyAtoms
 
 from atomnn.observables.crystal import Crystal
 from atomnn.observables.probe import Measurement
+from atomnn.observables.symmetry import has_vector_moments, kinds_of
 from atomnn.teachers import Labels
 
 _DISPLACEMENT = 0.01  # Å
@@ -21,15 +22,12 @@ _MESH = 60.0  # Å, as phonopy takes it
 def phonons(crystal: Crystal, least_atoms: int) -> Measurement:
     """Frequencies are in THz, and imaginary ones are negative."""
     atoms = crystal.primitive
-    moments = atoms.arrays.get("initial_magmoms")
-    cell = PhonopyAtoms(
-        symbols=list(atoms.symbols),
-        cell=atoms.cell.array,
-        positions=atoms.positions,
-        masses=atoms.get_masses(),
-        magnetic_moments=moments if np.any(moments) else None,
-    )
-    lattice = Phonopy(cell, crystal.supercell_matrix(least_atoms).T, primitive_matrix="P")
+    # phonopy would exchange atoms of opposite moments or unlike charges, but not those with different numbered symbols.
+    symbols = [f"{symbol}{kind + 1}" for symbol, kind in zip(atoms.symbols, kinds_of(atoms), strict=True)]
+    cell = PhonopyAtoms(symbols=symbols, cell=atoms.cell.array, positions=atoms.positions, masses=atoms.get_masses())
+    matrix = crystal.supercell_matrix(least_atoms).T
+    symmetric = not has_vector_moments(atoms)
+    lattice = Phonopy(cell, matrix, primitive_matrix="P", is_symmetry=symmetric, distinguish_symbol_index=True)
     lattice.generate_displacements(distance=_DISPLACEMENT, is_plusminus=True)
     supercell: Any = lattice.supercell
 

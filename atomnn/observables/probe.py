@@ -4,10 +4,8 @@ First the calculator relaxes what has to be relaxed. The values then follow from
 structures. So the guard can judge that list, a teacher can label it, and the same formula gives the teacher's values.
 """
 
-import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import redirect_stdout
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +13,7 @@ from ase import Atoms
 from ase.filters import FrechetCellFilter
 from ase.optimize import BFGS, LBFGS
 
+from atomnn.base.streams import printing_to_stderr
 from atomnn.calculator import Calculator
 from atomnn.teachers import Labels
 
@@ -54,7 +53,7 @@ class Probe:
         target: Any = FrechetCellFilter(image, constant_volume=constant_volume) if cell else image
         optimiser = (BFGS if len(image) <= _DENSE_ATOMS else LBFGS)(target, logfile=None)
         converged = False
-        with redirect_stdout(sys.stderr), warnings.catch_warnings():
+        with printing_to_stderr(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "FixSymmetry adjust_cell")  # Of one long step. The end is what counts.
             for converged in optimiser.irun(fmax, _MOST_STEPS):  # noqa: B007
                 if cell and not abs(np.log(image.get_volume() / atoms.get_volume())) < np.log(_MOST_SWELLING):
@@ -63,6 +62,13 @@ class Probe:
             raise Failure(f"the relaxation did not converge to {fmax:g} eV/Å in {_MOST_STEPS} steps")
         image.calc, image.constraints = None, []
         return image
+
+    def residual(self, atoms: Atoms) -> float:
+        """The largest force on an atom or on the cell, as `relaxed` measures it, with no constraint to hide any."""
+        image = atoms.copy()
+        image.calc, image.constraints = self.calculator, []
+        with printing_to_stderr():
+            return float(np.linalg.norm(FrechetCellFilter(image).get_forces(), axis=1).max())
 
     def doubt(self) -> str | None:
         """What the guard says of the last structure."""

@@ -10,8 +10,9 @@ from ase import Atoms, units
 from ase.build import surface
 from ase.geometry import minkowski_reduce
 
-from atomnn.observables.crystal import Crystal, symmetry
+from atomnn.observables.crystal import Crystal
 from atomnn.observables.probe import Measurement, Plans, Probe, Skipped
+from atomnn.observables.symmetry import rotate_moments, symmetry
 from atomnn.teachers import Labels, single_point
 
 _THICKNESS, _VACUUM = 18.0, 12.0  # Å
@@ -44,6 +45,7 @@ def slabs(crystal: Crystal, plane: Miller, thickness: float = _THICKNESS) -> Ite
     spacing = 1 / np.linalg.norm(indices @ primitive.cell.reciprocal())
     layers = max(2, round(thickness / spacing))
     block = surface(primitive, indices.tolist(), layers + 1, periodic=True)
+    rotate_moments(block, _rotation_of_surface(primitive, indices.tolist()))
     block.cell[:2] = minkowski_reduce(block.cell, (True, True, False))[0][:2]
     if np.linalg.det(block.cell) < 0:
         block.cell[:2] = block.cell[[1, 0]]
@@ -56,6 +58,14 @@ def slabs(crystal: Crystal, plane: Miller, thickness: float = _THICKNESS) -> Ite
         slab.center(_VACUUM / 2, axis=2)
         slab.wrap()
         yield slab
+
+
+def _rotation_of_surface(primitive: Atoms, indices: list[int]) -> np.ndarray:
+    """[3, 3] by which ASE turns a crystal as it cuts it, from a small tripod that no face of the new cell parts."""
+    corner, leg = (np.sqrt([2, 3, 5]) % 1) @ primitive.cell.array, 1e-6
+    tripod = Atoms("X4", corner + leg * np.eye(4, 3), cell=primitive.cell, pbc=True)
+    *ends, corner = surface(tripod, indices, 1).positions
+    return (np.array(ends) - corner).T / leg
 
 
 def surfaces(probe: Probe, crystal: Crystal) -> Plans:

@@ -59,7 +59,8 @@ class Survey:
     """Making one does all the relaxing. `problems` says why a measurement is not among `measurements`."""
 
     def __init__(self, calculator: Any, atoms: Atoms, options: Examining, say: Callable[[str], None]) -> None:
-        self._probe, self._atoms, self._options = Probe(calculator), atoms, options
+        self._probe, self._atoms, self._options = Probe(calculator), atoms.copy(), options
+        self._atoms.constraints = []  # They would hide forces on what is called relaxed.
         self._names, self._notes = wanted(atoms, options), list[str]()
         self.measurements: dict[str, Measurement] = {}
         self.problems: dict[str, str] = {}
@@ -160,7 +161,7 @@ class Survey:
     def _crystal(self) -> Crystal:
         before, crystal = Crystal.of(self._atoms).dataset, Crystal.relaxed(self._probe, self._atoms)
         if before.number != crystal.dataset.number:
-            self._notes.append(f"The structure was {before.international}, and relaxed to a higher symmetry.")
+            self._notes.append(f"The structure was {before.international}, and relaxed to another symmetry.")
         return crystal
 
     @cached_property

@@ -1,14 +1,13 @@
 """A run at constant pressure: density, radial distribution and diffusion, with errors from blocks of the run."""
 
 import itertools
-import sys
 from collections.abc import Sequence
-from contextlib import redirect_stdout
 from typing import Any
 
 import numpy as np
 from ase import Atoms, units
 
+from atomnn.base.streams import printing_to_stderr
 from atomnn.dynamics import STRIDE, Dynamics
 from atomnn.inspection.geometry import overlaps, pairs_within
 from atomnn.inspection.topology import covalent_bonds, molecules, widths
@@ -37,7 +36,7 @@ def at_temperature(
     atoms.calc = probe.calculator
     step = min(0.5 * np.sqrt(atoms.get_masses().min()), 3.0)
     strides = max(1, round(1e3 * picoseconds / step / STRIDE / _SNAPSHOTS))
-    with redirect_stdout(sys.stderr):
+    with printing_to_stderr():
         snapshots, doubted, fault = _run(probe, atoms, temperature, pressure, step, strides)
     interval = strides * STRIDE * step
     found = {"temperature": temperature, "pressure": pressure, "atoms": len(atoms), "stable": not fault, "fault": fault}
@@ -66,7 +65,7 @@ def _run(
             if not doubted and probe.doubt():
                 doubted.append(atoms.copy())
         faults = {
-            "the temperature ran away": atoms.get_temperature() > _MOST_HEAT * temperature + 100,
+            "the temperature ran away": dynamics.kinetic_temperature() > _MOST_HEAT * temperature + 100,
             "it boiled": atoms.get_volume() > _MOST_SWELLING * volume,
             "it collapsed": atoms.get_volume() < volume / _MOST_SWELLING or overlaps([structure(atoms, "", None)]),
             "a bond broke": bonds and not bonds <= covalent_bonds(atoms, _BROKEN),

@@ -1,9 +1,7 @@
 """The vacancy of each distinct site, and the barrier for an atom of its element to hop into it."""
 
-import sys
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import redirect_stdout
 from functools import cache, partial
 from typing import Any
 
@@ -13,8 +11,10 @@ from ase.geometry import find_mic
 from ase.mep import NEB
 from ase.optimize import FIRE
 
-from atomnn.observables.crystal import Crystal, symmetry
+from atomnn.base.streams import printing_to_stderr
+from atomnn.observables.crystal import Crystal
 from atomnn.observables.probe import Failure, Measurement, Plans, Probe, Skipped
+from atomnn.observables.symmetry import symmetry
 from atomnn.teachers import Labels, single_point
 
 _MOST_SITES, _MOST_HOPS = 8, 3  # Of each element, and of each site
@@ -108,7 +108,7 @@ class Vacancies:
         for image in images[1:-1]:
             image.rattle(_RATTLE, seed=1)
         band = NEB(images, k=1.0, method="improvedtangent", allow_shared_calculator=True)
-        with redirect_stdout(sys.stderr):
+        with printing_to_stderr():
             FIRE(band, logfile=None).run(20 * _BAND_FMAX, _BAND_STEPS)
             band.climb = True
             converged = FIRE(band, logfile=None).run(_BAND_FMAX, _BAND_STEPS)
