@@ -19,11 +19,14 @@ import torch
 from numba.core import event
 from numba.core.registry import cpu_target
 
+from atomnn.base.runtime import available_cpus
+from atomnn.jit.cache import CheckedCache
+
 # Numba checks only a kernel's own file for changes. A kernel may bake in constants and code from any other module, so
 # all of the package's source goes into the cache's name.
 _SOURCES = sorted(Path(__file__).parents[1].rglob("*.py"))
 VERSION = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:8]
-# So does the processor, since processes that add different entries to one file at once can mix them up.
+# So does the processor, since processes that add different entries to one index at once can lose some.
 _PROCESSOR = hashlib.sha256(repr(cpu_target.target_context.codegen().magic_tuple()).encode()).hexdigest()[:6]
 
 
@@ -48,12 +51,11 @@ _notice = _Notice()
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a function that Python calls, on first use."""
     function.__qualname__ += f"_{VERSION}_{_PROCESSOR}"
-    options = {"nogil": True, "error_model": "numpy"}
+    compiled = numba.njit(nogil=True, error_model="numpy")(function)
     try:
-        compiled = numba.njit(cache=True, **options)(function)
+        compiled._cache = CheckedCache(function)  # noqa: SLF001 Where `cache=True` would put Numba's own
     except RuntimeError:
         _notice.text = "Compiling atomnn's kernels. To do it only once, set NUMBA_CACHE_DIR to a writable folder."
-        compiled = numba.njit(**options)(function)
 
     compile_or_load = compiled.compile
 
@@ -66,7 +68,7 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def named_for(sizes: Any, function: Callable[..., Any]) -> Callable[..., Any]:
-    """Gives each size a cache file: processes that add different entries to one file at once can mix them up."""
+    """Gives each size a cache file: processes that add different entries to one index at once can lose some."""
     function.__qualname__ = f"{function.__name__}_{hashlib.sha256(repr(sizes).encode()).hexdigest()[:12]}"
     return function
 
@@ -88,7 +90,7 @@ def compilation_timer(report: Callable[[float], None]) -> Iterator[None]:
 @cache
 def pool() -> ThreadPoolExecutor:
     """The threads that kernels run on."""
-    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="atomnn")
+    return ThreadPoolExecutor(available_cpus(), thread_name_prefix="atomnn")
 
 
 if hasattr(os, "register_at_fork"):
