@@ -236,7 +236,7 @@ class Calculator(calculator.Calculator):
         image.arrays |= {key: atoms.arrays[key] for key in ("initial_magmoms", "initial_charges") if atoms.has(key)}
         image.new_array("force_uncertainty", self._committee.uncertainties(outcomes))
         write_xyz(text, image)
-        with naming(path), path.open("a") as file:
+        with naming(path), path.open("a", encoding="utf-8") as file:
             file.write(text.getvalue())
 
 

@@ -14,7 +14,7 @@ import typer
 import atomnn
 from atomnn.base.validators import choice
 from atomnn.cli.flags import TEACHERS, AsJson, Config, Files, ModelFile, app, check_report, with_flags
-from atomnn.cli.terminal import fail, show
+from atomnn.cli.terminal import escape_what_streams_lack, fail, show
 from atomnn.errors import InputError, TrainingError, counted, listed, printable, recording_warnings
 from atomnn.options import Examining, Learning, Options, Reading, read_config
 
@@ -293,6 +293,7 @@ def _print_errors(errors: dict[str, dict[str, Any]]) -> None:
 
 def main() -> None:
     """Run a command. A fault in the input exits with status 2, and a failed run with status 1."""
+    escape_what_streams_lack()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     warnings.showwarning = lambda message, *_, **__: show(f"warning: {printable(str(message))}", file=sys.stderr)
     try:

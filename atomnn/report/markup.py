@@ -49,7 +49,7 @@ def figure(title: str, drawing: Figure, caption: str) -> Iterator[Html]:
 
 def write_page(path: PathLike, title: str, body: Sequence[Html]) -> None:
     """One file, which has no script and loads nothing."""
-    style = Html(files("atomnn.report").joinpath("style.css").read_text())
+    style = Html(files("atomnn.report").joinpath("style.css").read_text(encoding="utf-8"))
     head = Html('<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">')
     page = tag("html", tag("head", head, tag("title", f"atomnn: {title}"), tag("style", style)), tag("body", *body))
     with replacing(path) as temporary:
