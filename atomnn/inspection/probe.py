@@ -2,7 +2,7 @@
 
 A pair potential is fitted to the forces alone. It is crude, but its energies and stresses follow the true ones within a
 factor of two or three, and a wrong sign or unit is a factor of −1, 23, 160 or more. The trained network cannot tell,
-since it bends to meet wrong labels.
+since it bends to meet wrong labels. Advice that is taken wrongly spoils good data, so any doubt means silence.
 """
 
 from collections.abc import Iterator, Sequence
@@ -10,14 +10,15 @@ from typing import NamedTuple
 
 import numpy as np
 from ase.data import covalent_radii
-from ase.units import GPa
 from scipy import sparse
 from scipy.linalg import null_space
+from scipy.sparse.csgraph import minimum_spanning_tree
+from scipy.spatial.distance import pdist, squareform
 
 from atomnn.base.units import ENERGIES
 from atomnn.geometry.frames import Frame
 from atomnn.inspection.geometry import pairs_within
-from atomnn.inspection.labels import force_size
+from atomnn.inspection.magnitudes import too_large
 
 _REACH = 5.0  # Å
 _N_BASIS = 16
@@ -25,7 +26,7 @@ _MOST_ELEMENTS, _LARGEST_MOLECULE = 6, 40
 _MOST_ATOMS, _MOST_FRAMES, _LARGEST_FRAME = 8000, 200, 5000
 _MOST_FILES, _FEWEST_FRAMES = 8, 8
 _WIDE = 5.0  # The factor beyond which labels disagree
-_LARGE_FORCE, _LARGE_STRESS = 5.0, 1.0  # eV/Å and eV/Å³, for the median frame
+_MEAN_VOTE, _DEVIATIONS = 0.4, 3.0  # What the votes for a ratio must reach, on average and beyond chance
 _VOIGT = [0, 1, 2, 1, 0, 0], [0, 1, 2, 2, 2, 1]
 
 
@@ -48,19 +49,8 @@ def disagreements(frames: Sequence[Frame]) -> Iterator[str]:
         name = next(iter(files)) + f" and {len(files) - 1} more" * (len(files) > 1)
         groups[name] = [frame for part in files.values() for frame in part]
     for name, group in groups.items():
-        found = dict(_by_size(group)) | dict(_by_fit(group))
+        found = dict(too_large(group)) | dict(_by_fit(group))
         yield from (f"{name}: {text}" for text in found.values())
-
-
-def _by_size(frames: list[Frame]) -> Iterator[tuple[str, str]]:
-    forces = [force_size(frame) for frame in frames if frame.forces is not None]
-    if forces and (size := np.median(forces)) > _LARGE_FORCE:
-        text = f"the forces are typically {size:.0f} eV/Å, too large for ordinary matter"
-        yield "forces", f"{text}. If the labels are in kcal/mol or kJ/mol, give --energy-unit"
-    stresses = [np.abs(frame.stress).max() for frame in frames if frame.stress is not None]
-    if stresses and (size := np.median(stresses)) > _LARGE_STRESS:
-        text = f"the stress is typically {size:.3g} eV/Å³, which is {size / GPa:.0f} GPa"
-        yield "stress", f"{text}. If it is in GPa or kbar, give --stress-unit; if it is a virial, --virial-key"
 
 
 def _by_fit(frames: list[Frame]) -> Iterator[tuple[str, str]]:
@@ -69,12 +59,12 @@ def _by_fit(frames: list[Frame]) -> Iterator[tuple[str, str]]:
         return
     elements = np.unique(np.concatenate([frame.numbers for frame in sample]))
     one_molecule = all(not f.pbc.any() and np.array_equal(f.numbers, sample[0].numbers) for f in sample)
+    choices = [[pair_design(frame, elements) for frame in sample]]
     if one_molecule and len(sample[0]) <= min(len(sample), _LARGEST_MOLECULE):
-        designs = list(map(_molecule_design, sample))
-    else:
-        designs = [pair_design(frame, elements) for frame in sample]
+        choices.append(list(map(_molecule_design, sample)))
     # Forces leave parts of the curves undetermined, so two fits, each on half of the frames, must agree.
-    fits = [_fit(sample[half::2], designs[half::2]) for half in (0, 1)]
+    fitted = [(designs, [_fit(sample[half::2], designs[half::2]) for half in (0, 1)]) for designs in choices]
+    designs, fits = min(fitted, key=lambda own: sum(_misfit(sample, own[0], weights) for weights in own[1]))
     both = [_ratios(sample, designs, weights) for weights in fits]
     energy, stress = (a if a and b and 0.5 < a / b < 2 else None for a, b in zip(*both, strict=True))
 
@@ -85,7 +75,7 @@ def _by_fit(frames: list[Frame]) -> Iterator[tuple[str, str]]:
         yield "forces", f"the forces {_how(1 / energy)} that the energies imply: {cause}"
     # The stress is held against the energies where they have spoken, since the forces may be at fault.
     reference = energy if energy is not None and _is_wrong(energy) else 1.0
-    if stress is not None and _is_wrong(stress) and _is_wrong(stress / reference):
+    if stress is not None and _is_wrong(stress) and _is_wrong(stress / reference) and not _can_meet(sample, designs):
         causes = ["a flipped virial or a pressure needs --stress-unit=-eV/A^3"] * (stress < 0)
         if _is_wrong(abs(stress)):
             causes.append("GPa would give 160 and kbar 1600 (--stress-unit), a virial the volume (--virial-key)")
@@ -93,48 +83,74 @@ def _by_fit(frames: list[Frame]) -> Iterator[tuple[str, str]]:
         yield "stress", f"the stresses {_how(stress)} that the forces imply: {'; '.join(causes)}"
 
 
-def _fit(frames: list[Frame], designs: list[Design]) -> np.ndarray:
-    """The weights of the basis, by ridge regression on the forces."""
+def _fit(frames: list[Frame], designs: list[Design], stress_weight: float = 0.0) -> np.ndarray:
+    """The weights of the basis, by ridge regression on the forces, and on the shear stresses if those have a weight."""
     matrix = np.concatenate([design.forces for design in designs])
     labels = np.concatenate([frame.forces.ravel() for frame in frames if frame.forces is not None])
     matrix, labels = matrix[~np.isnan(labels)], labels[~np.isnan(labels)]
-    normal = matrix.T @ matrix
-    ridge = 1e-6 * normal.diagonal() + 1e-6 * normal.diagonal().max(initial=1e-3)
-    return np.linalg.solve(normal + np.diag(ridge), matrix.T @ labels)
+    normal, target = matrix.T @ matrix, matrix.T @ labels
+    normal += np.diag(1e-6 * normal.diagonal() + 1e-6 * normal.diagonal().max(initial=1e-3))
+    if stress_weight:
+        rows, shears = _shears(frames, designs)
+        normal += stress_weight * np.tensordot(rows, rows, ((0, 1), (0, 1)))
+        target += stress_weight * np.tensordot(shears, rows)
+    return np.linalg.solve(normal, target)
 
 
-@np.errstate(over="ignore")  # Wild forces make the misfit infinite, which is the right answer.
+def _shears(frames: list[Frame], designs: list[Design]) -> tuple[np.ndarray, np.ndarray]:
+    """[frames, 6, basis] the probe's stress and [frames, 6] the label, less the pressure, which forces do not fix."""
+    both = [np.c_[d.stress, f.stress] for f, d in zip(frames, designs, strict=True) if f.stress is not None]
+    shears = np.reshape(both, (-1, 6, len(designs[0].energy) + 1))
+    shears[:, :3] -= shears[:, :3].mean(1, keepdims=True)
+    return shears[..., :-1], shears[..., -1]
+
+
+def _can_meet(frames: list[Frame], designs: list[Design]) -> bool:
+    """Whether the probe can follow the stresses as they are, at hardly any cost to its forces.
+
+    In small symmetric cells, whole shells of neighbours add to the stress and not to the forces.
+    """
+    (rows, shears), least = _shears(frames, designs), _misfit(frames, designs, _fit(frames, designs))
+    weights = _fit(frames, designs, 10 * least / np.sum(shears**2))
+    follows = np.linalg.norm(rows @ weights - shears) < 0.5 * np.linalg.norm(shears)
+    return bool(follows and _misfit(frames, designs, weights) < 1.2 * least)
+
+
+def _misfit(frames: list[Frame], designs: list[Design], weights: np.ndarray) -> float:
+    """The sum of the squared errors of the forces."""
+    pairs = zip(frames, designs, strict=True)
+    return sum(np.nansum(((d.forces @ weights).reshape(-1, 3) - f.forces) ** 2) for f, d in pairs)
+
+
+@np.errstate(over="ignore")
 def _ratios(frames: list[Frame], designs: list[Design], weights: np.ndarray) -> tuple[float | None, float | None]:
     """The labels over the probe's, for energy and for stress. None where the probe cannot tell."""
-    misfit = sum(
-        np.nansum(((d.forces @ weights).reshape(-1, 3) - f.forces) ** 2) for f, d in zip(frames, designs, strict=True)
-    )
-    if misfit >= 0.6 * sum(3 * frame.n_forces * frame.mean_square_force for frame in frames):
+    if _misfit(frames, designs, weights) >= 0.6 * sum(3 * f.n_forces * f.mean_square_force for f in frames):
         return None, None
-    changes = _energy_changes(frames, [design.energy @ weights for design in designs])
-    # Forces do not fix the pressure, so only the stress's shear is compared.
-    both = [[d.stress @ weights, f.stress] for f, d in zip(frames, designs, strict=True) if f.stress is not None]
-    shears = np.reshape(both, (-1, 2, 6))
-    shears[..., :3] -= shears[..., :3].mean(2, keepdims=True)
-    return _ratio(changes, _FEWEST_FRAMES - 1), _ratio(shears.transpose(0, 2, 1).reshape(-1, 2), 24)
+    steps, (rows, shears) = _energy_steps(frames, designs, weights), _shears(frames, designs)
+    return _ratio(steps[:, :1], steps[:, 1:]), _ratio(rows @ weights, shears)
 
 
-def _energy_changes(frames: list[Frame], probed: list[float]) -> np.ndarray:
-    """[n, 2] how the probe's energy and the label vary among like frames, apart from what follows the volume.
+def _energy_steps(frames: list[Frame], designs: list[Design], weights: np.ndarray) -> np.ndarray:
+    """[n, 2] how the probe's energy and the label change between frames that are most alike, apart from the volume.
 
-    Forces do not fix that part, nor the offsets between phases.
+    Forces do not fix what follows the volume, nor the offset between two phases or isomers. The steps form a tree, so
+    such an offset is only one of them, however many frames lie on each side.
     """
-    kinds: dict[tuple, list[tuple[float, float, float]]] = {}
-    for frame, energy in zip(frames, probed, strict=True):
+    kinds: dict[tuple, list[np.ndarray]] = {}
+    for frame, design in zip(frames, designs, strict=True):
         if frame.energy is not None:
             size = np.log1p(frame.volume * frame.pbc.all())
             kind = np.sort(frame.numbers).tobytes(), frame.group, round(size / 0.2)
-            kinds.setdefault(kind, []).append((size, energy, frame.energy))
-    changes = [np.empty((0, 2))]
+            kinds.setdefault(kind, []).append(np.r_[size, design.energy @ weights, frame.energy, design.energy])
+    steps = [np.empty((0, 2))]
     for rows in map(np.array, kinds.values()):
         rows -= rows.mean(0)
-        changes.append(null_space(np.vander(rows[:, 0].round(3), 3).T).T @ rows[:, 1:])
-    return np.concatenate(changes)
+        basis = null_space(np.vander(rows[:, 0].round(3), 3).T)
+        tree = minimum_spanning_tree(squareform(pdist(rows[:, 3:]) + 1e-6))  # A length of zero would mean no edge.
+        starts, ends = (own[: basis.shape[1]] for own in tree.nonzero())  # No more than are independent
+        steps.append((basis[ends] - basis[starts]) @ basis.T @ rows[:, 1:3])
+    return np.concatenate(steps)
 
 
 def _is_wrong(ratio: float) -> bool:
@@ -147,17 +163,21 @@ def _how(ratio: float) -> str:
     return f"are about {float(f'{abs(ratio):.2g}'):g} times{', with the opposite sign,' * (ratio < 0)} those"
 
 
-def _ratio(values: np.ndarray, fewest: int) -> float | None:
-    """Label over probe, from [n, 2] pairs of probe and label. None unless they clearly go together."""
-    sizes = np.linalg.norm(values, axis=0)
-    if len(values) < fewest or sizes.min() < 1e-6:
+def _ratio(probed: np.ndarray, labels: np.ndarray) -> float | None:
+    """Label over probe, both [cases, components]. None unless many cases each bear it out.
+
+    A pair's vote is sin 2θ of its direction, once the label is divided by the ratio: 1 if the two are then equal, −1 if
+    they are opposite, and 0 ± √½ by chance. Its weight grows only slowly with its size, so that neither a few large
+    pairs nor many of mere noise decide. The components of one case may err together, and count as one.
+    """
+    counts = np.minimum(np.abs(probed), np.abs(labels)) > 1e-7
+    if counts.any(1).sum() < _FEWEST_FRAMES - 1:
         return None
-    correlation = values[:, 0] @ values[:, 1] / sizes.prod()
-    # The signs too, so that one wild frame decides nothing.
-    agreement = np.average(np.sign(values.prod(1)), weights=np.abs(values[:, 0]) ** 0.5)
-    if abs(correlation) < max(0.6, np.tanh(4 / np.sqrt(len(values)))) or agreement * np.sign(correlation) < 0.4:
-        return None
-    return float(np.sign(correlation) * sizes[1] / sizes[0])
+    weights = counts * np.abs(probed) ** 0.5
+    ratio = float(np.quantile(labels[counts] / probed[counts], 0.5, weights=weights[counts], method="inverted_cdf"))
+    votes = (weights * np.sin(2 * np.arctan2(labels / ratio, probed))).sum()
+    by_chance = np.linalg.norm(weights.sum(1)) / np.sqrt(2)
+    return ratio if votes > max(_MEAN_VOTE * weights.sum(), _DEVIATIONS * by_chance) else None
 
 
 def _sample(frames: list[Frame]) -> list[Frame]:

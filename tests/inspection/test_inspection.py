@@ -4,9 +4,10 @@ import warnings
 import numpy as np
 import pytest
 from ase import Atoms
-from ase.build import molecule
+from ase.build import bulk, molecule
 from ase.io import write
 from ase.neighborlist import neighbor_list
+from ase.stress import full_3x3_to_voigt_6_stress
 from support import alloy, alloys, assert_same, emt, train, with_results
 from typer.testing import CliRunner
 
@@ -66,6 +67,47 @@ def test_gradients_of_a_molecule_are_named():
     assert said(images) == []
     [message] = said([changed(atoms, forces=-1) for atoms in images])
     assert "gradients" in message
+
+
+def two_isomers(seed):
+    """Sound labels of a molecule in two wells, between which no frame lies, so that forces cannot tell their depths."""
+    random, images = np.random.default_rng(seed), []
+    for k in range(40):
+        atoms = Atoms("CNH", [[0, 0, 0], [1.15, 0, 0], [2.2 if k % 3 else -1.1, 0, 0]])
+        atoms.rattle(0.04, rng=random)
+        images.append(changed(emt(atoms, ("energy", "forces")), shift=(-1) ** seed * 3.0 * bool(k % 3)))
+    return images
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_gap_between_isomers_neither_accuses_sound_forces_nor_hides_gradients(seed):
+    images = two_isomers(seed)
+    assert not [text for text in said(images) if "-unit" in text]
+    assert "gradients" in " ".join(said([changed(atoms, forces=-1) for atoms in images]))
+
+
+def test_the_large_labels_of_squeezed_matter_are_not_taken_for_another_unit():
+    dimers = [emt(Atoms("N2", [[0, 0, 0], [0, 0, r]]), ("energy", "forces")) for r in np.linspace(0.65, 0.9, 12)]
+    crystals = [emt(bulk("Cu", a=a)) for a in np.linspace(2.7, 2.9, 12)]
+    assert min(np.abs(atoms.get_forces()).max() for atoms in dimers[:7]) > 5 * 3**0.5
+    assert min(np.abs(atoms.get_stress()).max() for atoms in crystals) > 1
+    assert said(dimers) == said(crystals) == []
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_stresses_that_the_forces_of_small_cells_leave_open_are_not_accused(seed):
+    """Springs between each atom and its own images add to the stress, and to no force."""
+    random, images = np.random.default_rng(seed), []
+    for _ in range(40):
+        atoms = Atoms("CuAu", scaled_positions=[[0] * 3, [0.5] * 3], cell=[2.8, 2.8, 3.6], pbc=True)
+        atoms.set_cell(atoms.cell @ (np.eye(3) + random.normal(0, 0.01, (3, 3))), scale_atoms=True)
+        atoms.rattle(0.05, rng=random)
+        labels, lengths = emt(atoms).calc.results, atoms.cell.lengths()[:2]
+        tensions = 0.8 * (lengths - 4.0)
+        virial = atoms.cell[:2].T * (tensions / lengths) @ atoms.cell[:2]
+        stress = labels["stress"] - full_3x3_to_voigt_6_stress(virial) / atoms.get_volume()
+        images.append(with_results(atoms, forces=labels["forces"], stress=stress))
+    assert said(images) == []
 
 
 def test_a_fault_is_traced_to_its_file(tmp_path):
