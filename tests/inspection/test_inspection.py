@@ -94,18 +94,17 @@ def test_the_large_labels_of_squeezed_matter_are_not_taken_for_another_unit():
     assert said(dimers) == said(crystals) == []
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_stresses_that_the_forces_of_small_cells_leave_open_are_not_accused(seed):
-    """Springs between each atom and its own images add to the stress, and to no force."""
-    random, images = np.random.default_rng(seed), []
+@pytest.mark.parametrize("tension", [3.0, -3.0])
+def test_stresses_that_the_forces_of_small_cells_leave_open_are_not_accused(tension):
+    """A tension between each atom and its own images adds to the stress, and to no force."""
+    random, images = np.random.default_rng(0), []
     for _ in range(40):
         atoms = Atoms("CuAu", scaled_positions=[[0] * 3, [0.5] * 3], cell=[2.8, 2.8, 3.6], pbc=True)
         atoms.set_cell(atoms.cell @ (np.eye(3) + random.normal(0, 0.01, (3, 3))), scale_atoms=True)
         atoms.rattle(0.05, rng=random)
         labels, lengths = emt(atoms).calc.results, atoms.cell.lengths()[:2]
-        tensions = 0.8 * (lengths - 4.0)
-        virial = atoms.cell[:2].T * (tensions / lengths) @ atoms.cell[:2]
-        stress = labels["stress"] - full_3x3_to_voigt_6_stress(virial) / atoms.get_volume()
+        virial = atoms.cell[:2].T * (tension / lengths) @ atoms.cell[:2]
+        stress = labels["stress"] + full_3x3_to_voigt_6_stress(virial) / atoms.get_volume()
         images.append(with_results(atoms, forces=labels["forces"], stress=stress))
     assert said(images) == []
 
