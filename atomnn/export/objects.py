@@ -18,9 +18,12 @@ from atomnn.export.tables import Tables
 from atomnn.potential import load
 
 # Name -> LLVM's features, which atomnn.c asks the processor for. The first of each group sets its tiles' width.
+# Each group has a precision, where None is the model's own. Finite differences need float64.
+_AVX2 = "+avx2,+fma"
 _GROUPS = (
-    {"avx512": "+avx512f,+avx512dq,+avx512vl,+avx512bw,+avx2,+fma"},
-    {"avx2": "+avx2,+fma", "baseline": ""},
+    (None, {"avx512": f"+avx512f,+avx512dq,+avx512vl,+avx512bw,{_AVX2}"}),
+    (None, {"avx2": _AVX2, "baseline": ""}),
+    ("float64", {"avx2_float64": _AVX2, "baseline_float64": ""}),
 )
 _TRIPLE = "x86_64-unknown-linux-gnu"
 
@@ -28,7 +31,7 @@ _TRIPLE = "x86_64-unknown-linux-gnu"
 def write_objects(model: Path, folder: Path) -> None:
     """kernel_NAME.o, which defines atomnn_kernel_NAME."""
     processes = []
-    for k, group in enumerate(_GROUPS):
+    for k, (_, group) in enumerate(_GROUPS):
         settings = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": next(iter(group.values()))}
         settings |= {"NUMBA_BOUNDSCHECK": "0", "PYTHONPATH": os.pathsep.join(sys.path)}
         command = [sys.executable, "-P", "-m", __name__, str(k), str(model), str(folder)]
@@ -57,10 +60,10 @@ def _object(bitcode: bytes, symbol: str, name: str, features: str) -> bytes:
     return bytes(machine.emit_object(module))
 
 
-def _compile(group: dict[str, str], model: Path, folder: Path) -> None:
+def _compile(dtype: str | None, group: dict[str, str], model: Path, folder: Path) -> None:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    potential = load(model)
+    potential = load(model).to(dtype=dtype)
     plan = plan_of(potential.model, potential.safeguards)
     assert plan
     run, signature = entry(plan, Tables.of(potential)), (types.int64, types.int64)
@@ -72,4 +75,4 @@ def _compile(group: dict[str, str], model: Path, folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    _compile(_GROUPS[int(sys.argv[1])], *map(Path, sys.argv[2:]))
+    _compile(*_GROUPS[int(sys.argv[1])], *map(Path, sys.argv[2:]))

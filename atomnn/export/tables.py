@@ -1,7 +1,8 @@
 """The file model.atomnn: a model's numbers, laid out so that compiled code can use them where they lie.
 
 It is little-endian. After the header, which atomnn.c reads, comes a directory with an entry for each field of `Tables`
-in turn: a float, or an array's offset from the directory and its shape. The arrays follow.
+in turn: a float, or an array's offset from the directory and its shape. The arrays follow. Then come a second
+directory and its arrays, for the same model in float64.
 """
 
 import hashlib
@@ -26,6 +27,7 @@ from atomnn.jit.launch import VERSION
 from atomnn.potential import Potential
 
 _MAGIC, _ALIGNMENT = b"ATOMNN\r\n", 64
+_HEADER = 72  # Bytes before the elements
 
 
 class Tables(NamedTuple):
@@ -53,20 +55,28 @@ def _fields(value: Any) -> Iterator[Any]:
         yield value
 
 
-def packed(potential: Potential, plan: Plan) -> bytes:
-    fields = list(_fields(Tables.of(potential)))
-    symbols = b"".join(symbol.encode().ljust(8, b"\0") for symbol in potential.elements)
-    header = key(plan).encode() + struct.pack("<qd", len(potential.elements), potential.cutoff) + symbols
-    header += np.array([atomic_masses[atomic_numbers[symbol]] for symbol in potential.elements], "<f8").tobytes()
+def _laid_out(tables: Tables) -> bytes:
+    """A directory and its arrays, padded so that whatever follows is aligned too."""
+    fields = list(_fields(tables))
     directory, arrays, start = b"", bytearray(), 8 * sum(1 + np.ndim(field) for field in fields)
     for field in fields:
         if isinstance(field, np.ndarray):
-            arrays += bytes(-(24 + len(header) + start + len(arrays)) % _ALIGNMENT)
+            arrays += bytes(-(start + len(arrays)) % _ALIGNMENT)
             directory += struct.pack(f"<{1 + field.ndim}q", start + len(arrays), *field.shape)
             arrays += field.tobytes()
         else:
             directory += struct.pack("<d", field)
-    body = header + directory + arrays
+    return directory + arrays + bytes(-(start + len(arrays)) % _ALIGNMENT)
+
+
+def packed(potential: Potential, plan: Plan) -> bytes:
+    own, precise = _laid_out(Tables.of(potential)), _laid_out(Tables.of(potential.to(dtype="float64")))
+    elements = b"".join(symbol.encode().ljust(8, b"\0") for symbol in potential.elements)
+    elements += np.array([atomic_masses[atomic_numbers[symbol]] for symbol in potential.elements], "<f8").tobytes()
+    elements += bytes(-(_HEADER + len(elements)) % _ALIGNMENT)
+    start = _HEADER + len(elements)
+    numbers = struct.pack("<qdqq", len(potential.elements), potential.cutoff, start, start + len(own))
+    body = key(plan).encode() + numbers + elements + own + precise
     return _MAGIC + struct.pack("<qq", 24 + len(body), zlib.crc32(body)) + body
 
 

@@ -12,7 +12,18 @@ import numpy as np
 import pytest
 from ase import Atoms
 from ase.build import bulk
-from in_lammps import TYPES, assert_agrees, run_lammps, script_for, structures, upright
+from in_lammps import (
+    TRIALS,
+    TYPES,
+    assert_agrees,
+    assert_force_constants,
+    box_with,
+    run_lammps,
+    script_for,
+    structures,
+    upright,
+    with_trials,
+)
 from pinned import PROBES
 from support import ROOT, VERSIONS, alloys, need_lammps, train, unguarded
 
@@ -92,6 +103,40 @@ def test_lammps_warns_of_a_crystal_that_only_its_packing_gives_away(folder, pote
     assert not potential.predictor().on_frames([structure(atoms, "test", 0)], 1).atoms.below_floor.any()
     process = run_lammps(folder, script_for(atoms, exported(potential, folder), 0), 1)
     assert "32 atoms of Au are outside what the model knows, with too few neighbours" in process.stderr
+
+
+@pytest.mark.parametrize("style", ["real", "lj"])
+def test_other_units_than_metal_stop_the_run(folder, potential, style):
+    lines = exported(potential, folder).replace("units metal", f"units {style}")
+    process = run_lammps(folder, script_for(structures()[0], lines, 0), 1)
+    assert f"needs units metal, not {style}" in process.stderr
+    assert process.returncode == 1
+
+
+def test_a_heat_flux_stops_the_run(folder, potential):
+    flux = "compute kinetic all ke/atom\ncompute flux all heat/flux kinetic energies virials\nrun 0"
+    process = run_lammps(folder, script_for(structures()[0], exported(potential, folder), 0) + flux, 1)
+    assert process.stdout.count("Loop time") == 1
+    assert "compute heat/flux is wrong with pair_style mliap" in process.stderr
+
+
+def test_the_masses_are_checked_for_each_run(folder, potential):
+    script = box_with(structures()[0], exported(potential, folder)) + "run 2\nmass 1 63.546\nmass 2 196.97\nrun 2"
+    process = run_lammps(folder, script, 1)
+    assert process.stdout.count("Loop time") == 1
+    assert "type 1 has the mass of Cu, but pair_coeff makes it Au" in process.stderr
+
+
+def test_rejected_trials_leave_the_warning_for_a_state_that_is_kept(folder, potential):
+    process = run_lammps(folder, with_trials(exported(potential, folder), TRIALS["gcmc on an atom"]), 1)
+    assert process.returncode == 0, process.stdout + process.stderr
+    assert "kept 64 atoms" in process.stdout
+    assert re.findall(r"WARNING: atomnn: at step (\d+), .*ZBL", process.stderr) == ["3"]
+    assert "atomnn doubted 2 of 5 steps" in process.stderr
+
+
+def test_force_constants_are_right_with_a_small_step(folder, potential, precise):
+    assert_force_constants(folder, precise, exported(potential, folder), 1)
 
 
 def test_the_file_names_one_function_and_holds_the_model_unchanged(model_file, tmp_path):

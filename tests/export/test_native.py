@@ -13,7 +13,21 @@ import pytest
 from ase import Atoms, units
 from ase.build import bulk
 from ase.io import read, write
-from in_lammps import TYPES, assert_agrees, run_lammps, script_for, structures, upright
+from in_lammps import (
+    MASSES,
+    TRIALS,
+    TYPES,
+    assert_agrees,
+    assert_force_constants,
+    box_with,
+    neighbours_in_the_table,
+    ordinary,
+    run_lammps,
+    script_for,
+    structures,
+    upright,
+    with_trials,
+)
 from support import (
     LAMMPS,
     ROOT,
@@ -90,9 +104,9 @@ def with_numbers_of(potential, path):
     return path
 
 
-def box_with(atoms, lines=LINES):
-    """The input before the first compute."""
-    return script_for(atoms, lines, 0).partition("compute energies")[0]
+def counts(output):
+    """The doubted steps and all steps of each run."""
+    return [tuple(map(int, pair)) for pair in re.findall(r"atomnn doubted (\d+) of (\d+) steps", output)]
 
 
 @pytest.mark.parametrize("most", ["avx512", "avx2", "baseline"])
@@ -190,7 +204,7 @@ def test_overlaid_with_another_style_and_a_type_that_it_leaves_out(folder, lammp
 def test_a_run_restarts_and_atoms_come_go_and_change_their_type(folder, lammps, potential):
     dump = "write_dump all custom {}.dump id type x y z fx fy fz modify sort id format float %.15g\n".format
     dynamics = "mass * 60\nneighbor 0.3 bin\ntimestep 0.004\nfix move all nve\nrun 40\n"
-    first = box_with(atoms := upright(alloy(0, (4, 2, 2)))) + "mass * 60\nvelocity all create 900 1\n" + dynamics
+    first = box_with(atoms := upright(alloy(0, (4, 2, 2))), LINES) + "mass * 60\nvelocity all create 900 1\n" + dynamics
     again = LINES.replace("# Make the box", "read_restart half.restart")
     changes = """region low block INF INF INF INF INF 3 units box
 fix leave all evaporate 10 2 low 1
@@ -210,28 +224,157 @@ run 5
 
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_the_guard_names_atoms_fills_dumps_and_halts_a_run(folder, lammps, potential, ranks):
-    good = upright(alloy(0, (4, 2, 2), rattle=0.05))
+    good = ordinary()
     bad = good.copy()
     bad.positions[41] = bad.positions[40] + 0.85
     (watch,) = re.findall(r"```\n(compute guard.*?)```", (folder / "runs/native/README.md").read_text(), re.DOTALL)
     for atoms in (good, bad):
-        output = lammps(f"{box_with(atoms)}{watch}dump_modify frames sort id\nrun 40\nprint end=$(step)", ranks)
+        output = lammps(f"{box_with(atoms, LINES)}{watch}dump_modify frames sort id\nrun 40\nprint end=$(step)", ranks)
         rows = np.loadtxt((folder / "md.dump").read_text().splitlines()[9 : 9 + len(atoms)])
         np.testing.assert_allclose(rows[:, 5], potential.predict(atoms).force_uncertainties[0], rtol=1e-3)
         assert rows[40:42, 6].tolist() == [atoms is bad] * 2
         assert f"end={20 if atoms is bad else 40}" in output
         assert (folder / "md.dump").read_text().count("TIMESTEP") == (2 if atoms is bad else 3)
         assert output.count("WARNING: atomnn") == (atoms is bad)
+        assert counts(output) == [(21, 21) if atoms is bad else (0, 41)]
     squeezed = np.flatnonzero(potential.predictor().on_frames([structure(bad, "bad", 0)], 1).atoms.squeezed)
     names = re.findall(r"(\d+) \((\w+)\)", re.search("at step 0, atoms (.*) are outside.*ZBL", output)[1])
     assert names == [(str(i + 1), bad.symbols[i]) for i in squeezed[:5]]
 
 
-def test_it_warns_of_elements_in_the_wrong_order(folder, lammps):
-    output = lammps(box_with(structures()[0]) + "mass 1 63.546\nmass 2 63.5\nmass 3 110\nrun 0", 1)
-    assert re.findall(r"type \d has the mass.*", output) == [
-        f"type 1 has the mass of Cu, but pair_coeff makes it Au {re.search(r'[(]pair_atomnn.cpp:[0-9]+[)]', output)[0]}"
-    ]
+@pytest.mark.parametrize("trials", TRIALS.values(), ids=TRIALS)
+def test_rejected_trials_leave_the_warning_for_a_state_that_is_kept(lammps, trials):
+    before, _, after = lammps(with_trials(LINES, trials)).partition("kept 64 atoms")
+    assert "WARNING: atomnn" not in before
+    assert re.search(r"WARNING: atomnn: at step 3, atoms 1 .* 2 .*ZBL", after)
+    assert counts(before + after) == [(0, 4), (2, 2)]
+
+
+@pytest.mark.parametrize(
+    ("fix", "ranks"), [("atom/swap 1 4 1 300 semi-grand yes types 1 2 mu 0 {} ke no", 2), ("sgcmc 1 0.003 300 {}", 1)]
+)
+def test_a_swap_is_doubted_only_if_it_is_accepted(folder, lammps, fix, ranks):
+    """Copper never met silver in training. The chemical potential decides whether a swap brings them together."""
+    with_numbers_of(train(alloys(6, metals=["Cu"]) + alloys(6, metals=["Ag"])), folder / "apart.atomnn")
+    box = "lattice fcc 3.95\nregion box block 0 7 0 7 0 7\ncreate_box 2 box\ncreate_atoms 1 box\nmass * 1"
+    lines = LINES.replace("runs/native/model", "apart").replace(" ".join(TYPES), "Cu Ag").replace("# Make the box", box)
+    outcomes = set()
+    for mu in (50, -50):
+        script = f"{lines}\ncompute kinds all count/type atom\nfix swap all {fix.format(mu)}\nrun 2\n"
+        output = lammps(script + 'print "silver $(c_kinds[2])"', ranks)
+        outcomes.add(has_silver := "silver 0\n" not in output)
+        assert ("never its neighbour" in output) == has_silver
+    assert outcomes == {True, False}
+
+
+def test_a_line_search_may_pass_through_another_atom(folder, lammps):
+    """A strong spring pulls the first trial onto the other atom."""
+    atoms = Atoms("Cu2", [[3, 3, 3], [5.5, 3, 3]], cell=[30, 12, 12], pbc=True)
+    script = f"""{box_with(atoms, LINES)}group one id 1
+group two id 2
+fix hold two setforce 0 0 0
+fix pull one addforce 3 0 0
+fix_modify pull energy yes
+min_modify dmax 2.5
+minimize 0 1e-8 100 1000
+print "apart $(x[2]-x[1]) force $(fnorm)"
+"""
+    apart, force = map(float, re.search(r"apart (\S+) force (\S+)", output := lammps(script)).groups())
+    assert 0.3 < apart < 2.5
+    assert force < 1e-7
+    assert counts(output)[0][1] == 1 + int(re.search(r"force evaluations = (\d+)", output)[1])
+
+
+def test_an_overlap_that_is_kept_ends_a_run_that_asks_only_for_energies(lammps):
+    atoms = Atoms("Cu2", [[3, 3, 3], [5, 3, 3]], cell=[30, 12, 12], pbc=True)
+    script = f"{box_with(atoms, LINES)}group one id 1\nfix ram one move linear 1000 0 0\nthermo_style custom pe\n"
+    for steps in (2, 4):
+        assert "at step 2, atom 1 (Cu) is in the same place" in lammps(f"{script}thermo 1\nrun {steps}", status=1)
+
+
+@pytest.mark.parametrize(("elements", "masses", "message"), MASSES)
+def test_masses_that_prove_a_wrong_order_stop_the_run(folder, lammps, elements, masses, message):
+    with_numbers_of(neighbours_in_the_table(), folder / "masses.atomnn")
+    lines = LINES.replace("runs/native/model", "masses").replace(" ".join(TYPES), elements)
+    script = box_with(structures()[0], lines) + "".join(f"mass {k} {m}\n" for k, m in enumerate(masses, 1))
+    assert (message or "Loop time") in lammps(script + "run 0", 1, status=bool(message))
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_force_constants_are_right_with_a_small_step(folder, precise, ranks):
+    need_lammps()
+    assert_force_constants(folder, precise, LINES, ranks)
+
+
+def test_numerical_derivatives_within_a_run_are_right(folder, lammps, precise):
+    atoms = upright(alloy(1))
+    lammps(f"""{box_with(atoms, LINES)}fix slopes all numdiff 1 1e-6
+compute virial all pressure NULL virial
+compute born all born/matrix numdiff 1e-6 virial
+dump out all custom 1 slopes.dump id f_slopes[*]
+dump_modify out sort id format float %.15g
+thermo_style custom c_born[1]
+run 0
+print "$(c_born[1])" file born.txt
+""")
+    np.testing.assert_allclose(
+        np.loadtxt(folder / "slopes.dump", skiprows=9)[:, 1:], precise.predict(atoms).forces[0], atol=1e-5
+    )
+    energies = []
+    for strain in (-1e-3, 0, 1e-3):  # Lagrangian, along x
+        (strained := atoms.copy()).set_cell(atoms.cell @ np.diag([(1 + 2 * strain) ** 0.5, 1, 1]), scale_atoms=True)
+        energies.append(precise.predict(strained).energies[0])
+    assert np.loadtxt(folder / "born.txt") == pytest.approx(np.diff(energies, 2)[0] / 1e-6, rel=1e-3)
+
+
+def test_every_way_to_scale_the_style_scales_all_of_its_results(folder, lammps):
+    def script(name, lines):
+        text = script_for(structures()[0], f"{lines}\ncompute flux all centroid/stress/atom NULL virial", name)
+        return text.replace("c_virials[*]", "c_virials[*] c_flux[*]")
+
+    def results(name):
+        return np.append(np.loadtxt(folder / f"{name}.dump", skiprows=9)[:, 1:], np.loadtxt(folder / f"{name}.thermo"))
+
+    hybrid = LINES.replace("* * ", "* * atomnn ").replace("style atomnn", "style {}").format
+    ways = {
+        "adapt": f"{LINES}\nfix scale all adapt 1 pair atomnn scale * * v_part",
+        "fep": f"{LINES}\nfix scale all adapt/fep 1 pair atomnn scale * * v_part",
+        "scaled": hybrid("hybrid/scaled v_part atomnn"),
+        "overlaid": hybrid("hybrid/overlay atomnn zero 3") + "\npair_coeff * * zero\n"
+        "fix scale all adapt 1 pair atomnn scale * * v_part",
+    }
+    lammps("variable part equal 0.3\n" + "".join(script(*way) for way in (ways | {"whole": LINES}).items()))
+    for name in ways:
+        np.testing.assert_allclose(results(name), 0.3 * results("whole"), rtol=1e-9, atol=1e-8)
+
+
+def test_a_perturbation_of_the_scale_gives_that_share_of_the_energy(folder, lammps, potential):
+    """From a scale of zero, and with a type that the model leaves out."""
+    atoms = structures()[0]
+    lines = LINES.replace("style atomnn", "style hybrid/overlay atomnn zero 3").replace("* * ", "* * atomnn ")
+    script = f"""{box_with(atoms, lines.replace("Au Cu Ag Cu", "Au Cu Ag NULL"))}pair_coeff * * zero
+variable off equal 0
+variable change equal 0.1
+fix scale all adapt/fep 1 pair atomnn scale 1*3 1*3 v_off
+compute fep all fep 300 pair atomnn scale 1*3 1*3 v_change
+thermo_style custom pe c_fep[1]
+run 1
+print "$(pe) $(c_fep[1])" file fep.txt
+"""
+    lammps(script)
+    seen = atoms[[k for k, symbol in enumerate(atoms.symbols) if symbol != "Cu" or k % 2 == 0]]
+    np.testing.assert_allclose(
+        np.loadtxt(folder / "fep.txt"), [0, 0.1 * potential.predict(seen).energies[0]], atol=1e-5
+    )
+    assert "must have the same scale" in lammps(script.replace("1*3 1*3 v_off", "1 1*3 v_off"), status=1)
+
+
+def test_the_folder_says_what_it_was_made_for(folder, lammps):
+    output = lammps(LINES.partition("\n")[0], 1)
+    assert "Loading plugin: atomnn" in output
+    assert "compiled for LAMMPS version" not in output  # LAMMPS says so only of another version than its own.
+    version = re.search(r"LAMMPS \((\d+ \w+ \d+)", output)[1]
+    assert f"{version}\0".encode() in (folder / "runs/native/atomnnplugin.so").read_bytes()
     assert "a model for Cu Ag Au," in (folder / "runs/native/README.md").read_text()
 
 
@@ -265,7 +408,7 @@ def test_the_heat_flux_is_the_rate_of_the_energy_moment(folder, lammps, precise,
     atoms.set_masses([1] * len(atoms))
     atoms.calc = atomnn.Calculator(precise)
     atoms.center(vacuum=6)
-    picosecond, script = 1000 * units.fs, box_with(atoms)
+    picosecond, script = 1000 * units.fs, box_with(atoms, LINES)
     for k, velocity in enumerate(atoms.get_velocities() * picosecond, 1):
         script += "set atom {} vx {} vy {} vz {}\n".format(k, *velocity)
     script += """compute kinetic all ke/atom
@@ -276,10 +419,12 @@ thermo_style custom c_flux[*]
 run 0
 print "$(c_flux[1]) $(c_flux[2]) $(c_flux[3])" file flux.txt
 """
-    assert "heat/flux is wrong" not in lammps(script, ranks)
+    lammps(script.replace("compute flux", "compute unrelated all stress/atom NULL virial\ncompute flux"), ranks)
     expected = rate_of_the_energy_moment(atoms) * picosecond
     np.testing.assert_allclose(np.loadtxt(folder / "flux.txt"), expected, atol=1e-4 * abs(expected).max())
-    assert "heat/flux is wrong with stress/atom" in lammps(script.replace("centroid/", ""), ranks)
+    second = "compute plain all stress/atom NULL virial\ncompute other all heat/flux kinetic potential plain\nrun 0"
+    for wrong, name in [(script.replace("centroid/", ""), "virial"), (script.replace("run 0", second), "plain")]:
+        assert f"heat/flux is wrong with stress/atom; make the compute {name}," in lammps(wrong, ranks, status=1)
 
 
 def test_the_example(folder, lammps):
@@ -294,9 +439,11 @@ def test_the_example(folder, lammps):
 
 
 def test_the_green_kubo_example(folder, lammps):
-    output = lammps("variable steps index 2400\n" + (ROOT / "examples/green_kubo.in").read_text(), 1)
+    output = lammps(
+        "variable steps index 2400\nvariable window index 40\n" + (ROOT / "examples/green_kubo.in").read_text(), 1
+    )
     rows = np.loadtxt(folder / "runs/correlation.txt", skiprows=4)
     integral = np.trapezoid(rows[:, 3:].mean(1), rows[:, 1] * 5 * units.fs) / (1000 * units.fs) ** 2
     expected = integral / ((4 * 3.74) ** 3 * units.kB * 300**2) / (units.J / units.s / units.m)
     assert float(re.search(r"conductivity: (\S+) W", output)[1]) == pytest.approx(expected, rel=0.01)
-    assert 0 < abs(expected) < 20  # A disordered alloy conducts about 1 W/(m K), and so short a run is mostly noise.
+    assert 0.1 < expected < 3  # A disordered alloy conducts about 1 W/(m K). A short window keeps the noise below that.

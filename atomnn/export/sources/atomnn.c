@@ -16,6 +16,7 @@ static const char NO_MEMORY[] = "there is not enough memory";
 /* Numba's calling convention: the result and a possible exception come first, and the status is 0 if all is well. */
 typedef int32_t kernel(int64_t *result, void **exception, int64_t task, const call_words *words);
 HIDDEN kernel atomnn_kernel_avx512, atomnn_kernel_avx2, atomnn_kernel_baseline;
+HIDDEN kernel atomnn_kernel_avx2_float64, atomnn_kernel_baseline_float64;
 
 /* Numba's record of an array on the heap. */
 typedef struct {
@@ -38,13 +39,14 @@ typedef struct {
     char key[16];
     int64_t n_elements;
     double cutoff;
+    int64_t tables[2];  /* their offsets in the file: in the model's precision, and in float64 */
     char elements[][8]; /* and then their masses */
 } header;
 
 typedef struct {
     atomnn shown;
     header *file;
-    kernel *run;
+    kernel *kernels[2], *run; /* one for each of the file's tables, and the one in use */
     call_words words;
     char *arrays; /* Those that each step clears come first. */
     size_t capacity, cleared;
@@ -89,7 +91,8 @@ static const char *pick_kernel(state *own) {
         if (++level == 3) return "ATOMNN_INSTRUCTIONS must be avx512, avx2 or baseline";
     if (level == 0 && !has_avx512) level = 1;
     if (level == 1 && !has_avx2) level = 2;
-    own->run = kernels[level];
+    own->kernels[0] = kernels[level];
+    own->kernels[1] = level < 2 ? atomnn_kernel_avx2_float64 : atomnn_kernel_baseline_float64;
     own->shown.instructions = names[level];
     return NULL;
 }
@@ -109,7 +112,7 @@ atomnn *atomnn_open(const char *path, const char **error) {
         own->shown.cutoff = own->file->cutoff;
         own->shown.n_totals = N_SUMS + own->shown.n_elements;
         own->shown.masses = (const double *)(own->file->elements + own->file->n_elements);
-        own->words.tables = (intptr_t)(own->shown.masses + own->file->n_elements);
+        atomnn_use_float64(&own->shown, 0);
         *error = atomnn_set_atoms(&own->shown, 0, 0, NULL, (const int64_t[]){0}, NULL);
     }
     if (!*error) return &own->shown;
@@ -123,6 +126,12 @@ void atomnn_close(atomnn *model) {
     free(own->file);
     free(own->arrays);
     free(own);
+}
+
+void atomnn_use_float64(atomnn *model, int is_on) {
+    state *own = (state *)model;
+    own->run = own->kernels[is_on != 0];
+    own->words.tables = (intptr_t)own->file + own->file->tables[is_on != 0];
 }
 
 /* Gives each array its place, and leaves the old ones alone if there is no room. */

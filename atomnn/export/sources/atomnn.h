@@ -66,6 +66,9 @@ void atomnn_close(atomnn *model);
 const char *atomnn_set_atoms(atomnn *model, int n_atoms, int n_sites, const int *species, const int64_t *offsets,
                              const int *neighbors);
 
+/* Compute in float64 from now on, or again in the model's own precision. It is slower, and finite differences need it. */
+void atomnn_use_float64(atomnn *model, int is_on);
+
 /* positions is [sites][3]. The flux virials take a little longer. */
 const char *atomnn_compute(atomnn *model, const double *positions, int with_flux_virials);
 

@@ -1,8 +1,7 @@
-// pair_style atomnn: hands LAMMPS's atoms to the C library, and its results and doubts back.
+// pair_style atomnn: hands LAMMPS's atoms to the C library, and its results back.
 #include "pair_atomnn.h"
 
 #include <algorithm>
-#include <cmath>
 #include <cstring>
 
 #include "atom.h"
@@ -18,7 +17,7 @@
 
 using namespace LAMMPS_NS;
 
-static constexpr int N_DOUBTS = 9, N_NAMED = 5;  // Those below ATOMNN_FAULT; atoms in a warning
+static constexpr int DYNAMICS = 1, MINIMIZATION = 2;  // Values of update->whichflag
 
 PairAtomnn::PairAtomnn(LAMMPS *lmp) : Pair(lmp) {
     single_enable = restartinfo = 0;
@@ -35,6 +34,7 @@ PairAtomnn::~PairAtomnn() {
     if (allocated) {
         memory->destroy(setflag);
         memory->destroy(cutsq);
+        memory->destroy(scales);
     }
 }
 
@@ -53,6 +53,7 @@ void PairAtomnn::coeff(int n_words, char **words) {
     if (!allocated) {
         memory->create(setflag, n_types + 1, n_types + 1, "pair:setflag");
         memory->create(cutsq, n_types + 1, n_types + 1, "pair:cutsq");
+        memory->create(scales, n_types + 1, n_types + 1, "pair:scales");
         allocated = 1;
     }
     const char *fault;
@@ -79,6 +80,7 @@ void PairAtomnn::coeff(int n_words, char **words) {
     }
     for (int a = 1; a <= n_types; a++)
         for (int b = a; b <= n_types; b++) setflag[a][b] = species_of_type[a] >= 0 && species_of_type[b] >= 0;
+    std::fill_n(scales[0], (n_types + 1) * (n_types + 1), 1.0);
     said = 0;
     list_number = step = -1;
     if (comm->me == 0) utils::logmesg(lmp, std::string("atomnn uses ") + model->instructions + " instructions\n");
@@ -90,24 +92,13 @@ void PairAtomnn::init_style() {
     for (int k = 1; k <= 3 && atom->nbonds; k++)
         if (force->special_lj[k] == 0 && force->special_coul[k] == 0)
             error->all(FLERR, "special_bonds would hide bonded neighbours from atomnn; use special_bonds lj/coul 1 1 1");
-    if (comm->me == 0 && !modify->get_compute_by_style("^heat/flux").empty() &&
-        modify->get_compute_by_style("^centroid/stress/atom").empty())
-        error->warning(FLERR, "atomnn: compute heat/flux is wrong with stress/atom; give it centroid/stress/atom");
-    if (comm->me == 0) compare_masses();
+    check_heat_flux();
+    check_masses();
+    takes_differences = !modify->get_fix_by_style("^numdiff").empty() ||
+                        !modify->get_compute_by_style("^born/matrix").empty() ||
+                        !modify->get_compute_by_style("^fep/ta").empty();
     neighbor->add_request(this, NeighConst::REQ_FULL);
     list_number = step = -1;
-}
-
-// Elements in the wrong order make another structure that the model may well know.
-void PairAtomnn::compare_masses() {
-    for (int type = 1; atom->mass && type <= atom->ntypes; type++) {
-        const int own = species_of_type[type];
-        const auto has_mass_of = [&](int k) { return std::abs(atom->mass[type] / model->masses[k] - 1) < 0.003; };
-        for (int other = 0; own >= 0 && atom->mass_setflag[type] && other < model->n_elements; other++)
-            if (has_mass_of(other) && !has_mass_of(own))
-                error->warning(FLERR, "atomnn: type " + std::to_string(type) + " has the mass of " +
-                                          model->elements[other] + ", but pair_coeff makes it " + model->elements[own]);
-    }
 }
 
 double PairAtomnn::init_one(int a, int b) {
@@ -141,77 +132,62 @@ void PairAtomnn::hand_over_atoms() {
     expect(atomnn_set_atoms(model, n_atoms, n_sites, species.data(), offsets.data(), neighbors.data()));
 }
 
+// What fix adapt and compute fep change. They set a number for each pair of types, with the lower type first.
+void *PairAtomnn::extract(const char *name, int &n_dimensions) {
+    n_dimensions = 2;
+    return strcmp(name, "scale") ? nullptr : scales;
+}
+
+double PairAtomnn::common_scale() {
+    const double *first = nullptr;
+    for (int a = 1; a <= atom->ntypes; a++)
+        for (int b = a; b <= atom->ntypes; b++) {
+            if (species_of_type[a] < 0 || species_of_type[b] < 0) continue;
+            if (!first) first = &scales[a][b];
+            if (scales[a][b] != *first)
+                error->all(FLERR, "atomnn: the energy is not a sum over pairs, so all of the model's atom types must "
+                                  "have the same scale; give the types as * *");
+        }
+    return first ? *first : 1;
+}
+
+// In float32, a displacement of 1e-6 Angstrom is lost in rounding. Minimizers, dynamical_matrix and third_order take
+// such steps, and so do some fixes and computes after the forces of a step of dynamics.
+bool PairAtomnn::needs_float64() const {
+    return update->whichflag != DYNAMICS || (takes_differences && step == update->ntimestep);
+}
+
 void PairAtomnn::compute(int eflag, int vflag) {
+    if (step != update->ntimestep) keep_verdict();
     ev_init(eflag, vflag);
+    const double scale = common_scale();
     hand_over_atoms();
+    atomnn_use_float64(model, needs_float64());
     expect(atomnn_compute(model, species.empty() ? nullptr : atom->x[0], cvflag_atom));
     step = update->ntimestep;
     has_uncertainties = false;
-    guard();
-    tally();
+    // LAMMPS does not say who calls. Monte Carlo asks for the energy alone, and a minimizer searches along lines.
+    guard(!update->setupflag && (update->whichflag == MINIMIZATION || (eflag && !vflag)), scale != 0);
+    tally(scale);
 }
 
 // LAMMPS's virial has the other sign, and its own orders.
-void PairAtomnn::tally() {
+void PairAtomnn::tally(double scale) {
     static constexpr int SYMMETRIC[] = {0, 1, 2, 5, 4, 3}, FULL[] = {0, 4, 8, 1, 2, 5, 3, 6, 7};
     const int n_atoms = atom->nlocal, n_sites = species.size();
     double **forces = atom->f;
     for (int i = 0; i < n_sites; i++)
-        for (int k = 0; k < 3; k++) forces[i][k] += model->forces[i][k];
+        for (int k = 0; k < 3; k++) forces[i][k] += scale * model->forces[i][k];
     for (int i = 0; i < n_atoms && evflag; i++) {
-        if (eflag_global) eng_vdwl += model->energies[i];
-        if (eflag_atom) eatom[i] += model->energies[i];
+        if (eflag_global) eng_vdwl += scale * model->energies[i];
+        if (eflag_atom) eatom[i] += scale * model->energies[i];
         for (int k = 0; k < 6; k++) {
-            if (vflag_global) virial[k] -= model->virials[i][SYMMETRIC[k]];
-            if (vflag_atom) vatom[i][k] -= model->virials[i][SYMMETRIC[k]];
+            if (vflag_global) virial[k] -= scale * model->virials[i][SYMMETRIC[k]];
+            if (vflag_atom) vatom[i][k] -= scale * model->virials[i][SYMMETRIC[k]];
         }
     }
     for (int i = 0; i < n_sites && cvflag_atom; i++)
-        for (int k = 0; k < 9; k++) cvatom[i][k] += model->flux_virials[i][FULL[k]];
-}
-
-// The whole box is the frame, so that the verdict does not depend on the number of ranks.
-void PairAtomnn::guard() {
-    std::vector<double> totals(model->totals, model->totals + model->n_totals);
-    MPI_Allreduce(totals.data(), model->totals, model->n_totals, MPI_DOUBLE, MPI_SUM, world);
-    const int found = atomnn_check(model);
-    bigint own[N_DOUBTS] = {}, counts[N_DOUBTS];
-    pvector[0] = 0;
-    for (int i = 0; found && i < atom->nlocal; i++) {
-        const int doubts = model->doubts[i];
-        if (doubts & ATOMNN_FAULT)
-            expect(("atom " + std::to_string(atom->tag ? atom->tag[i] : 0) + " is " + atomnn_describe(doubts)).c_str());
-        pvector[0] += doubts != 0;
-        for (int bit = 0; bit < N_DOUBTS; bit++) own[bit] += doubts >> bit & 1;
-    }
-    MPI_Allreduce(own, counts, N_DOUBTS, MPI_LMP_BIGINT, MPI_SUM, world);
-    for (int bit = 0; bit < N_DOUBTS; bit++) {
-        const int doubt = 1 << bit;
-        if (said & doubt || !(counts[bit] || doubt & found & ATOMNN_UNFIXED)) continue;
-        said |= doubt & ATOMNN_UNKNOWN ? ATOMNN_UNKNOWN : doubt;
-        const std::string text = (counts[bit] ? name_atoms(doubt, counts[bit]) : "") + atomnn_describe(doubt);
-        if (comm->me == 0) error->warning(FLERR, "atomnn: at step " + std::to_string(step) + ", " + text);
-    }
-}
-
-// "atoms 3 (Cu), 8 (Au) and 20 more are ", with the lowest IDs. Every rank must call it.
-std::string PairAtomnn::name_atoms(int doubt, bigint count) {
-    std::string text = count > 1 ? "atoms " : "atom ";
-    const bigint n_named = atom->tag_enable ? std::min<bigint>(count, N_NAMED) : 0, n = model->n_elements;
-    bigint last = -1;  // An ID and a species in one number
-    for (int k = 0; k < n_named; k++) {
-        bigint next = MAXBIGINT;
-        for (int i = 0; i < atom->nlocal; i++) {
-            const bigint code = atom->tag[i] * n + species[i];
-            if (model->doubts[i] & doubt && code > last) next = std::min(next, code);
-        }
-        MPI_Allreduce(&next, &last, 1, MPI_LMP_BIGINT, MPI_MIN, world);
-        text += (k == 0 ? "" : k + 1 == count ? " and " : ", ") + std::to_string(last / n);
-        text += std::string(" (") + model->elements[last % n] + ")";
-    }
-    if (!n_named) text = std::to_string(count) + (count > 1 ? " atoms" : " atom");
-    else if (count > n_named) text += " and " + std::to_string(count - n_named) + " more";
-    return text + (count > 1 ? " are " : " is ");
+        for (int k = 0; k < 9; k++) cvatom[i][k] += scale * model->flux_virials[i][FULL[k]];
 }
 
 // For fix pair, which calls it on every rank: once to learn the shape, and then after each force that it wants.

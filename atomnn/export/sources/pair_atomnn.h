@@ -24,26 +24,54 @@ class PairAtomnn : public Pair {
     void coeff(int, char **) override;
     void init_style() override;
     double init_one(int, int) override;
+    void reinit() override {}  // Nothing depends on the scales, and LAMMPS's own would stumble on a NULL type.
     void compute(int, int) override;
+    void finish() override;
+    void *extract(const char *, int &) override;
     void *extract_peratom(const char *, int &) override;
     int pack_reverse_comm(int, int, double *) override;
     void unpack_reverse_comm(int, int *, double *) override;
 
   private:
-    void compare_masses();
+    // The guard's findings on one state. A step of -1 means none.
+    struct Verdict {
+        bigint step = -1;
+        bool is_doubted = false;
+        int said = 0;  // What `said` becomes if the state is kept
+        std::string fault;
+        std::vector<std::string> warnings;
+    };
+    // The steps that this run has kept.
+    struct Steps {
+        bigint n_all = 0, n_doubted = 0, last = -1, first_doubted = -1, last_doubted = -1;
+    };
+
+    double common_scale();
+    bool needs_float64() const;
     void hand_over_atoms();
-    void tally();
-    void guard();
-    std::string name_atoms(int doubt, bigint count);
+    void tally(double scale);
     void expect(const char *fault);
+
+    // In pair_atomnn_checks.cpp
+    void check_heat_flux();
+    void check_masses();
+
+    // In pair_atomnn_guard.cpp
+    void guard(bool may_be_trial, bool is_switched_on);
+    void prohibit();
+    void keep_verdict();
+    std::string name_atoms(int doubt, bigint count);
 
     ::atomnn *model = nullptr;
     std::vector<int> species_of_type, species, neighbors;
     std::vector<int64_t> offsets;
     std::vector<double> unknown;
     bigint list_number = -1, step = -1;  // Of the neighbour list that the model has, and of its results
-    bool has_uncertainties = false;
+    double **scales = nullptr;
+    bool has_uncertainties = false, takes_differences = false;
     int said = 0;  // The doubts that have had their warning
+    Verdict verdict;
+    Steps steps;
 };
 
 }  // namespace LAMMPS_NS

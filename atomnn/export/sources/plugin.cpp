@@ -1,4 +1,4 @@
-// What `plugin load` looks for.
+// What `plugin load` looks for. build.sh defines BUILT_FOR, the version of LAMMPS.
 #include "lammps.h"
 #include "pair_atomnn.h"
 
@@ -16,6 +16,6 @@ void *create(void *lammps) { return new LAMMPS_NS::PairAtomnn(static_cast<LAMMPS
 }  // namespace
 
 extern "C" void lammpsplugin_init(void *lammps, void *handle, void *add) {
-    Plugin plugin = {"unknown", "pair", "atomnn", "atomnn's neural-network potential", "atomnn", create, handle};
+    Plugin plugin = {BUILT_FOR, "pair", "atomnn", "atomnn's neural-network potential", "atomnn", create, handle};
     reinterpret_cast<void (*)(Plugin *, void *)>(add)(&plugin, lammps);
 }
