@@ -251,7 +251,7 @@ def test_rejected_trials_leave_the_warning_for_a_state_that_is_kept(lammps, tria
 
 
 @pytest.mark.parametrize(
-    ("fix", "ranks"), [("atom/swap 1 4 1 300 semi-grand yes types 1 2 mu 0 {} ke no", 2), ("sgcmc 1 0.003 300 {}", 1)]
+    ("fix", "ranks"), [("atom/swap 1 4 1 300 semi-grand yes types 1 2 mu 0 {} ke no", 2), ("sgcmc 1 0.006 300 {}", 1)]
 )
 def test_a_swap_is_doubted_only_if_it_is_accepted(folder, lammps, fix, ranks):
     """Copper never met silver in training. The chemical potential decides whether a swap brings them together."""
@@ -267,13 +267,30 @@ def test_a_swap_is_doubted_only_if_it_is_accepted(folder, lammps, fix, ranks):
     assert outcomes == {True, False}
 
 
+@pytest.mark.parametrize(
+    "moves", ["fix in all gcmc 1 3 0 3 1 1e6 100 0 full_energy\nrun 3", "minimize 0 0 2 100"], ids=["gcmc", "minimize"]
+)
+def test_a_dump_has_the_expected_errors_of_the_state_that_is_kept(folder, lammps, potential, moves):
+    lammps(f"""{box_with(atoms := ordinary(), LINES)}fix doubt all pair 1 atomnn force_uncertainty 0
+dump frames all custom 1 kept.dump id type x y z f_doubt
+dump_modify frames format float %.15g
+{moves}
+group one id 1
+dynamical_matrix one regular 1e-6
+""")
+    rows = np.loadtxt((folder / "kept.dump").read_text().rpartition("f_doubt")[2].splitlines())
+    assert (len(rows) > len(atoms)) == ("gcmc" in moves)
+    last = Atoms([TYPES[int(kind) - 1] for kind in rows[:, 1]], rows[:, 2:5], cell=atoms.cell, pbc=True)
+    np.testing.assert_allclose(rows[:, 5], potential.predict(last).force_uncertainties[0], rtol=1e-3)
+
+
 def test_a_line_search_may_pass_through_another_atom(folder, lammps):
-    """A strong spring pulls the first trial onto the other atom."""
+    """A strong force pulls the first trial onto the other atom."""
     atoms = Atoms("Cu2", [[3, 3, 3], [5.5, 3, 3]], cell=[30, 12, 12], pbc=True)
     script = f"""{box_with(atoms, LINES)}group one id 1
 group two id 2
 fix hold two setforce 0 0 0
-fix pull one addforce 3 0 0
+fix pull one addforce 10 0 0
 fix_modify pull energy yes
 min_modify dmax 2.5
 minimize 0 1e-8 100 1000

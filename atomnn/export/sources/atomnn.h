@@ -66,7 +66,7 @@ void atomnn_close(atomnn *model);
 const char *atomnn_set_atoms(atomnn *model, int n_atoms, int n_sites, const int *species, const int64_t *offsets,
                              const int *neighbors);
 
-/* Compute in float64 from now on, or again in the model's own precision. It is slower, and finite differences need it. */
+/* Compute in float64, which is slower but which finite differences need, or again in the model's precision. */
 void atomnn_use_float64(atomnn *model, int is_on);
 
 /* positions is [sites][3]. The flux virials take a little longer. */

@@ -31,7 +31,8 @@ elif [ $# -gt 0 ]; then
     fi
     # The source has version.h. An installation lacks it, but its library and its program hold the title of lmp -h.
     date='[0-9]{1,2} [A-Z][a-z]+ [0-9]{4}'
-    version=${LAMMPS_VERSION:-$(grep -ahosE -m 1 "(define LAMMPS_VERSION \"|Parallel Simulator - )$date" "$1/version.h" \
+    title='(define LAMMPS_VERSION "|Parallel Simulator - )'
+    version=${LAMMPS_VERSION:-$(grep -ahosE -m 1 "$title$date" "$1/version.h" \
         "$1"/../../liblammps* "$1"/../../lib*/liblammps* "$1"/../../lib/*/liblammps* "$1"/../../bin/lmp* |
         sed -nE "1s/^[^0-9]*//p")}
     if [ -z "$version" ]; then

@@ -8,6 +8,7 @@
 #include "atomnn.h"
 #include "comm.h"
 #include "error.h"
+#include "fix.h"
 #include "force.h"
 #include "memory.h"
 #include "modify.h"
@@ -169,6 +170,18 @@ void PairAtomnn::compute(int eflag, int vflag) {
     // LAMMPS does not say who calls. Monte Carlo asks for the energy alone, and a minimizer searches along lines.
     guard(!update->setupflag && (update->whichflag == MINIMIZATION || (eflag && !vflag)), scale != 0);
     tally(scale);
+    if (update->whichflag && extracted_step == step) refresh_fix_pair();
+}
+
+// fix pair reads only the first evaluation of a step, which need not be the state that is kept. To read this one, it
+// must take it for another of its steps.
+void PairAtomnn::refresh_fix_pair() {
+    const bigint now = step;
+    for (Fix *fix : modify->get_fix_by_style("^pair$")) {
+        update->ntimestep = step = now - fix->peratom_freq;
+        fix->post_force(0);
+    }
+    update->ntimestep = step = extracted_step = now;
 }
 
 // LAMMPS's virial has the other sign, and its own orders.
@@ -194,6 +207,7 @@ void PairAtomnn::tally(double scale) {
 void *PairAtomnn::extract_peratom(const char *name, int &n_columns) {
     n_columns = 0;
     if (!update->whichflag || step != update->ntimestep) return nullptr;
+    extracted_step = step;
     if (!strcmp(name, "unknown")) {
         unknown.resize(atom->nlocal + 1);
         for (int i = 0; i < atom->nlocal; i++) unknown[i] = model->doubts[i] != 0;

@@ -50,6 +50,7 @@ class PairAtomnn : public Pair {
     bool needs_float64() const;
     void hand_over_atoms();
     void tally(double scale);
+    void refresh_fix_pair();
     void expect(const char *fault);
 
     // In pair_atomnn_checks.cpp
@@ -67,6 +68,7 @@ class PairAtomnn : public Pair {
     std::vector<int64_t> offsets;
     std::vector<double> unknown;
     bigint list_number = -1, step = -1;  // Of the neighbour list that the model has, and of its results
+    bigint extracted_step = -1;          // The last at which fix pair asked for them
     double **scales = nullptr;
     bool has_uncertainties = false, takes_differences = false;
     int said = 0;  // The doubts that have had their warning

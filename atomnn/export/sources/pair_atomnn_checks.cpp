@@ -95,8 +95,8 @@ void PairAtomnn::check_masses() {
         for (int other = 0; other < model->n_elements; other++) {
             if (!is_mass_of(masses[type], model->masses[other])) continue;
             if (!may_be_isotope(masses[type], model->masses[own]) || (suspect >= 0 && suspect != own))
-                error->all(FLERR, "atomnn: type " + std::to_string(type) + " has the mass of " + model->elements[other] +
-                                      ", but pair_coeff makes it " + model->elements[own] +
+                error->all(FLERR, "atomnn: type " + std::to_string(type) + " has the mass of " +
+                                      model->elements[other] + ", but pair_coeff makes it " + model->elements[own] +
                                       "; list the elements in the order of the types. If you mean that mass, change it "
                                       "by 1%");
             suspect = own;

@@ -83,7 +83,8 @@ void PairAtomnn::keep_verdict() {
 void PairAtomnn::finish() {
     keep_verdict();
     const Steps run = std::exchange(steps, {});
-    std::string text = "atomnn doubted " + std::to_string(run.n_doubted) + " of " + std::to_string(run.n_all) + " steps";
+    std::string text =
+        "atomnn doubted " + std::to_string(run.n_doubted) + " of " + std::to_string(run.n_all) + " steps";
     if (run.n_doubted)
         text += ", first at step " + std::to_string(run.first_doubted) + " and last at step " +
                 std::to_string(run.last_doubted);
