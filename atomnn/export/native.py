@@ -44,7 +44,7 @@ def export(model: Path, folder: Path, lammps_include: Path | None = None) -> str
             shutil.copyfile(source, draft / source.name)
         readme = (_SOURCES / "README.md").read_text(encoding="utf-8").replace("ELEMENTS", " ".join(potential.elements))
         (draft / "README.md").write_text(readme, encoding="utf-8")
-        (draft / "atomnn_generated.h").write_text(_generated_header(plan))
+        (draft / "atomnn_generated.h").write_text(_generated_header(plan), encoding="utf-8")
         (draft / _MODEL).write_bytes(packed(potential, plan))
         write_objects(model, draft)
         if lammps_include or _can_build():

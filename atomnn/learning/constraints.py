@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 from ase import Atoms
-from ase.constraints import FixAtoms, FixCartesian, FixedLine, FixedPlane, FixScaled
 
+from atomnn.dynamics import CONSTRAINTS
 from atomnn.errors import InputError, listed, warn
 
-_KINDS = {kind.__name__: kind for kind in (FixAtoms, FixCartesian, FixScaled, FixedLine, FixedPlane)}
+_KINDS = {kind.__name__: kind for kind in CONSTRAINTS}
 
 
 def take_over(image: Atoms, given: Atoms) -> None:

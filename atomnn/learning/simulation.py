@@ -62,7 +62,7 @@ class Simulator:
                 if count % _STRIDES_PER_HEATING == 0 or count < 4:
                     dynamics.heat(temperature)
                 if count % _STRIDES_PER_FRAME == 0:
-                    if fault := self._fault(atoms, temperature, is_bulk):
+                    if fault := self._fault(dynamics, is_bulk):
                         return Leg(frames, fault, doubted)
                     doubted += bool(self._student.doubts())
                     frames.append(start.copy())
@@ -71,11 +71,11 @@ class Simulator:
             return Leg(frames, "blew up", doubted)
         return Leg(frames, None, doubted)
 
-    def _fault(self, atoms: Atoms, temperature: float, is_bulk: bool) -> str | None:
-        first = self._system.atoms
+    def _fault(self, dynamics: Dynamics, is_bulk: bool) -> str | None:
+        atoms, first = dynamics.atoms, self._system.atoms
         swelling = atoms.get_volume() / len(atoms) / first.get_volume() * len(first) if is_bulk else 1.0
-        heat = 3 + 15 / len(atoms)  # A few atoms fluctuate widely.
-        if not (np.abs(atoms.get_forces()).max() < MOST_FORCE and atoms.get_temperature() < heat * temperature + 300):
+        hottest = (3 + 45 / dynamics.degrees_of_freedom) * dynamics.temperature + 300  # A few fluctuate widely.
+        if not (np.abs(atoms.get_forces()).max() < MOST_FORCE and dynamics.kinetic_temperature() < hottest):
             return "blew up"
         closest = _CLOSEST * min(self._tightness, 1) * min(swelling, 1) ** 0.3
         if swelling < _LEAST_VOLUME or len(contacts(atoms, closest)[0]):

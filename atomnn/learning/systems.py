@@ -123,6 +123,9 @@ def _is_fixed(atoms: Atoms) -> bool:
 
 def _cells(given: Atoms, options: Learning, random: np.random.Generator) -> Iterator[tuple[Atoms, Crystal | None]]:
     axes, most, explore = extended_axes(given), options.cell_atoms, options.explore or ()
+    if axes.all() and not _is_fixed(given) and (given.has("initial_charges") or given.has("initial_magmoms")):
+        given = given.copy()
+        given.info = {}  # A stated neutral singlet would contradict those arrays once an atom is taken out.
     if len(given) > _MOST_GIVEN or _is_fixed(given):
         yield given, None
     elif given.constraints or 0 < axes.sum() < 3:

@@ -11,10 +11,12 @@ from atomnn.base.files import PathLike
 from atomnn.base.runtime import using_threads
 from atomnn.calculator import Calculator
 from atomnn.errors import ExtrapolationWarning, InputError, counted, listed, printable, warn
+from atomnn.inspection.topology import extended_axes
 from atomnn.observables.ensemble import combined
 from atomnn.observables.survey import Survey, wanted
 from atomnn.options import Examining
 from atomnn.teachers import Labels, Teacher, describe, read_structures, single_point
+from atomnn.teachers.states import in_state, with_every_key
 
 
 def properties(model: Any, atoms: Atoms | PathLike, *, reference: Any = None, **options: Any) -> dict[str, Any]:
@@ -47,6 +49,8 @@ def examine(model: Any, given: Atoms | PathLike, reference: Any, options: Examin
         teacher = None if reference is None else Teacher.of(reference)
         relaxes = teacher and (options.reference_mode or ("relax" if teacher.is_cheap else "points")) == "relax"
         other = teacher and held.enter_context(_tried(teacher, atoms if teacher.is_cheap else None))
+        programs = [own for own in (*calculators, other) if own is not None and not isinstance(own, Calculator)]
+        atoms = held.enter_context(_in_its_state(atoms, programs))
         names = [f"Model {k + 1}" for k in range(len(members))] if len(members) > 1 else ["Model"]
         surveys = [
             Survey(calculator, atoms, options, lambda group, name=name: say(f"{name}: {group}"))  # type: ignore[misc]
@@ -80,6 +84,22 @@ def _tried(teacher: Teacher, atoms: Atoms | None) -> Iterator[Any]:
         except Exception as error:
             raise InputError(f"{teacher.name} cannot calculate this structure: {describe(error)}") from error
         yield calculator
+
+
+@contextmanager
+def _in_its_state(atoms: Atoms, teachers: list[Any]) -> Iterator[Atoms]:
+    """A molecule keeps its charge and spin. A crystal's hold for one cell, so only its initial moments go on."""
+    if not extended_axes(atoms).any():
+        with ExitStack() as held:
+            for teacher in teachers:
+                held.enter_context(in_state(teacher, atoms))
+            yield with_every_key(atoms)
+        return
+    if teachers and (charge := atoms.info.get("charge")):
+        raise InputError(f"the crystal states a charge of {charge:g}, which would be another one in each supercell")
+    image = atoms.copy()
+    image.info = {}
+    yield image
 
 
 def _warn_of(found: dict[str, Any]) -> None:

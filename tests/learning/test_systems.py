@@ -10,6 +10,7 @@ from atomnn.inspection.topology import covalent_bonds
 from atomnn.learning import cells
 from atomnn.learning.systems import alloys, seeds, systems_of
 from atomnn.options import Learning
+from atomnn.reading.state import state_of
 
 
 def systems(*structures, **options):
@@ -92,6 +93,12 @@ def test_fixed_atoms_hold_a_crystals_cell_too():
     crystal.constraints = FixAtoms([0, 5])
     for atoms in seeds(systems(crystal)[0], 3, Learning.checked({}), np.random.default_rng(0)):
         assert np.flatnonzero((atoms.positions == crystal.positions).all(1)).tolist() == [0, 5]
+
+
+def test_a_neutral_salt_may_lose_an_ion():
+    (salt := bulk("NaCl", "rocksalt", a=5.6)).info["charge"] = 0
+    salt.set_initial_charges([1, -1])
+    assert state_of(systems(salt)[0].atoms[1:]).charge is None
 
 
 def test_what_cannot_be_learnt_from_is_refused():

@@ -146,3 +146,14 @@ def test_a_crystal_that_collapses_around_a_vacancy_gives_no_energy_for_it():
     found = atomnn.properties(EMT(), bulk("Cu", "sc", a=2.4), only="vacancies", supercell=27, progress=False)
     assert not found.get("vacancies")
     assert "rearranged" in found["problems"]["vacancies/Cu"]
+
+
+def test_a_stated_spin_goes_on_as_moments_and_a_stated_charge_is_refused():
+    (atoms := bulk("Ni", cubic=True)).info["multiplicity"] = 5
+    atoms.set_initial_magnetic_moments(None)
+    assert atomnn.properties("emt", atoms, only="cell", progress=False)["lattice"]["a"] == pytest.approx(
+        3.487, abs=2e-3
+    )
+    atoms.info["charge"] = 1
+    with pytest.raises(atomnn.InputError, match="states a charge of 1"):
+        atomnn.properties("emt", atoms, only="cell", progress=False)

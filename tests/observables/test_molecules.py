@@ -31,3 +31,11 @@ def test_a_molecule_that_the_faces_of_its_box_cut_is_a_molecule():
     boxed.wrap()
     found, expected = (atomnn.properties("emt", atoms, progress=False) for atoms in (boxed, molecule("H2O")))
     assert found["frequencies"] == pytest.approx(expected["frequencies"], rel=0.01)
+
+
+def test_a_teacher_relaxes_the_ion_that_is_stated():
+    tblite = pytest.importorskip("tblite.ase")
+    (anion := molecule("OH")).info["total_charge"] = -1
+    told = tblite.TBLite(charge=-1, multiplicity=1, verbosity=0)
+    expected = atomnn.properties(told, Atoms(anion.numbers, anion.positions), progress=False)["frequencies"]
+    assert atomnn.properties("xtb", anion, progress=False)["frequencies"] == pytest.approx(expected, rel=1e-3)
