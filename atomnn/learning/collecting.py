@@ -33,12 +33,14 @@ def collect(ledger: Ledger, options: Learning, say: Callable[[str], None]) -> di
     """
     seen, asked = ledger.state.setdefault("outputs", {}), {job.name: boxed(job.atoms) for job in ledger.jobs}
     answered = {job.name for job in ledger.answered()}
+    # A job whose output has been taken away goes back to any other that it has.
+    orphans = {name for key in list(seen) if not (ledger.folder / key).exists() for name in seen.pop(key)["jobs"]}
     found, read = dict[str, tuple[Labels, Path]](), {}
     reasons, strays = dict[str, str](), list[str]()
     for path in sorted(_files(ledger, options), key=lambda path: path.stat().st_mtime_ns):
         key, digest = path.relative_to(ledger.folder).as_posix(), _digest(path, options)
         before = seen.get(key, {"sha256": None, "jobs": []})
-        if before["sha256"] == digest and answered.issuperset(before["jobs"]):
+        if before["sha256"] == digest and (answered - orphans).issuperset(before["jobs"]):
             continue
         home = next((job for job in ledger.jobs if job.folder in (path, *path.parents)), None)
         order = sorted(ledger.jobs, key=lambda job: (job is not home, job.name in answered or job.name in found))
@@ -95,8 +97,8 @@ def _match(
 def _other_state(job: Job, output: Atoms) -> str | None:
     """A job that states nothing takes what the user chose."""
     wanted, done = state_of(job.atoms).stated(), state_of(output).stated()
-    for key in wanted.keys() & done.keys():
-        if wanted[key] != done[key]:
+    for key in wanted:
+        if wanted[key] != done.get(key, wanted[key]):
             return f"was calculated with a {key} of {done[key]:g}, where {wanted[key]:g} was asked for"
     return None
 

@@ -1,7 +1,9 @@
 """Training the student on all the labels so far."""
 
+import copy
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -13,13 +15,24 @@ from atomnn.learning.stopping import UNEXPLORED
 from atomnn.learning.systems import System
 from atomnn.options import Learning
 from atomnn.potential import Potential
+from atomnn.reading import keys
 from atomnn.training import train
 
 # Atoms that training sees: the least, the epochs that a larger set gets, and the most
 _IN_A_ROUND, _AT_THE_END = (4e4, 10, 2e6), (2.8e5, 40, 5e6)
 _FEWEST_EPOCHS, _MOST_EPOCHS = 3, 1500
 _EVERY_PICK, _EVERY_GIVEN = 12, 20
-KINDS = "solid", "liquid", "vacancy", "surface", "molecule", "own", *UNEXPLORED  # The values of config_type
+KINDS = (
+    "solid",
+    "liquid",
+    "vacancy",
+    "surface",
+    "molecule",
+    "own",
+    "job",
+    "visited",
+    *UNEXPLORED,
+)  # The values of config_type
 _NEIGHBOURS, _HIDDEN = 60, [32, 32]
 
 
@@ -72,8 +85,12 @@ def school(
     options: Learning,
     roughness: float,
     is_last: bool,
+    places: Mapping[int, int] = MappingProxyType({}),
 ) -> tuple[Potential, list[str]]:
-    """The next student, and training's warnings about the labels. `roughness` is the force error over the forces."""
+    """The next student, and training's warnings about the labels. `roughness` is the force error over the forces.
+
+    `places` has, by their `id`, where the user's own frames are in labels.xyz.
+    """
     settings, given = _settings(training, roughness, is_last), options.training or {}
     settings |= {"seed": options.seed, "threads": options.threads}
     if before is None:
@@ -84,7 +101,19 @@ def school(
         present = {atoms.info.get("config_type") for atoms in training + validation}
         settings["group_weights"] = {kind: weight for kind, weight in weights.items() if kind in present}
     with warnings.catch_warnings(record=True, action="always") as caught:
-        student = train(training, init=before, validation=validation or 0, progress=False, **settings)
+        fitted, held_out = ([_named(atoms, places) for atoms in part] for part in (training, validation))
+        student = train(fitted, init=before, validation=held_out or 0, progress=False, **settings)
     # Fresh labels say more than this validation does.
     kinds = [own for own in caught if issubclass(own.category, AtomnnWarning) and own.category is not ValidationWarning]
-    return student, [str(own.message) for own in kinds]
+    # A student that starts from a good one may well end with a higher loss on these frames.
+    return student, [
+        str(own.message) for own in kinds if "learning_rate" in given or "learning_rate" not in str(own.message)
+    ]
+
+
+def _named(atoms: Atoms, places: Mapping[int, int]) -> Atoms:
+    """So that training's warnings point to something that the user can find."""
+    image = copy.copy(atoms)
+    name = ("labels.xyz", places[id(atoms)]) if id(atoms) in places else (f"job {atoms.info.get('job', 0):04}", None)
+    image.info = atoms.info | {keys.NAME: name}
+    return image

@@ -16,6 +16,7 @@ from atomnn.geometry.frames import Frame
 from atomnn.inspection.geometry import pairs_within
 from atomnn.inspection.labels import force_size, net_force, net_torque
 from atomnn.inspection.probe import pair_design
+from atomnn.inspection.wild import zero_forces
 from atomnn.learning.schooling import is_wild
 from atomnn.potential import Potential
 from atomnn.reading import Reader
@@ -48,7 +49,7 @@ class _Errors(NamedTuple):
             own, theirs = outcome.atoms.forces, frame.forces
             virial = 0 if frame.stress is None else np.abs(frame.stress * frame.volume - outcome.virials[0]).max()
             force = np.median(np.sqrt(np.mean((own - theirs) ** 2, 1)))
-            cosine = np.vdot(own, theirs) / (np.linalg.norm(own) * np.linalg.norm(theirs) + 1e-12)
+            cosine = _cosine(own, theirs)
             is_known = not len(outcome.unknown) and not outcome.gaps
             rows.append(
                 [(frame.energy - outcome.energies[0]) / len(frame), force, virial / len(frame), cosine, is_known]
@@ -124,14 +125,42 @@ def _wrong_forces(frames: Sequence[Frame], n_fresh: int, errors: _Errors | None)
     """Each test holds only where the teacher's other labels pass it, since a field or a wall gives true net forces."""
     imbalances = np.array(list(map(_imbalance, frames)))
     shares = np.array(list(map(_explained, frames[: n_fresh + 10])))
+    reversed_seeds = set(_reversed_seeds(frames))
     for k, frame in enumerate(frames[:n_fresh]):
         size = force_size(frame)
         if imbalances[k] > _NOISE + _UNBALANCED * size and imbalances[k] > _FAR * _usual(imbalances, k, 0.5):
             yield k, "its forces would move or turn the structure as a whole"
+        elif any(zero_forces([frame])):
+            yield k, "its forces are all zero, which symmetry does not explain"
+        elif k in reversed_seeds:
+            yield k, "its forces have the opposite sign to those of like frames"
         elif shares[k] < _RANDOM and _usual(-shares, k, 0.5) < -_ORDERLY and not (errors and errors.agreement[k] > 0.5):
             yield k, "its forces do not follow from the distances between its atoms"
         elif errors and (fault := _against_the_student(frames[:n_fresh], k, errors)):
             yield k, fault
+
+
+def _reversed_seeds(frames: Sequence[Frame]) -> Iterator[int]:
+    """Rattled copies of one structure share a pair potential, so each one's fit predicts the direction of the others."""
+    groups: dict[bytes, list[int]] = {}
+    for k, frame in enumerate(frames):
+        if frame.group == "seed" and len(frame) > 4 and force_size(frame) > _NOISE:
+            groups.setdefault(np.sort(frame.numbers).tobytes(), []).append(k)
+    for own in (own[:12] for own in groups.values() if len(own) > 2):
+        elements = np.unique(frames[own[0]].numbers)
+        designs = [pair_design(frames[k], elements if len(elements) < 7 else elements[-1:]).forces for k in own]
+        labels = [np.ravel(frames[k].forces) for k in own]  # type: ignore[arg-type]
+        fits = [np.linalg.lstsq(design, forces, rcond=0.03)[0] for design, forces in zip(designs, labels, strict=True)]
+        cosines = np.array([[_cosine(a @ fit, b) for fit in fits] for a, b in zip(designs, labels, strict=True)])
+        cosines = np.where(np.eye(len(own)), np.nan, cosines + cosines.T) / 2
+        for place, k in enumerate(own):
+            others = np.delete(np.delete(cosines, place, 0), place, 1)
+            if max(np.nanmedian(cosines[place]), -np.nanmedian(others)) < -0.3:
+                yield k
+
+
+def _cosine(first: np.ndarray, second: np.ndarray) -> float:
+    return float(np.vdot(first, second) / (np.linalg.norm(first) * np.linalg.norm(second) + 1e-12))
 
 
 def _against_the_student(fresh: Sequence[Frame], k: int, errors: _Errors) -> str | None:

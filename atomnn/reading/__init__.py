@@ -115,7 +115,8 @@ class Reader:
         for position, item in enumerate(source):
             if isinstance(item, Atoms):
                 scales = self._scales_of(item, _IN_MEMORY, position)
-                yield _IN_MEMORY, with_state(item, _IN_MEMORY, position, scales.length), item, scales
+                name, place = item.info.get(keys.NAME, (_IN_MEMORY, position))
+                yield _IN_MEMORY, with_state(item, name, place, scales.length), item, scales
             elif isinstance(item, str | os.PathLike):
                 for file, index, atoms in read_path(item, self.options, self.notes):
                     scales = Scales() if file.own_units else self._scales_of(atoms, file.name, index)

@@ -9,6 +9,7 @@ from ase import Atoms
 
 from atomnn.options import Reading
 
+NAME = "atomnn_name"  # In the `info` of Atoms that the package itself hands to a reader: what messages call them
 PREDICTED = "atomnn_predicted"
 _WORDS = {"energy": "(?:free_)?energy", "forces": "forces?", "stress": "stress", "virial": "virials?"}
 _REFERENCE = "ref|reference|dft|qm|true|target|total"

@@ -13,7 +13,7 @@ import numpy as np
 from ase.symbols import Symbols
 
 from atomnn.errors import InputError, listed
-from atomnn.geometry.frames import Frame, State
+from atomnn.geometry.frames import UNSTATED, Frame, State
 from atomnn.inspection.geometry import is_isolated
 
 LOWEST = 0.0
@@ -63,7 +63,7 @@ class States:
     def check(self, frame: Frame) -> str | None:
         """Refuse a frame in a state that the model has not learnt. Returns a warning if it has learnt a blend."""
         charge, multiplicity, _ = frame.state
-        if charge is None and multiplicity is None and len(self.trained) < 2:
+        if frame.state == UNSTATED and len(self.trained) < 2:
             return None
         name, asked = formula(frame), _pair(frame, multiplicity)
         if is_isolated(frame):
@@ -88,6 +88,13 @@ class States:
             return (
                 f"{name} was trained with {in_words(known)}. The model cannot tell those apart, so the result is a "
                 "blend of them; train one model for each state"
+            )
+        # Moments are no statement: data that states nothing of O2 is still of the triplet.
+        guess = frame.state.of_moments
+        if guess and guess > 2 and not any(_fits(replace(frame, state=State(charge, guess)), own) for own in fitting):
+            return (
+                f"the initial magnetic moments suggest a multiplicity of {guess:g}, but the result is that of the "
+                f"training frames, which count as {in_words(fitting)}"
             )
         return None
 

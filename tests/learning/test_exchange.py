@@ -125,6 +125,21 @@ def test_an_output_that_is_corrected_or_late_is_used_even_after_the_end(learn):
         assert energy_of(job) == pytest.approx(ase.io.read(f"run/jobs/{job:04}/out.xyz").get_potential_energy())
 
 
+def test_a_job_goes_back_to_its_first_output_when_the_second_is_deleted(learn):
+    learn()
+    for job in (1, 2, 3):
+        calculate(job)
+    learn("--resume")
+    before = energy_of(1)
+    calculate(1, "run/jobs/0001/stray.xyz")
+    shift("run/jobs/0001/stray.xyz", 0.01)
+    learn("--resume")
+    assert energy_of(1) == pytest.approx(before + 0.01)
+    Path("run/jobs/0001/stray.xyz").unlink()
+    learn("--resume")
+    assert energy_of(1) == before
+
+
 def hand_out(atoms, name):
     options = {"labels": 9, "structure_file": name, "training": {"epochs": 8}, "output": "run", "resume": True}
     atomnn.learn(atoms, "files", progress=False, **options)

@@ -148,6 +148,16 @@ def test_one_composition_in_two_states_costs_no_label():
     assert not teacher.seen
 
 
+def test_a_warning_about_the_labels_names_the_job():
+    class Pushed(Counting):
+        def calculate(self, *args):
+            super().calculate(*args)
+            self.results["forces"] = self.results["forces"] + 0.5
+
+    with pytest.warns(atomnn.errors.AtomnnWarning, match=r"^job 000\d; job 000\d; .*do not sum to zero"):
+        learn(Pushed())
+
+
 def test_a_kind_that_comes_later_can_have_a_weight():
     record = learn("emt", training={"epochs": 40, "group_weights": {"vacancy": 2}}).record
     assert record["settings"]["group_weights"] == {"vacancy": 2}

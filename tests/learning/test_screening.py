@@ -49,22 +49,26 @@ def spoilt(atoms, how):
         "random": {"forces": noise},
         "random with no net force": {"forces": noise - noise.mean(0)},
         "of another job": copper(99).calc.results,
+        "zeros": {"forces": 0 * noise},
         "gradients": {"forces": -results["forces"]},
     }
     return with_results(atoms, **results | changes[how])
 
 
-FAULTS = "too high", "too low", "random", "random with no net force", "of another job"
+FAULTS = "too high", "too low", "random", "random with no net force", "of another job", "zeros", "gradients"
 
 
-@pytest.mark.parametrize("how", [*FAULTS, "gradients"])
+@pytest.mark.parametrize("how", FAULTS)
 def test_a_wrong_label_is_found(how, student):
     assert judged([FRESH[0], spoilt(FRESH[1], how), *FRESH[2:]], student).wrong.keys() == {1}
 
 
 @pytest.mark.parametrize("how", FAULTS)
 def test_also_among_the_first_three(how):
-    assert judged([*FRESH[:2], spoilt(FRESH[2], how)], None).wrong.keys() == {2}
+    seeds = [with_results(atoms, **atoms.calc.results) for atoms in (*FRESH[:2], spoilt(FRESH[2], how))]
+    for atoms in seeds:
+        atoms.info["config_type"] = "seed"
+    assert judged(seeds, None).wrong.keys() == {2}
 
 
 def squeezed():

@@ -73,6 +73,12 @@ def test_a_calculator_notices_a_state_that_changes_alone(neutral):
         atoms.get_forces()
 
 
+def test_moments_of_a_higher_spin_do_not_pass_in_silence(neutral):
+    (atoms := stating("H2O")).set_initial_magnetic_moments([2, 0, 0])
+    with pytest.warns(ExtrapolationWarning, match="suggest a multiplicity of 3"):
+        energy(neutral, atoms)
+
+
 def test_the_commands_refuse_too_and_info_names_the_state(neutral, cli):
     neutral.save("model.safetensors")
     write("ions.xyz", frames(stating("H2O", charge=1)))
