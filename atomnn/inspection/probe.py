@@ -116,6 +116,7 @@ def _can_meet(frames: list[Frame], designs: list[Design]) -> bool:
     return bool(follows and _misfit(frames, designs, weights) < 1.2 * least)
 
 
+@np.errstate(over="ignore")  # Wild forces make it infinite, which is the right answer.
 def _misfit(frames: list[Frame], designs: list[Design], weights: np.ndarray) -> float:
     """The sum of the squared errors of the forces."""
     pairs = zip(frames, designs, strict=True)

@@ -38,6 +38,7 @@ class _Errors(NamedTuple):
     force: np.ndarray  # Of the median atom, in eV/Å
     virial: np.ndarray  # In eV/atom
     agreement: np.ndarray  # The cosine between its forces and the label's
+    expected: np.ndarray  # The RMS of its own forces
     is_known: np.ndarray  # To the guard
 
     @classmethod
@@ -52,7 +53,7 @@ class _Errors(NamedTuple):
             cosine = _cosine(own, theirs)
             is_known = not len(outcome.unknown) and not outcome.gaps
             rows.append(
-                [(frame.energy - outcome.energies[0]) / len(frame), force, virial / len(frame), cosine, is_known]
+                [(frame.energy - outcome.energies[0]) / len(frame), force, virial / len(frame), cosine, own.std(), is_known]
             )
         return cls(*np.array(rows, float).T)
 
@@ -165,10 +166,12 @@ def _cosine(first: np.ndarray, second: np.ndarray) -> float:
 
 def _against_the_student(fresh: Sequence[Frame], k: int, errors: _Errors) -> str | None:
     """Only where its energy is met. Where a student's forces are wrong, so is its energy."""
-    energy, force, virial, agreement, is_known = (own[: len(fresh)] for own in errors)
-    size, is_met = force_size(fresh[k]), abs(energy[k] - np.median(energy)) < 0.05 * force[k]
-    # A few atoms have so few ways to move that a student's wrong forces can oppose the true ones by chance.
-    if is_met and len(fresh[k]) > 6 and size > 3 * _NOISE and max(agreement[k], _usual(-agreement, k, 0.5)) < -0.8:
+    energy, force, virial, agreement, expected, is_known = (own[: len(fresh)] for own in errors)
+    size = force_size(fresh[k])
+    # A few atoms have so few ways to move that a student's forces can be wrong by chance and its energy right. And at
+    # a student's own minimum or saddle, the whole of the true force is its error.
+    is_met = abs(energy[k] - np.median(energy)) < 0.05 * force[k] and len(fresh[k]) > 6 and expected[k] > 3 * _NOISE
+    if is_met and max(agreement[k], _usual(-agreement, k, 0.5)) < -0.8:
         return "its forces have the opposite sign to the model's"
     is_alike = [other.group == fresh[k].group for other in fresh]
     usual_force, usual_virial = (_usual(np.where(is_alike, own, np.nan), k, 0.75) for own in (force, virial))

@@ -93,6 +93,13 @@ def test_a_true_label_of_a_strange_frame_is_not(name, student):
     assert not judged([STRANGE[name], *FRESH], student).wrong
 
 
+def test_nor_are_true_forces_where_the_student_expects_none(student):
+    """As at a saddle that the student has misplaced."""
+    atoms = rattled(bulk("Cu", cubic=True).repeat(2), 0.002)
+    pushed = with_results(atoms, **atoms.calc.results | {"forces": 50 * atoms.get_forces()})
+    assert not judged([pushed, *FRESH], student).wrong
+
+
 def test_sound_labels_cost_no_training(student):
     assert screen(FRESH, BELIEVED, [], student, None) == ({}, set())
 

@@ -20,7 +20,8 @@ from ase.calculators.vasp import Vasp
 
 from atomnn import InputError
 from atomnn.teachers import Teacher, bare, single_point
-from atomnn.teachers.states import in_state
+from atomnn.teachers.states import in_state, with_every_key
+from atomnn.reading.state import state_of
 
 
 def stating(name, keeps_moments=False, **info):
@@ -49,6 +50,10 @@ def test_xtb_labels_the_state_that_is_stated(atoms, charge, multiplicity):
     for teacher in (Teacher.of("xtb").calculator(), SumCalculator([inner := tblite.TBLite(verbosity=0)])):
         assert single_point(teacher, atoms).energy == pytest.approx(expected, abs=1e-4)
     assert (inner.parameters["charge"], inner.parameters["multiplicity"]) == (None, None)
+
+
+def test_the_keys_never_contradict_the_moments():
+    assert state_of(with_every_key(stating("OH", True, charge=-1))).stated() == {"charge": -1}
 
 
 def test_it_is_in_the_arrays_and_under_every_key():
