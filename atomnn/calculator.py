@@ -44,7 +44,7 @@ class _Results(dict[str, Any]):
         return super().get(name, self.extras.get(name, default))
 
 
-class _Snapshot:
+class Snapshot:
     """What `Atoms.copy` would give. Making an Atoms takes as long as a small step, so it waits until needed."""
 
     def __init__(self, atoms: Atoms) -> None:
@@ -118,8 +118,8 @@ class Calculator(calculator.Calculator):
     @property
     def atoms(self) -> Atoms | None:
         """A copy of the last structure."""
-        if isinstance(self._atoms, _Snapshot):
-            self._atoms: Atoms | _Snapshot | None = self._atoms.atoms()
+        if isinstance(self._atoms, Snapshot):
+            self._atoms: Atoms | Snapshot | None = self._atoms.atoms()
         return self._atoms
 
     @atoms.setter
@@ -130,7 +130,7 @@ class Calculator(calculator.Calculator):
         """What has changed, of the things that the model sees. ASE's own comparison is slower than a small step."""
         if self._atoms is None:
             return list(calculator.all_changes)
-        old = self._atoms.seen if isinstance(self._atoms, _Snapshot) else _seen(self._atoms)
+        old = self._atoms.seen if isinstance(self._atoms, Snapshot) else _seen(self._atoms)
         if (new := _seen(atoms)) == old:
             return []
         changed = [name for name, a, b in zip(_SEEN, new, old, strict=True) if a != b]
@@ -158,7 +158,7 @@ class Calculator(calculator.Calculator):
         if system_changes or not isinstance(results, _Results) or (atoms and self.check_state(atoms)):
             self.results = {}
             if atoms is not None:
-                self._atoms = _Snapshot(atoms) if type(atoms) is Atoms else atoms.copy()
+                self._atoms = Snapshot(atoms) if type(atoms) is Atoms else atoms.copy()
             elif (atoms := self.atoms) is None:
                 raise InputError("this calculator has seen no structure yet; give it the atoms")
             frame = with_state(atoms, _NAME, None)
@@ -263,4 +263,4 @@ def _file_for_frames(name: Any) -> Path:
 
 def _seen(atoms: Atoms) -> tuple[Any, ...]:
     geometry = atoms.positions.tobytes(), atoms.numbers.tobytes(), atoms.cell.array.tobytes(), atoms.pbc.tobytes()
-    return *geometry, state_of(atoms, _NAME)[:2]
+    return *geometry, state_of(atoms, _NAME)

@@ -227,6 +227,12 @@ class Learning(Reading):
         str,
         "NAME,...",
     )
+    job: Any = _option(
+        None, anything, "What to find the teacher's answer to: FILE.py:NAME, path, or a name of properties.", str, "JOB"
+    )
+    job_tolerance: float | None = _option(
+        None, number(above=0), "The error at which the job's answer is good enough. By default, 2%.", float, "ERROR"
+    )
     data: Any = _option(None, anything, "Frames that the same teacher has labelled.", list[Path], "FILE")
     init: Any = _option(None, anything, "A model to start from.", Path, "MODEL")
     from_: Any = _option(None, anything, "Frames of your own simulation to pick from.", list[Path], "FILE")
@@ -236,6 +242,7 @@ class Learning(Reading):
     resume: bool = _option(False, boolean, "Go on with the run in the output folder.", bool)
 
     tolerance: float = _option(0.01, number(0), "A force RMSE on fresh labels, in eV/Å, that is good enough.")
+    job_calls: int = _option(2_000_000, integer(1), "The most calculations in one run of a job.")
     structure_file: str = _option("structure.xyz", text, "For the teacher files: the name, and so the format.")
     preset: str = _option("default", choice("fast", "default", "accurate"), "The model's size.")
     cutoff: float | None = _option(None, number(1, 20), "Radius of an atom's environment.")

@@ -162,7 +162,7 @@ def load(path: PathLike, device: str | torch.device = "cpu", *, encoder: nn.Modu
         model.load_state_dict(storage.section("model", tensors))
         arrays = {name: tensor.numpy() for name, tensor in tensors.items() if not name.startswith("model.")}
         safeguards = Safeguards.restored(model, arrays)
-        record = {name: header[name] for name in ("settings", "training", "errors")}
+        record = {name: header[name] for name in ("settings", "training", "errors", *header.keys() & {"job"})}
         states = header["states"] and States.from_plain(header["states"])
     except InputError as error:
         raise InputError(f"{path}: {error}") from error

@@ -15,11 +15,12 @@ from torch import Tensor
 from atomnn.base.files import PathLike
 from atomnn.base.runtime import default_max_atoms
 from atomnn.base.validators import integer
+from atomnn.cutting import in_small_cells
 from atomnn.errors import InputError, counted, warn
 from atomnn.geometry.environments import Environments, FrameArrays
 from atomnn.geometry.frames import Frame, batches
 from atomnn.inspection.geometry import overlaps
-from atomnn.options import Reading
+from atomnn.options import Learning, Reading
 from atomnn.potential import Potential, load
 from atomnn.reading import Reader, Structures
 from atomnn.safeguards.packing import packing_numbers
@@ -40,19 +41,30 @@ class _Candidate(NamedTuple):
     species: Tensor
 
 
-def select(potential: Potential | PathLike, images: Structures, n: int, **options: Any) -> list[Atoms]:
+def select(
+    potential: Potential | PathLike, images: Structures, n: int, *, cell_atoms: int | None = None, **options: Any
+) -> list[Atoms]:
     """The `n` frames most worth labelling, best first and without labels. The others stream through.
 
-    Each has `selected_from` and `selected_index` in its `info`. `options` are those of `atomnn.read`.
+    Each has `selected_from` and `selected_index` in its `info`. Frames of over 300 atoms, or `cell_atoms` if that is
+    more, give periodic cuts of at most `cell_atoms`. `options` are those of `atomnn.read`.
     """
     n, reader = integer(1, MOST_PICKS)("n", n), Reader(Reading.checked(options))
+    most = Learning.checked({"cell_atoms": cell_atoms}).cell_atoms
     if not isinstance(potential, Potential):
         potential = load(potential)
     if potential.cutoff is None:
         raise InputError("this model takes precomputed features, so it cannot select among structures")
     if potential.record["training"]["uncertainty"] == "none":
         raise InputError("the model is from an unfinished run, so it cannot tell what is new to it")
+    picked = in_small_cells(most_novel(potential, images, n, reader), n, most, potential, np.random.default_rng(0))
+    if len(picked) < n:
+        warn(f"{n} frames were asked for, but the input holds only {counted(len(picked), 'distinct frame')}")
+    return picked
 
+
+def most_novel(potential: Potential, images: Structures, n: int, reader: Reader) -> list[Atoms]:
+    """At most `n` whole frames."""
     pool: list[_Candidate] = []
     n_frames = n_atoms = 0
     for candidate in _candidates(potential, _prepared(potential, reader, images)):
@@ -63,8 +75,6 @@ def select(potential: Potential | PathLike, images: Structures, n: int, **option
     if not pool:
         raise InputError("there is no frame to select from")
     picked = _pick(pool, n)
-    if len(picked) < n:
-        warn(f"{n} frames were asked for, but the input holds only {counted(len(picked), 'distinct frame')}")
     for candidate in picked:
         candidate.image.info |= {"selected_from": candidate.frame.source, "selected_index": candidate.frame.index}
     return [candidate.image for candidate in picked]

@@ -24,12 +24,14 @@ SCRIPTS = {
     "calculator": ([SOLID, "nep.txt"], "force_uncertainty adds"),
     "checks": ([], "faults"),
     "cost": ([], "default"),
+    "cuts": (["particle"], "Force RMSE"),
     "drift": ([SOLID], "meV/atom/ps"),
     "elements": ([], "elements in the model"),
     "gpu": (["--device", "cpu", "--short"], "µs per atom"),
     "group_norm": ([], "validation RMSE"),
     "guard": (["alloy", "HCO", "mo"], "mo: warns of"),
     "in_lammps": ([SOLID], "Two ranks give"),
+    "jobs": (["hop", "ordering", "diffusion"], "The error covers"),
     "learning": (["cu3au", "ether", "licl", "baselines"], "hottest-7"),
     "memory": ([], "Ten times the data"),
     "molecules": ([MOLECULE, MOLECULE], "a loop"),
@@ -91,6 +93,7 @@ def test_none_is_left_out():
         *SCRIPTS,
         "common",
         "lammps_runs",
+        "questions",
         "strangers",
     }
 

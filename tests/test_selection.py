@@ -98,3 +98,13 @@ def test_what_it_cannot_do_is_refused(potential):
     ]:
         with pytest.raises(atomnn.InputError, match=cause):
             atomnn.select(model, images, n)
+
+
+def test_a_large_frame_gives_cuts_round_its_strangest_atoms(potential):
+    crystal = alloy(0, (5, 5, 5), rattle=0.03)
+    crystal.positions[[7, 300]] += 0.6
+    picked = atomnn.select(potential, [crystal], 2, cell_atoms=48)
+    assert [(len(atoms) <= 48, atoms.info["selected_index"]) for atoms in picked] == [(True, 0)] * 2
+    for atoms in picked:
+        assert np.sort(atoms.get_distances(0, range(len(atoms)), mic=True))[1] < 2.3
+    assert [len(atoms) for atoms in atomnn.select(potential, [crystal], 1, cell_atoms=500)] == [500]

@@ -3,7 +3,7 @@
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import lru_cache
 from typing import Any
 
@@ -26,9 +26,13 @@ class _Switch:
 _switch_for = lru_cache(8)(_Switch)
 
 
+def printing_to_stderr() -> AbstractContextManager[None]:
+    return printing_to(sys.stderr.stream if isinstance(sys.stderr, _Switch) else sys.stderr)
+
+
 @contextmanager
-def printing_to_stderr() -> Iterator[None]:
-    """Send what this thread prints to standard error. Other threads print as before, and blocks may overlap."""
+def printing_to(stream: Any) -> Iterator[None]:
+    """Send what this thread prints to another stream. Other threads print as before, and blocks may overlap."""
     if sys.stdout is None:  # As under pythonw, where nothing is printed
         yield
         return
@@ -37,7 +41,7 @@ def printing_to_stderr() -> Iterator[None]:
         switch = sys.stdout if isinstance(sys.stdout, _Switch) else _switch_for(sys.stdout)
         switch.users += 1
         sys.stdout = switch
-    _THREAD.target = sys.stderr.stream if isinstance(sys.stderr, _Switch) else sys.stderr
+    _THREAD.target = stream
     try:
         yield
     finally:

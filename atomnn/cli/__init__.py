@@ -46,6 +46,9 @@ def learn(
 
         show(request(output))
         return
+    from atomnn.learning.jobs.finishing import as_text
+    from atomnn.learning.page import what_was_checked
+
     record = potential.record["training"]
     show(f"{record['teacher']} was called {record['teacher_calls']} times. The run stopped since {record['stopped']}.")
     if record["fresh_force_rmse"] is not None:
@@ -53,7 +56,11 @@ def learn(
         show(f"RMSE on the last fresh labels, before they were trained on: {errors}.")
     for name, reason in record.get("set_aside", {}).items():
         show(f"Job {name} was not trained on, since {reason}. Its label is in {output / 'set_aside.xyz'}")
-    show("The model is NOT good enough yet." if record["concerns"] else "The model passed its checks.")
+    if job := potential.record.get("job"):
+        show(as_text(job))
+    else:
+        show("The model is NOT good enough yet." if record["concerns"] else "The model passed its checks.")
+        show(what_was_checked(record))
     show(f"It is in {output / 'model.safetensors'}, and its report in {output / 'report.html'}")
 
 
@@ -213,6 +220,10 @@ def select(
     files: Files,
     n: Annotated[int, typer.Option("-n", metavar="N", help="How many frames to pick.")],
     output: Annotated[Path, typer.Option("--output", "-o", metavar="OUT", help="A .xyz, .xyz.gz or .traj file.")],
+    cell_atoms: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="The most atoms in a cell that is cut from a large frame.  [default: 64]"),
+    ] = None,
     **flags: Any,
 ) -> None:
     """Write the frames that are most worth labelling: new to the model, and unlike each other."""
@@ -224,7 +235,7 @@ def select(
     refuse_labelled(output)
     reading = {option.name: flags[option.name] for option in fields(Reading)}
     with using_threads(options.threads):
-        images = atomnn.select(atomnn.load(model, options.device), files, n, **reading)
+        images = atomnn.select(atomnn.load(model, options.device), files, n, cell_atoms=cell_atoms, **reading)
     write_output(output, images)
     show(f"Wrote {counted(len(images), 'frame')} to {output}")
 

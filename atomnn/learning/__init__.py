@@ -13,6 +13,8 @@ from atomnn.base.runtime import using_threads
 from atomnn.errors import InputError, printable
 from atomnn.learning import inputs, rehearsal
 from atomnn.learning.finishing import finish, warn_of_concerns
+from atomnn.learning.jobs.finishing import finish as finish_job
+from atomnn.learning.jobs.loop import JobLoop
 from atomnn.learning.labelling import Labeller
 from atomnn.learning.ledger import Ledger, as_plain
 from atomnn.learning.loop import Loop
@@ -59,7 +61,7 @@ def learn(
             potential = load(ledger.folder / "model.safetensors")
         elif reason := loop.run():
             held.close()
-            potential = finish(loop, reason)
+            potential = finish_job(loop, reason) if isinstance(loop, JobLoop) else finish(loop, reason)
         else:
             return None
     warn_of_concerns(potential)
@@ -83,16 +85,22 @@ def _set_up(
         )
     rehearsal.check_options(options)
     structures = inputs.structures_of(atoms, ledger, options)
-    systems = systems_of(structures, options)
+    job = inputs.job_of(ledger, options, structures)
+    systems = systems_of(structures, options) if options.explore or not job else []
     given, own = inputs.labelled_frames(ledger, options, say), inputs.candidates(ledger, options, say)
-    if not systems and not own:
-        raise InputError("learn needs a structure, or frames to pick from with --from")
+    if not (systems or own or job):
+        raise InputError("learn needs a structure, a job, or frames to pick from with --from")
     student = inputs.first_student(ledger, options, bool(given))
     labeller = held.enter_context(closing(Labeller(teacher, options.workers, executor, say))) if teacher else None
 
     now = {"structures": list(map(as_plain, structures)), "settings": inputs.settings_of(options)}
     now |= {"inputs": [inputs.fingerprint(given), inputs.fingerprint(own)]}
-    loop = Loop(ledger, systems, given, own, options, labeller, say)
+    parts = ledger, systems, given, own, options, labeller, say
+    loop = JobLoop(job, structures, *parts) if job else Loop(*parts)
+    if "settings" in state:  # With the defaults of options that an earlier release lacked
+        state["settings"] = inputs.settings_of(Learning.checked(state["settings"]))
+    if job and (state.get("job", {}).get("identity"), state.get("structures")) != (job.identity, now["structures"]):
+        state["job"] = {"identity": job.identity, "text": job.text, "since": len(state["rounds"])}
     if any(state.get(key) != value for key, value in now.items()):
         explored = [*(system.atoms for system in systems), *own]
         rehearsal.check_states(explored, given)

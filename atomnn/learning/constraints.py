@@ -11,14 +11,19 @@ from atomnn.errors import InputError, listed, warn
 _KINDS = {kind.__name__: kind for kind in CONSTRAINTS}
 
 
-def take_over(image: Atoms, given: Atoms) -> None:
+def keep(image: Atoms, given: Atoms) -> None:
     """Give a bare copy the constraints of its original, and move it back if it was only centred."""
-    if others := sorted({type(own).__name__ for own in given.constraints} - _KINDS.keys()):
-        warn(f"learn keeps only constraints that hold atoms in place, so it explores without {listed(others)}")
     kept = [own.copy() for own in given.constraints if type(own).__name__ in _KINDS and len(own.index)]
     if kept and np.ptp(image.positions - given.positions, axis=0).max() < 1e-8:
         image.positions = given.positions
     image.constraints = kept
+
+
+def take_over(image: Atoms, given: Atoms) -> None:
+    """`keep`, for a structure that is to be explored."""
+    if others := sorted({type(own).__name__ for own in given.constraints} - _KINDS.keys()):
+        warn(f"learn keeps only constraints that hold atoms in place, so it explores without {listed(others)}")
+    keep(image, given)
     trial = image.copy()
     trial.set_positions(image.positions + np.random.default_rng(0).normal(size=(len(image), 3)))
     if np.allclose(trial.positions, image.positions):

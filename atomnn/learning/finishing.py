@@ -30,11 +30,7 @@ def finish(loop: Loop, reason: str) -> Potential:
     bulk = [atoms for atoms in labelled if atoms.pbc.all()]
     if bulk and not any("stress" in atoms.calc.results for atoms in bulk):
         said.append("the teacher gave no stress, so volumes and elastic constants rest on its energies alone")
-    summary: dict[str, Any] = {"teacher": state["teacher"], "teacher_calls": len(ledger.jobs), "stopped": reason}
-    summary |= {"temperature": list(options.temperature), "pressure": list(options.pressure), "concerns": concerns}
-    summary["set_aside"] = ledger.set_aside
-    fresh = loop.latest_errors().get("all", {})
-    summary |= {f"fresh_{term}_rmse": fresh.get(term) for term in ("energy", "force")}
+    summary = summarise(loop, reason, concerns)
     student.record["training"] |= summary
 
     model = ledger.folder / "model.safetensors"
@@ -50,6 +46,17 @@ def finish(loop: Loop, reason: str) -> Potential:
     for text in said:
         warn(text)
     return student
+
+
+def summarise(loop: Loop, reason: str, concerns: list[str]) -> dict[str, Any]:
+    """For the model's record."""
+    ledger, options, fresh = loop.ledger, loop.options, loop.latest_errors().get("all", {})
+    summary: dict[str, Any] = {"teacher": ledger.state["teacher"], "teacher_calls": len(ledger.jobs), "stopped": reason}
+    summary |= {"temperature": list(options.temperature), "pressure": list(options.pressure), "concerns": concerns}
+    summary["fresh_frames"] = {kind: own["frames"] for kind, own in loop.latest_errors().items() if kind != "all"}
+    return (
+        summary | {"set_aside": ledger.set_aside} | {f"fresh_{key}_rmse": fresh.get(key) for key in ("energy", "force")}
+    )
 
 
 def warn_of_concerns(potential: Potential) -> None:

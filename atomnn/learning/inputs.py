@@ -14,17 +14,17 @@ from ase import Atoms
 from atomnn.errors import InputError, counted, warn
 from atomnn.inspection.topology import in_one_piece
 from atomnn.learning import cells, constraints
+from atomnn.learning.jobs.sources import UserJob
 from atomnn.learning.ledger import Ledger, from_plain
-from atomnn.learning.systems import check_size
 from atomnn.options import Learning
 from atomnn.potential import Potential, load
 from atomnn.reading import Reader, Structures
 from atomnn.reading.state import state_of
 from atomnn.teachers import bare
 
-_MOST_CANDIDATES = 4000
-_CLOSEST = 0.55  # Of the summed covalent radii
-_OF_ONE_CALL = "output", "resume", "data", "init", "from_", "workers", "threads", "progress"
+_MOST_CANDIDATES, _MOST_ATOMS = 4000, 2_000_000
+_CLOSEST = 0.4  # Of the summed covalent radii. Collisions in a cascade come nearly as close.
+_OF_ONE_CALL = "output", "resume", "job", "data", "init", "from_", "workers", "threads", "progress"
 
 
 def settings_of(options: Learning) -> dict[str, Any]:
@@ -47,6 +47,18 @@ def structures_of(source: Structures | None, ledger: Ledger, options: Learning) 
             f"take its labels along with --data {ledger.folder / 'labels.xyz'}"
         )
     return found or before
+
+
+def job_of(ledger: Ledger, options: Learning, structures: list[Atoms]) -> UserJob | None:
+    """A resumed run may leave out a job that was given by name."""
+    before = ledger.state.get("job")
+    if options.job is None and before and not before["text"]:
+        raise InputError(f"the run in {ledger.folder} is for a job, so give that function again")
+    if (given := options.job if options.job is not None else before and before["text"]) is not None:
+        return UserJob.of(given, structures)
+    if options.job_tolerance is not None:
+        raise InputError("job_tolerance needs a job")
+    return None
 
 
 def _is_same(first: Atoms, second: Atoms) -> bool:
@@ -89,10 +101,9 @@ def candidates(ledger: Ledger, options: Learning, say: Callable[[str], None]) ->
         source, reader = kept, Reader()
     found, stride = list[Atoms](), 1
     for k, (frame, atoms) in enumerate(reader.structures(source)):
-        check_size(atoms, options, frame.name, "Repeat that simulation in a small cell, or give one as the structure")
         if k % stride == 0:
             found.append(bare(reader.unlabelled(frame, atoms)))
-        if len(found) > _MOST_CANDIDATES:
+        if len(found) > min(_MOST_CANDIDATES, max(_MOST_ATOMS // len(atoms), 4)):
             found, stride = found[::2], 2 * stride
     sound = [atoms for atoms in found if cells.tightness(atoms) > _CLOSEST]
     if len(sound) < len(found):

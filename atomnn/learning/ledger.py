@@ -22,7 +22,7 @@ from atomnn.teachers import Labels
 
 VERSION = 2
 ANSWER = "answer.json"
-RESULTS = "model.safetensors", "labels.xyz", "set_aside.xyz", "report.html"
+RESULTS = "model.safetensors", "labels.xyz", "set_aside.xyz", "job.log", "report.html"
 _ARRAYS = "numbers", "positions", "masses", "initial_magmoms", "initial_charges"
 
 

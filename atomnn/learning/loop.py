@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from ase import Atoms
 
+from atomnn.cutting import in_small_cells
 from atomnn.errors import InputError, counted, listed, warn
 from atomnn.inspection.topology import extended_axes
 from atomnn.learning import verdict
@@ -22,7 +23,7 @@ from atomnn.learning.picking import pick
 from atomnn.learning.schooling import first_cutoff, is_wild, school, split
 from atomnn.learning.screening import screen, without_energy
 from atomnn.learning.stopping import SPENT, fresh_errors, gain, reason_to_stop
-from atomnn.learning.systems import System, alloys, seeds
+from atomnn.learning.systems import System, alloys, largest_whole, seeds
 from atomnn.options import Learning
 from atomnn.potential import Potential, load
 from atomnn.reading.labels import with_state
@@ -73,7 +74,7 @@ class Loop:
             if reason := self._reason_to_stop():
                 if not (structures := self._for_checks(self._checking_budget())):
                     return reason
-                self.ledger.add_round(list(map(_posed, structures)), legs=[], checks=True)
+                self.ledger.add_round(list(map(posed, structures)), legs=[], checks=True)
             elif not self._plan():
                 return "no frame is left that is worth a label"
 
@@ -89,27 +90,31 @@ class Loop:
         return explore(self.student, self.systems, earlier, self.options, effort, self._random(0))
 
     def school(self, is_last: bool) -> tuple[Potential, list[str]]:
-        """The student after more training, and the warnings of that.
+        """The student after more training, and the warnings of that."""
+        return self._school(*split(self.given, self.learnable(is_last)), is_last)
 
-        An energy that no other label bears out yet waits for the last training. Once learnt, it could not be judged.
-        """
+    def learnable(self, is_last: bool) -> list[Atoms]:
+        """An energy that no other label bears out yet waits for the last training. Once learnt, it is not judged."""
         waiting = () if is_last else self._state["unproven"]
-        labelled = [without_energy(own) if own.info["job"] in waiting else own for own in self.ledger.labelled()]
-        return self._school(*split(self.given, labelled), is_last)
+        return [without_energy(own) if own.info["job"] in waiting else own for own in self.ledger.labelled()]
 
-    def _school(self, training: list[Atoms], validation: list[Atoms], is_last: bool) -> tuple[Potential, list[str]]:
+    def _school(
+        self, training: list[Atoms], validation: list[Atoms], is_last: bool, settings: dict[str, Any] | None = None
+    ) -> tuple[Potential, list[str]]:
         if not training:
             raise InputError("the teacher has given no label that can be trained on; check the structure and its units")
-        options = replace(self.options, cutoff=self.options.cutoff or first_cutoff(self.systems))
+        cutoff = self.options.cutoff or first_cutoff(self.systems) or self._state.get("cutoff")
+        options = replace(self.options, cutoff=cutoff, training=(settings or {}) | (self.options.training or {}))
         own = self.latest_errors().get("all")
         roughness = own["force"] / max(own["size"], 1e-3) if own else _FIRST_ROUGHNESS
-        return school(self.student, training, validation, options, roughness, is_last)
+        places = {id(atoms): k for k, atoms in enumerate(self.given)}
+        return school(self.student, training, validation, options, roughness, is_last, places)
 
-    def screen(self) -> None:
-        """Judge the new labels. Those set aside or unproven are judged again, since these may bear them out."""
+    def screen(self) -> bool:
+        """Judge the new labels, if there are any. Those set aside or unproven are judged again in their light."""
         judged, answered = self._state["judged"], self.ledger.answered()
         if all(job.name in judged for job in answered):
-            return
+            return False
         jobs = [job for job in answered if judged.get(job.name, "new") or int(job.name) in self._state["unproven"]]
         believed = [job.labelled() for job in answered if not any(job is other for other in jobs)]
         training = [atoms for part in split(self.given, believed) for atoms in part]
@@ -128,6 +133,7 @@ class Loop:
             judged[job.name] = reasons.get(k, "")
         self.ledger.save()
         self.write_labels()
+        return True
 
     def teachers_values(self) -> dict[str, Any]:
         """From its labels as they are now, of the structures of the student that asked for them."""
@@ -160,7 +166,7 @@ class Loop:
         budget, spent = self.options.labels, len(self.ledger.jobs)
         size = max(int(np.clip(budget // 6, _FEWEST, _ROUND)), round(_GROWTH * spent))
         if structures := self._seeds(min(int(np.clip(budget // 8, _FEWEST, _SEEDS)), budget - spent), budget - spent):
-            self.ledger.add_round(list(map(_posed, structures)), legs=[])
+            self.ledger.add_round(list(map(posed, structures)), legs=[])
             return True
         assert self.student
         if is_checking := budget - spent < 1.5 * size + (allowed := self._checking_budget()):
@@ -168,15 +174,27 @@ class Loop:
         left, has_checks = budget - spent - len(structures), bool(structures)
         size = left if is_checking else size
         findings = self.explore(max(1, size / _ROUND) ** 0.75)
-        taken = {job.atoms.info.get("frame") for job in self.ledger.jobs}
-        frames = findings.frames + [atoms for atoms in self._own if atoms.info["frame"] not in taken]
-        errors = self.latest_errors()
-        structures += pick(self.student, frames, size, {kind: own["force"] for kind, own in errors.items()})
-        if not frames and self.systems:  # Every run failed at once.
-            structures += self._new_seeds(self.systems, size)
+        structures += self._picked(findings, size)
         if structures:
-            self.ledger.add_round(list(map(_posed, structures)), legs=findings.legs, checks=has_checks)
+            self.ledger.add_round(list(map(posed, structures)), legs=findings.legs, checks=has_checks)
         return bool(structures)
+
+    def _picked(self, findings: Findings, count: int) -> list[Atoms]:
+        """From the student's runs and the user's candidates. A large candidate can give many cuts."""
+        assert self.student
+        taken, most = {job.atoms.info.get("frame") for job in self.ledger.jobs}, largest_whole(self.options)
+        frames = findings.frames + [own for own in self._own if len(own) > most or own.info["frame"] not in taken]
+        picked = pick(self.student, frames, count, {kind: own["force"] for kind, own in self.latest_errors().items()})
+        picked = self._small(picked, count)
+        is_short = self.systems and len(picked) < count  # The runs failed almost at once.
+        return picked + (self._new_seeds(self.systems, count - len(picked)) if is_short else [])
+
+    def _from_the_menu(self, count: int) -> list[Atoms]:
+        return self._picked(self.explore(max(1, count / _ROUND) ** 0.75), count)
+
+    def _small(self, frames: list[Atoms], count: int) -> list[Atoms]:
+        student = self.student if all(self._knows(atoms, False) for atoms in frames) else None
+        return in_small_cells(frames, count, self.options.cell_atoms, student, self._random(9))
 
     def _checking_budget(self) -> int:
         """The properties come last, since the teacher's values are only as good as the student's geometries."""
@@ -200,6 +218,7 @@ class Loop:
             found = [own[k].copy() for k in np.unique(np.linspace(0, len(own) - 1, count).astype(int))]
             for atoms in found:
                 atoms.info["config_type"] = "seed"
+            found = self._small(found, count)
         return found
 
     def _new_seeds(self, systems: Sequence[System], count: int) -> list[Atoms]:
@@ -297,12 +316,15 @@ class Loop:
         student = self.student
         if is_needed or student is None:
             student, _ = self.school(is_last=False)
+        self._finish_round(student)
+
+    def _finish_round(self, student: Potential) -> None:
         if self._rounds and any(job.answer for job in self.ledger.latest_jobs()):
             self._rounds[-1]["trained"] = True
         self.adopt(student)
 
 
-def _posed(atoms: Atoms) -> Atoms:
+def posed(atoms: Atoms) -> Atoms:
     """As a teacher wants it: inside its cell, free, and with no charge left over where an atom was taken out."""
     image, axes = atoms.copy(), extended_axes(atoms)
     image.constraints = []

@@ -17,12 +17,21 @@ from atomnn.report.plots import panels
 
 def advice(summary: dict[str, Any]) -> str:
     """For a model that is not good enough."""
+    if "job" in summary:
+        return "Go on with --resume and more --labels, or allow a larger --job-tolerance"
     if summary["stopped"].endswith(SPENT):
         return "Go on with --resume and more --labels, or ask for a narrower range of conditions"
     return (
         "More labels of the same kind would change little. Ask for a narrower range of conditions, or start anew with "
         "its labels.xyz as --data and a longer cutoff or the preset accurate"
     )
+
+
+def what_was_checked(summary: dict[str, Any]) -> str:
+    """Of a run without a job."""
+    counts = [f"{count} {kind}" for kind, count in summary.get("fresh_frames", {}).items()]
+    checked = f"The last fresh labels were of {listed(counts, 8)} frames. " if counts else ""
+    return f"{checked}Other uses were not checked; for a barrier or any other answer, give your script as a job."
 
 
 def sections(
@@ -42,6 +51,8 @@ def sections(
     if summary["concerns"]:
         yield tag("ul", *(tag("li", f"{text[0].upper()}{text[1:]}.") for text in summary["concerns"]))
         yield tag("p", f"{advice(summary)}.")
+    if legs:
+        yield tag("p", what_was_checked(summary))
     if summary["set_aside"]:
         yield tag("p", "These labels are not believed, and were not trained on. They are in set_aside.xyz.")
         yield tag("ul", *(tag("li", f"Job {name}: {text}.") for name, text in summary["set_aside"].items()))
@@ -88,12 +99,13 @@ def _conditions(labelled: Sequence[Atoms], legs: Sequence[dict[str, Any]], error
     heads = ["frames of", "labels", "composition\natomic %", "temperature\nK", "pressure\nGPa", "volume\nÅ³/atom"]
     yield tag("h2", "Conditions covered")
     yield table([*heads, "fresh error\nmeV/atom", "fresh error\nmeV/Å", "RMS force\nmeV/Å"], lines)
-    yield tag("p", "Hot frames teach the most, so few cold ones are labelled. The final model was run cold too.")
+    if legs:
+        yield tag("p", "Hot frames teach the most, so few cold ones are labelled. The final model was run cold too.")
     if flowing := [leg["temperature"] for leg in legs if leg["config_type"] == "liquid" and leg["flowed"]]:
         yield tag("p", f"With the final model, the liquid flowed at {_span(flowing)} K.")
     elif any(leg["config_type"] == "liquid" for leg in legs):
         yield tag("p", "With the final model, the liquid did not flow within the short runs at these temperatures.")
-    elif any(leg["config_type"] == "solid" for leg in legs):
+    elif any(leg["config_type"] == "solid" for leg in legs) and not any(line[0] == "liquid" for line in lines):
         yield tag("p", "No liquid was explored. To have one, name melt in --explore.")
 
 

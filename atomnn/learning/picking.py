@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from ase import Atoms
 
 from atomnn.potential import Potential
-from atomnn.selection import select
+from atomnn.reading import Reader
+from atomnn.selection import most_novel
 
 # How much there is to learn of each kind, beside the others
 _WEIGHTS = {"solid": 2.0, "liquid": 4.0, "vacancy": 1.0, "surface": 1.5, "molecule": 4.0, "own": 9.0}
@@ -26,8 +27,8 @@ def pick(student: Potential, frames: Sequence[Atoms], count: int, errors: Mappin
     for _ in range(min(count, len(frames))):
         open_kinds = [kind for kind in kinds if shares[kind] < len(kinds[kind])]
         shares[max(open_kinds, key=lambda kind: (not shares[kind], weights[kind] / (shares[kind] + 0.5)))] += 1
-    with warnings.catch_warnings(action="ignore"):  # Of too few distinct frames
-        picked = [atoms for kind, n in shares.items() if n for atoms in select(student, kinds[kind], n)]
+    with warnings.catch_warnings(action="ignore"):  # Of frames that are left out
+        picked = [atoms for kind, n in shares.items() if n for atoms in most_novel(student, kinds[kind], n, Reader())]
     for atoms in picked:
         del atoms.info["selected_from"], atoms.info["selected_index"]
     return picked

@@ -58,7 +58,7 @@ def check_training(
     known = {*KINDS, *(str(atoms.info.get("config_type")) for atoms in given)}
     if unknown := sorted((training.get("group_weights") or {}).keys() - known):
         raise InputError(f"group_weights names {unknown[0]!r}, but learn's frames are {listed(KINDS, len(KINDS))}")
-    if not (training.keys() - {"epochs"} or options.cutoff):
+    if not (structures and (training.keys() - {"epochs"} or options.cutoff)):
         return
     random, frames = np.random.default_rng(0), list[Atoms]()
     for atoms in [*structures[:: len(structures) // _MOST_FRAMES + 1]] * 2:

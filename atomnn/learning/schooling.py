@@ -21,6 +21,7 @@ from atomnn.training import train
 # Atoms that training sees: the least, the epochs that a larger set gets, and the most
 _IN_A_ROUND, _AT_THE_END = (4e4, 10, 2e6), (2.8e5, 40, 5e6)
 _FEWEST_EPOCHS, _MOST_EPOCHS = 3, 1500
+_COLLISION = 1000.0  # eV/Å
 _EVERY_PICK, _EVERY_GIVEN = 12, 20
 KINDS = (
     "solid",
@@ -37,8 +38,9 @@ _NEIGHBOURS, _HIDDEN = 60, [32, 32]
 
 
 def is_wild(atoms: Atoms) -> bool:
-    """Whether a label shows that its frame was absurd after all."""
-    return bool(np.abs(atoms.get_forces()).max() > 2 * MOST_FORCE)
+    """Whether a label shows that its frame was absurd after all. The user's own runs may have collisions."""
+    is_users = atoms.info.get("config_type") in ("own", "job", "visited")
+    return bool(np.abs(atoms.get_forces()).max() > (_COLLISION if is_users else 2 * MOST_FORCE))
 
 
 def split(given: Sequence[Atoms], labelled: Sequence[Atoms]) -> tuple[list[Atoms], list[Atoms]]:
@@ -112,8 +114,10 @@ def school(
 
 
 def _named(atoms: Atoms, places: Mapping[int, int]) -> Atoms:
-    """So that training's warnings point to something that the user can find."""
+    """With a name, so that training's warnings point to something that the user can find, and a weight."""
     image = copy.copy(atoms)
     name = ("labels.xyz", places[id(atoms)]) if id(atoms) in places else (f"job {atoms.info.get('job', 0):04}", None)
     image.info = atoms.info | {keys.NAME: name}
+    if id(atoms) not in places and (largest := np.abs(atoms.get_forces()).max()) > 2 * MOST_FORCE:
+        image.info["weight"] = (MOST_FORCE / largest) ** 2  # Or one collision would outweigh all other frames
     return image

@@ -53,7 +53,14 @@ class _Errors(NamedTuple):
             cosine = _cosine(own, theirs)
             is_known = not len(outcome.unknown) and not outcome.gaps
             rows.append(
-                [(frame.energy - outcome.energies[0]) / len(frame), force, virial / len(frame), cosine, own.std(), is_known]
+                [
+                    (frame.energy - outcome.energies[0]) / len(frame),
+                    force,
+                    virial / len(frame),
+                    cosine,
+                    own.std(),
+                    is_known,
+                ]
             )
         return cls(*np.array(rows, float).T)
 
@@ -142,7 +149,7 @@ def _wrong_forces(frames: Sequence[Frame], n_fresh: int, errors: _Errors | None)
 
 
 def _reversed_seeds(frames: Sequence[Frame]) -> Iterator[int]:
-    """Rattled copies of one structure share a pair potential, so each one's fit predicts the direction of the others."""
+    """Rattled copies of one structure share a pair potential, so each one's fit predicts the others' forces."""
     groups: dict[bytes, list[int]] = {}
     for k, frame in enumerate(frames):
         if frame.group == "seed" and len(frame) > 4 and force_size(frame) > _NOISE:

@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 from ase import Atoms
+from ase.calculators.singlepoint import SinglePointCalculator
 
+from atomnn.cutting import CORE
 from atomnn.evaluation import Comparison
 from atomnn.options import Learning
 from atomnn.potential import Potential
@@ -14,7 +16,8 @@ from atomnn.reading import Reader
 
 _LEAST_GAIN, _RISE = 0.04, 0.3  # Of the error, over two rounds: at first, and more once all labels are spent
 _TINY = 1e-4  # eV/Å
-_FEWEST_ROUNDS = 5
+_FEWEST_ROUNDS, _NEARLY = 5, 3
+FEWEST_FRESH = 3  # Fewer labels confirm nothing.
 UNEXPLORED = "seed", "properties"  # Kinds of frame that say nothing of the error in a simulation
 SPENT = "allowed are spent"
 
@@ -33,6 +36,7 @@ def fresh_errors(student: Potential, images: Sequence[Atoms]) -> dict[str, dict[
     """By kind, and for "all": the RMSE of energy and force, the RMS force, the mean error of energy, and the count."""
     if not (images := [atoms for atoms in images if atoms.info["config_type"] not in UNEXPLORED]):
         return {}
+    images = list(map(_at_the_core, images))
     comparison, kinds = compared(student, images), np.array([atoms.info["config_type"] for atoms in images])
     _, labels, values = comparison.values(0)
     offsets, found = (values - labels).ravel(), {}
@@ -40,8 +44,18 @@ def fresh_errors(student: Potential, images: Sequence[Atoms]) -> dict[str, dict[
         chosen = np.flatnonzero((kinds == kind) | (kind == "all"))
         errors, forces = comparison.errors(chosen), np.vstack([images[k].get_forces() for k in chosen])
         found[kind] = {"energy": errors.energy_rmse or 0.0, "force": errors.force_rmse or 0.0, "frames": len(chosen)}
-        found[kind] |= {"size": float(np.sqrt(np.mean(forces**2))), "offset": float(offsets[chosen].mean())}
+        found[kind] |= {"size": float(np.sqrt(np.nanmean(forces**2))), "offset": float(offsets[chosen].mean())}
     return found
+
+
+def _at_the_core(atoms: Atoms) -> Atoms:
+    """A cut's seams are not the user's system, so the forces there are left out."""
+    if CORE not in atoms.info:
+        return atoms
+    image, forces = atoms.copy(), atoms.get_forces()
+    forces[atoms.info[CORE] :] = np.nan
+    image.calc = SinglePointCalculator(image, **atoms.calc.results | {"forces": forces})
+    return image
 
 
 def gain(earlier: dict[str, dict[str, float]], later: dict[str, dict[str, float]]) -> float:
@@ -60,7 +74,10 @@ def reason_to_stop(rounds: Sequence[Round], options: Learning) -> str | None:
     if not measured:
         return None
     is_stable = not any(leg["fault"] for leg in measured[-1]["legs"])
-    if is_stable and len(measured) > 1 and measured[-1]["errors"]["all"]["force"] < options.tolerance:
+    # One round's frames may happen to be easy, so the round before must have come near the tolerance too.
+    *_, before, last = [None, *(own["errors"]["all"] for own in measured)]
+    is_met = before and last and last["force"] < options.tolerance and before["force"] < _NEARLY * options.tolerance
+    if is_stable and is_met and measured[-1]["errors"]["all"]["frames"] >= FEWEST_FRESH:
         return f"the force error on fresh labels is below the tolerance of {1e3 * options.tolerance:g} meV/Å"
     # A student that still fails gets a round more.
     gains = [own.get("gain", 1) for own in measured[-1 if is_stable else -2 :]]

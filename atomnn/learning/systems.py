@@ -10,6 +10,7 @@ from ase import Atoms
 from ase.geometry import minkowski_reduce
 from scipy.linalg import expm
 
+from atomnn.cutting import LARGEST
 from atomnn.errors import InputError
 from atomnn.inspection.geometry import overlaps
 from atomnn.inspection.topology import contacts, covalent_bonds, extended_axes, is_metal, molecules, widths
@@ -19,7 +20,6 @@ from atomnn.observables.surfaces import distinct_planes, has_like_faces, slabs
 from atomnn.options import Learning
 from atomnn.reading.labels import structure
 
-_LARGEST = 300  # atoms, unless the option `cell_atoms` is more
 _LARGEST_UNIT = 24  # atoms of a primitive cell that is still taken for a crystal if it has no symmetry
 _MOST_GIVEN, _MOST_STRUCTURES = 100_000, 100
 _THICKNESS, _VACUUM = 10.0, 12.0  # Å
@@ -89,12 +89,9 @@ class System:
         return found
 
 
-def check_size(atoms: Atoms, options: Learning, what: str, advice: str) -> None:
-    if len(atoms) > (most := max(_LARGEST, options.cell_atoms)):
-        raise InputError(
-            f"{what} has {len(atoms)} atoms, and a teacher is given at most {most}. {advice}, or allow more with "
-            f"--cell-atoms {len(atoms)} if the teacher can take them"
-        )
+def largest_whole(options: Learning) -> int:
+    """The most atoms that the teacher is given."""
+    return max(LARGEST, options.cell_atoms)
 
 
 def systems_of(structures: Sequence[Atoms], options: Learning) -> list[System]:
@@ -111,7 +108,12 @@ def systems_of(structures: Sequence[Atoms], options: Learning) -> list[System]:
         if len(given) == 1 and not extended_axes(given).any():
             raise InputError("a lone atom has nothing to learn; give a crystal with its cell, or a molecule")
         for atoms, crystal in _cells(given, options, np.random.default_rng(options.seed)):
-            check_size(atoms, options, f"the cell of {given.get_chemical_formula()}", "Give a smaller one")
+            if len(atoms) > (most := largest_whole(options)):
+                raise InputError(
+                    f"the cell of {given.get_chemical_formula()} has {len(atoms)} atoms, and a teacher is given at "
+                    f"most {most}. Give a smaller one, or give it with --from to have cells cut from it, or allow more "
+                    f"with --cell-atoms {len(atoms)} if the teacher can take them"
+                )
             found.append(System(atoms, len(found), crystal))
     return found
 
@@ -202,7 +204,7 @@ def seeds(system: System, count: int, options: Learning, random: np.random.Gener
             change = expm(strain * np.eye(3) + shear + shear.T)
             _deform(atoms, change)
         size = 0.09 * heat if system.n_molecules else 0.1 * heat * system.spacing
-        yield _rattled(atoms, size * (k + 1) / count, random)
+        yield rattled(atoms, size * (k + 1) / count, random)
 
 
 def _deform(atoms: Atoms, change: np.ndarray) -> None:
@@ -213,7 +215,7 @@ def _deform(atoms: Atoms, change: np.ndarray) -> None:
     atoms.cell, atoms.positions = atoms.cell.array @ change, positions + centres @ (change - np.eye(3))
 
 
-def _rattled(atoms: Atoms, size: float, random: np.random.Generator) -> Atoms:
+def rattled(atoms: Atoms, size: float, random: np.random.Generator) -> Atoms:
     """Atoms that come too close are drawn again."""
     image, again, reach = atoms.copy(), np.arange(len(atoms)), 0.82 * cells.tightness(atoms)
     for attempt in range(100):

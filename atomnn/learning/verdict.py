@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from atomnn.errors import counted, listed
-from atomnn.learning.stopping import Round
+from atomnn.learning.stopping import FEWEST_FRESH, Round
 from atomnn.observables.table import Found, at, rows
 
 _POOR_FORCES, _GOOD_ANYWAY = 0.25, 0.02  # Of the RMS force, and in eV/Å
@@ -25,6 +25,8 @@ def concerns(
     measured = [own["errors"] for own in rounds if own.get("errors")]
     if not measured:
         yield "no label was left to measure the model with"
+    elif (count := measured[-1]["all"]["frames"]) < FEWEST_FRESH:
+        yield f"the last error rests on {counted(count, 'fresh label')}, which is too few to confirm anything"
     elif poor := [
         f"{kind} frames ({1e3 * own['force']:.0f} meV/Å, where the forces are {1e3 * own['size']:.0f})"
         for kind, own in measured[-1].items()

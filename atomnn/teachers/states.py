@@ -64,7 +64,10 @@ def with_every_key(atoms: Atoms) -> Atoms:
         charge, multiplicity = _values(frame)
         image.info |= dict.fromkeys(CHARGE_KEYS, charge)
         # Moments that no state can have, as a radical's on its anion, must not meet a key that contradicts them.
-        if multiplicity and (multiplicity in (frame.state.multiplicity, frame.state.of_moments) or not atoms.get_initial_magnetic_moments().any()):
+        if multiplicity and (
+            multiplicity in (frame.state.multiplicity, frame.state.of_moments)
+            or not atoms.get_initial_magnetic_moments().any()
+        ):
             image.info |= dict.fromkeys(MULTIPLICITY_KEYS, multiplicity)
     return image
 

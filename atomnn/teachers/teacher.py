@@ -88,7 +88,9 @@ class Teacher:
         named = _NAMED[self.source] if isinstance(self.source, str) else None
         try:
             with printing_to_stderr():
-                found = named[0] if named else _from_script(*self.source) if type(self.source) is tuple else self.source
+                found = named[0] if named else self.source
+                if type(found) is tuple:
+                    found = from_script(found[0], found[1], "a calculator, or a function that returns one")
                 found = found if is_calculator(found) else found()
         except InputError:
             raise
@@ -102,12 +104,13 @@ class Teacher:
         return found
 
 
-def _from_script(path: Path, variable: str) -> Any:
+def from_script(path: Path, variable: str, expected: str) -> Any:
+    """Run a file of the user's, and give what it defines under that name."""
     if str(path.parent) not in sys.path:  # As when Python runs it, it may import the files beside it.
         sys.path.append(str(path.parent))
     names = runpy.run_path(str(path))
     if variable not in names:
-        raise InputError(f"{path.name} defines no {variable!r}; expected a calculator, or a function that returns one")
+        raise InputError(f"{path.name} defines no {variable!r}; expected {expected}")
     return names[variable]
 
 

@@ -246,9 +246,6 @@ def test_it_goes_on_from_a_model_its_labels_and_a_simulation():
     assert len(set(places) - {0}) == 4
     assert np.mean(places) > 6
     assert len(labels()) == 13
-    ase.io.write("large.traj", bulk("Cu").repeat(8))
-    with pytest.raises(InputError, match=r"512 atoms.*in a small cell"):
-        atomnn.learn(None, "emt", output="other", **options | {"from_": "large.traj"})
 
 
 def test_data_of_another_method_is_noticed(images):

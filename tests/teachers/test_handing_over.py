@@ -19,9 +19,9 @@ from ase.calculators.orca import ORCA, OrcaProfile
 from ase.calculators.vasp import Vasp
 
 from atomnn import InputError
+from atomnn.reading.state import state_of
 from atomnn.teachers import Teacher, bare, single_point
 from atomnn.teachers.states import in_state, with_every_key
-from atomnn.reading.state import state_of
 
 
 def stating(name, keeps_moments=False, **info):

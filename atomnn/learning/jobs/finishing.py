@@ -1,0 +1,126 @@
+"""The end of a job's run: the record of its answer, and what the report shows of it."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from ase import Atoms
+
+from atomnn.errors import counted
+from atomnn.learning import page
+from atomnn.learning.finishing import summarise
+from atomnn.learning.jobs import results
+from atomnn.learning.jobs.estimates import Record
+from atomnn.learning.jobs.loop import Answer, JobLoop
+from atomnn.learning.schooling import is_wild
+from atomnn.learning.stopping import compared
+from atomnn.potential import Potential
+from atomnn.reading import Reader
+from atomnn.report import write_report
+from atomnn.report.markup import Html, figure, table, tag
+from atomnn.report.plots import panels
+from atomnn.safeguards.uncertainty import INTERVAL, SIGMAS
+
+_MOST_ROWS, _MOST_PANELS = 100, 6
+
+
+def finish(loop: JobLoop, reason: str) -> Potential:
+    """The model is the student whose answer is given, with no more training."""
+    answer, ledger = loop.answer, loop.ledger
+    assert answer
+    loop.say(f"Stopping, since {reason}")
+    student = _calibrated(answer.student, answer.unseen)
+    summary = summarise(loop, reason, [*answer.concerns, *filter(None, [ledger.state.get("other_zero")])])
+    student.record["training"] |= (summary := summary | {"job": loop.job.name})
+    student.record["job"] = _record(answer, loop.job.name, not summary["concerns"])
+
+    labelled, model = ledger.labelled(), ledger.folder / "model.safetensors"
+    unseen = {atoms.info["job"] for atoms in answer.unseen}
+    seen = [atoms for atoms in labelled if atoms.info["round"] < len(ledger.state["rounds"]) or not unseen]
+    parts = {"train": loop.given + seen, "validation": [atoms for atoms in labelled if atoms.info["job"] in unseen]}
+    parts["train"] = [own for own in parts["train"] if set(own.symbols) <= set(student.elements)]
+    loop.write_labels()
+    with warnings.catch_warnings(action="ignore"):
+        sets = {name: compared(student, own, loop.given + labelled) for name, own in parts.items() if own}
+    records = [*(own for own in loop.records() if own is not answer.record), answer.record | {"error": _errors(answer)}]
+    lead = [
+        *_sections(student.record["job"], records),
+        *page.sections(summary, ledger.state["rounds"], labelled, [], []),
+    ]
+    write_report(ledger.folder / "report.html", str(model), student, sets, [], [], lead)
+    student.save(model)
+    ledger.state["finished"] = True
+    ledger.save()
+    return student
+
+
+def _errors(answer: Answer) -> list[float]:
+    """Infinite where nothing bounds them."""
+    size = len(results.flat(answer.record["result"]))
+    return answer.estimate.error.tolist() if answer.estimate else [np.inf] * size
+
+
+def _record(answer: Answer, name: str, is_confirmed: bool) -> dict[str, Any]:
+    result, errors = answer.record["result"], np.array(_errors(answer))
+    record = {"result": result, "error": results.shaped(errors, result), "confirmed": is_confirmed}
+    noise = results.shaped(answer.estimate.noise, result) if answer.estimate else None
+    return record | {"noise": noise, "name": name, "fresh_labels": len(answer.unseen)}
+
+
+def _calibrated(student: Potential, unseen: Sequence[Atoms]) -> Potential:
+    """Its stated errors rest on frames that it has learnt by heart, so they are scaled to those of the unseen ones."""
+    if not (unseen := [atoms for atoms in unseen if not is_wild(atoms)]):
+        return student
+    found, _ = student.predictor().predict(Reader().unlabelled_frames(unseen), 1)
+    errors = np.abs(np.vstack(found.forces) - np.vstack([atoms.get_forces() for atoms in unseen]))  # type: ignore[arg-type]
+    ratios = errors / np.concatenate(found.force_uncertainties)[:, None]  # type: ignore[arg-type]
+    law = student.safeguards.uncertainty
+    law = replace(law, size=law.size * max(np.quantile(ratios, INTERVAL) / SIGMAS, 1))
+    student.safeguards = replace(student.safeguards, uncertainty=law)
+    student.record["training"]["uncertainty"] = f"calibrated on {counted(len(errors), 'validation atom')}"
+    return student
+
+
+def _sections(job: dict[str, Any], records: Sequence[Record]) -> Iterator[Html]:
+    yield tag("h2", f"The job {job['name']}: {'confirmed' if job['confirmed'] else 'not confirmed'}")
+    yield tag("p", checked(job))
+    if not (names := results.names(job["result"])):
+        return
+    columns = [
+        results.flat(job[key]) if job[key] is not None else [0] * len(names) for key in ("result", "error", "noise")
+    ]
+    rows = [
+        [name, f"{a:.6g}", f"{b:.2g}", f"{c:.2g}" if c else ""] for name, a, b, c in zip(names, *columns, strict=True)
+    ]
+    yield table(["number", "value", "error", "noise between two runs"], rows[:_MOST_ROWS])
+    alike = [own for own in records if not own["problem"] and results.names(own["result"]) == names]
+    spent, values = [own["labels"] for own in alike], np.array([results.flat(own["result"]) for own in alike])
+    errors = np.nan_to_num([own.get("error", [np.nan] * len(names)) for own in alike], posinf=0)
+    drawing, grid = panels(min(len(names), _MOST_PANELS), min(len(names), 3), 3.0)
+    for axes, k in zip(grid, np.linspace(0, len(names) - 1, len(grid)).astype(int), strict=True):
+        axes.errorbar(spent, values[:, k], errors[:, k], marker="o", capsize=3)
+        axes.set_xlabel("labels learnt")
+        axes.set_ylabel(names[k], parse_math=False)
+    caption = "Each student's result. Its bar should hold the teacher's result nine times in ten."
+    yield from figure("The answer against labels spent", drawing, caption)
+
+
+def as_text(job: dict[str, Any]) -> str:
+    """The last lines of the command."""
+    numbers = results.as_text(job["result"], results.flat(job["error"]), _MOST_ROWS, "\n")
+    verdict = f"The job {job['name']} is {'confirmed' if job['confirmed'] else 'NOT confirmed'}. {checked(job)}"
+    return f"{numbers}\n{verdict}".strip()
+
+
+def checked(job: dict[str, Any]) -> str:
+    """What was checked, and what was not."""
+    if not job["fresh_labels"]:
+        return (
+            "The final model has learnt every label, so it was not checked itself. Any error is that of the one before."
+        )
+    return (
+        f"It was checked on {counted(job['fresh_labels'], 'label')} of the job's own frames, which the model never "
+        "saw. No other use of the model was checked."
+    )

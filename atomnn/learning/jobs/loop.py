@@ -1,0 +1,346 @@
+"""The rounds of a job: run it with the student, label what it met, train, and see how far its answer moved."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ase import Atoms
+
+from atomnn.errors import InputError, counted
+from atomnn.learning import rehearsal
+from atomnn.learning.jobs import estimates, picking, results
+from atomnn.learning.jobs.estimates import Estimate, Record
+from atomnn.learning.jobs.recording import Limits, Run, run_job
+from atomnn.learning.jobs.sources import UserJob
+from atomnn.learning.labelling import Labeller
+from atomnn.learning.ledger import Ledger
+from atomnn.learning.loop import Loop, posed
+from atomnn.learning.schooling import first_cutoff, is_wild
+from atomnn.learning.stopping import FEWEST_FRESH, SPENT, reason_to_stop
+from atomnn.learning.systems import System
+from atomnn.options import Learning
+from atomnn.potential import Potential, load
+
+_SEEDS, _FEWEST, _ROUND, _LONG_ROUND = 6, 3, 4, 8  # labels
+_GROWTH = 0.25  # A round adds this share of the labels so far, if that is more.
+_SCOUTING, _FIRST_LIMITS = Limits(2000, 50), Limits(20_000, 1500)
+_REPEATS, _FRAMES_COMPARED = 2, 12
+_ATOMS_SEEN, _FEWEST_EPOCHS, _MOST_EPOCHS = 3e5, 3, 600
+_LITTLE_DECAY = 0.01
+_POOR, _GOOD_ANYWAY = 0.25, 0.05  # An error of the forces: over their size, and in eV/Å
+_MOST_FAILURES = 3  # In a row, at one place
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A student with its run, and the labels that it has not seen. Without `estimate`, nothing bounds its error."""
+
+    student: Potential
+    record: Record
+    estimate: Estimate | None
+    tolerance: np.ndarray
+    unseen: list[Atoms]
+    concerns: list[str]
+
+
+class JobLoop(Loop):
+    """The menu of `Loop` is explored beside the job if there are `systems`. `structures` only serve as seeds."""
+
+    def __init__(
+        self,
+        job: UserJob,
+        structures: Sequence[Atoms],
+        ledger: Ledger,
+        systems: Sequence[System],
+        given: list[Atoms],
+        own: list[Atoms],
+        options: Learning,
+        labeller: Labeller | None,
+        say: Callable[[str], None],
+    ) -> None:
+        super().__init__(ledger, systems, given, own, options, labeller, say)
+        self.job, self._structures = job, structures
+        self.answer: Answer | None = None
+
+    def is_finished(self) -> bool:
+        """Never without running the job, since a function can change in ways that do not show."""
+        super().is_finished()
+        return False
+
+    def records(self) -> list[Record]:
+        """Of this job's earlier runs."""
+        return [own["job"] for own in self._rounds[self._state["job"]["since"] :] if "job" in own]
+
+    def run(self) -> str | None:
+        if len(self._rounds) == self._state["job"]["since"] and (not self._rounds or self._rounds[-1]["trained"]):
+            self._begin()
+        while True:
+            if self._rounds and not self._rounds[-1]["trained"] and not self._label():
+                return None
+            if self.screen() | bool(self._rounds and not self._rounds[-1]["trained"]):
+                if not self._rounds[-1]["trained"]:
+                    self._measure()
+                self._train()
+            if reason := self._next_round():
+                return reason
+
+    def _begin(self) -> None:
+        """Find the job's structures and its plain mistakes, and seed what no student can start on."""
+        run = self._run(None, _SCOUTING)
+        if run.error and (not run.calls or _is_mistake(run.error)):
+            raise self._blamed(run.error, "before any label was paid for")
+        met = picking.sane(run, run.starts + run.sample * (len(run.starts) < 3 and not run.fastest), "seed")
+        starts = met + [own for own in self._structures if not any(picking.is_same(own, other) for other in met)]
+        if not starts:
+            raise InputError(f"atoms overlap in every structure of the job {self.job.name}")
+        rehearsal.check_states(starts, self.given)
+        rehearsal.check_training(self.student, self._small(starts[:1], 1), self.given, self.options)
+        self._state["cutoff"] = first_cutoff([System(atoms, None) for atoms in starts[:1]])
+        if self.student is None and self.given:
+            self.say(f"Training on the {counted(len(self.given), 'frame')} given")
+            self._train()
+        if structures := self._first_labels(run, [atoms for atoms in starts if not self._knows(atoms, False)]):
+            self.ledger.add_round(list(map(posed, structures)), legs=[])
+
+    def _first_labels(self, run: Run, new: list[Atoms]) -> list[Atoms]:
+        left, kinds = self.options.labels - len(self.ledger.jobs), len({own.get_chemical_formula() for own in new})
+        count = min(max(int(np.clip(left // 3, 2, _SEEDS)), 3 * kinds) * bool(new), left)
+        found = self._small(picking.seeds(run, new, count, self._random(1)), count) if count else []
+        return found + (self._seeds(_FEWEST, left - count) if self.systems and left > count else [])
+
+    def _run(self, student: Potential | None, limits: Limits, repeat: int = 0) -> Run:
+        with (self.ledger.folder / "job.log").open("w", encoding="utf-8") as log:
+            return run_job(self.job, student, limits, self._random(2 + repeat), log, shaking=repeat > 0)
+
+    def _limits(self) -> Limits:
+        """A young student gets little time. A job that has used it up with a good one gets ten times as much."""
+        factor = 10 ** sum(record["needs_more"] for record in self.records())
+        calls = min(_FIRST_LIMITS.calls * factor, self.options.job_calls)
+        return Limits(calls, _FIRST_LIMITS.steps * min(factor, 10))
+
+    def _is_good(self) -> bool:
+        """Whether the last student that was measured met the forces of its own run."""
+        own = self.latest_errors().get("all")
+        return bool(own and own["force"] <= max(_POOR * own["size"], _GOOD_ANYWAY))
+
+    def _next_round(self) -> str | None:
+        """Run the job with the new student. Then add a round, or say why not."""
+        assert self.student
+        run, left = self._run(self.student, limits := self._limits()), self.options.labels - len(self.ledger.jobs)
+        if run.error and not run.calls:
+            raise self._blamed(run.error, "before it calculated anything")
+        record, before = self._record(run, limits), self._judge_the_last(run)
+        if before:
+            before = self._with_estimate(before, record)
+            self._say_answer(before)
+            if not before.concerns:
+                self.answer = before
+                return "the answer has settled, and the teacher agrees on fresh labels"
+        self._check_failures(run, record, limits, left)
+        self.answer = self._unchecked(record, before)
+        if not run.problem and run.result is None and (reason := reason_to_stop(self._rounds, self.options)):
+            return reason
+        if left <= 0:
+            return f"the {counted(self.options.labels, 'label')} {SPENT}"
+        if not (structures := self._pick(run, record, left)):
+            return "the job met no structure that has no label yet"
+        self.student.save(self._asked(len(self._rounds) + 1))
+        self.ledger.add_round(structures, legs=[], job=record)
+        self._asked(len(self._rounds) - 2).unlink(missing_ok=True)
+        return None
+
+    def _asked(self, round_: int) -> Path:
+        """The student whose run a round labels."""
+        return self.ledger.private / f"asked-{round_}.safetensors"
+
+    def _record(self, run: Run, limits: Limits) -> Record:
+        """A run is repeated if it is long, or if it once gave two results with one student."""
+        earlier, repeats = [record for record in self.records() if not record["problem"]], list[list[float]]()
+        is_noisy = run.is_long or any(record["repeats"] for record in earlier)
+        if not run.problem and run.result is not None and (is_noisy or not earlier):
+            for repeat in range(1, 1 + _REPEATS):
+                again = self._run(self.student, limits, repeat)
+                if not again.problem and results.layout(again.result) == results.layout(run.result):
+                    if again.result == run.result and not repeats:
+                        break
+                    repeats.append(results.flat(again.result).tolist())
+        record = {"result": run.result, "repeats": repeats, "problem": run.problem, "place": run.place_of_error}
+        record |= {"labels": len(self.ledger.jobs), "is_long": run.is_long, "calls": run.calls}
+        # A fit to the energies of a band, as ASE's NEBTools makes, is near their difference.
+        record["is_barrier"] = [] if run.is_long else list(picking.differences(run, 0.03))
+        return record | {"needs_more": run.is_over_limit and self._is_good()}
+
+    def _judge_the_last(self, later: Run) -> Answer | None:
+        """The student of the last round, against that round's labels and the older ones of its decisive frames."""
+        if not self.records() or "job" not in self._rounds[-1]:
+            return None
+        record, student = self._rounds[-1]["job"], load(self._asked(len(self._rounds)))
+        labelled = {own.info["job"]: own for own in self.ledger.labelled() if not is_wild(own)}
+        labelled = {k: own for k, own in labelled.items() if set(own.symbols) <= set(student.elements)}
+        fresh = [own for own in labelled.values() if own.info["round"] == len(self._rounds)]
+        fresh = [own for own in fresh if own.info["config_type"] in (picking.USED, picking.VISITED)]
+        decisive = [labelled[k] for k in record["decisive"] if k in labelled]
+        concerns = [f"the job did not finish: {record['problem']}"] if record["problem"] else []
+        if len(fresh) < FEWEST_FRESH:
+            concerns.append(f"{counted(len(fresh), 'fresh label')} of the job's frames cannot confirm anything")
+        elif not self._is_good():
+            own = self.latest_errors()["all"]
+            concerns.append(
+                f"the forces were {1e3 * own['force']:.0f} meV/Å off, where they are {1e3 * own['size']:.0f}"
+            )
+        if not record["is_long"] and not all(k in labelled for k in record["decisive"]):
+            concerns.append("the teacher gave no usable label for a frame that the result rests on")
+        if images := decisive if len(record["pairs"]) == len(results.flat(record["result"])) > 0 else fresh + decisive:
+            self._compare(student, record, images, later)
+        return Answer(student, record, None, np.empty(0), fresh, concerns)
+
+    def _compare(self, student: Potential, record: Record, images: list[Atoms], later: Run) -> None:
+        """Note how far a student is from the teacher, and from the student that followed it."""
+        assert self.student
+        labels = np.array([own.get_potential_energy() for own in images]), [own.get_forces() for own in images]
+        both = [estimates.predictions(own, images) for own in (student, self.student)]
+        record["misfit"], record["change"] = (estimates.distance(images, both[0], own) for own in (labels, both[1]))
+        places, gaps = (
+            {own.info["job"]: k for k, own in enumerate(images)},
+            np.zeros((2, len(results.flat(record["result"])))),
+        )
+        misses = np.array([labels[0] - energies for energies, _ in both])
+        for k, first, second in record["pairs"]:
+            if first in places and second in places:
+                gaps[:, k] = misses[:, places[first]] - misses[:, places[second]]
+        record["gaps"] = gaps.tolist()
+        # A few labels change a long run's frames far less than they change their own.
+        others = picking.sane(later, later.sample[:_FRAMES_COMPARED], "") if record["is_long"] else []
+        if others := [own for own in others if set(own.symbols) <= set(student.elements)]:
+            record["change"] = estimates.distance(
+                others, *(estimates.predictions(own, others) for own in (student, self.student))
+            )
+
+    def _with_estimate(self, answer: Answer, later: Record) -> Answer:
+        record, concerns = answer.record, list(answer.concerns)
+        if record["problem"]:
+            return answer
+        if record["result"] is None:
+            own = self.latest_errors().get("all")
+            is_met = own and own["force"] < self.options.tolerance and not later["problem"]
+            return replace(answer, concerns=concerns + ["the forces are not yet within the tolerance"] * (not is_met))
+        if (estimate := estimates.estimate([*self.records(), later])) is None:
+            reason = f"did not finish: {later['problem']}" if later["problem"] else "gave no result to compare with"
+            return replace(answer, concerns=[*concerns, f"with the next student the job {reason}"])
+        record["error"] = estimate.error.tolist()
+        tolerance = estimates.tolerance(record, estimate.noise, self.options.job_tolerance)
+        values, others = results.flat(record["result"]), results.flat(later["result"])
+        if (estimate.error > tolerance).any():
+            k = int((estimate.error - tolerance).argmax())
+            name = results.names(record["result"])[k]
+            concerns.append(
+                f"the error of {name}, {estimate.error[k]:.2g}, is above the tolerance of {tolerance[k]:.2g}"
+            )
+        elif np.array_equal(values, others) and (values % 1).any() and not record["is_long"]:
+            concerns.append(
+                "the result was the same to the last digit with two students, so it seems not to come from the "
+                "calculators; delete any cache of forces that the job reads"
+            )
+        return replace(answer, estimate=estimate, tolerance=tolerance, concerns=concerns)
+
+    def _unchecked(self, record: Record, before: Answer | None) -> Answer:
+        """The newest student has learnt every label, and is probably no worse than the one before."""
+        assert self.student
+        if record["problem"] or before is None:
+            concern = (
+                f"the job did not finish: {record['problem']}" if record["problem"] else "no label was left to check it"
+            )
+            return Answer(self.student, record, None, np.empty(0), [], [concern])
+        return replace(before, student=self.student, record=record, unseen=[])
+
+    def _say_answer(self, answer: Answer) -> None:
+        record = answer.record
+        if record["problem"]:
+            self.say(f"With {record['labels']} labels the job did not finish: {record['problem']}")
+        elif len(values := results.flat(record["result"])):
+            errors = answer.estimate.error if answer.estimate else np.full(len(values), np.inf)
+            self.say(f"With {record['labels']} labels: {results.as_text(record['result'], errors, 3, '; ')}")
+
+    def _check_failures(self, run: Run, record: Record, limits: Limits, left: int) -> None:
+        """A job that fails in one way whatever the student has learnt is itself at fault."""
+        same = 1
+        for earlier in self.records()[::-1]:
+            if earlier["place"] != record["place"]:
+                break
+            same += 1
+        is_unknown = isinstance(run.error, InputError) and not self._knows(run.ends[-1].snapshot.atoms(), False)
+        if run.error and not is_unknown:
+            is_late = left < self.options.labels / 2 and same > 1
+            if _is_mistake(run.error) or is_late or same >= _MOST_FAILURES + (not self._is_good()):
+                raise self._blamed(run.error, f"with {counted(same, 'student')} in a row")
+        if record["needs_more"] and run.calls > limits.calls >= self.options.job_calls:
+            raise InputError(
+                f"the job {self.job.name} had not ended after {self.options.job_calls} calculations with a good "
+                "student; give it an end, or raise job_calls. The labels are kept for --resume"
+            )
+
+    def _blamed(self, error: Exception, when: str) -> Exception:
+        if self.job.is_builtin:
+            return InputError(f"the job {self.job.text} fails: {error}")
+        error.add_note(f"The job {self.job.name} raised this {when}. Mend it, and go on with --resume.")
+        return error
+
+    def _pick(self, run: Run, record: Record, left: int) -> list[Atoms]:
+        """Also notes in the record which labels, old or new, are of the frames that the result rests on."""
+        assert self.student
+        spent, record["decisive"], record["pairs"] = len(self.ledger.jobs), [], []
+        if new := [atoms for atoms in picking.sane(run, run.ends, "seed") if not self._knows(atoms, False)]:
+            rehearsal.check_states([*new, *self.ledger.labelled()], self.given)
+            return list(map(posed, self._first_labels(run, new)))
+        decisive = [] if run.is_long or run.problem else picking.decisive(run)
+        size = max(_LONG_ROUND if run.is_long else _ROUND, round(_GROWTH * spent), min(len(decisive) + 1, _LONG_ROUND))
+        size = left if left < size + _FEWEST else size
+        others = self._from_the_menu(min(size, left - size)) if (self.systems or self._own) and left > size else []
+        earlier = [job.atoms for job in self.ledger.jobs]
+        picked = picking.pick(self.student, run, size, earlier, not self._is_good(), self._random(1))
+        if not picked and run.problem:  # It went astray at once.
+            picked = picking.seeds(run, picking.sane(run, run.starts, "seed"), size, self._random(1))
+        structures = list(map(posed, self._small(picked, size) + others))
+
+        numbers = {}
+        for visit in decisive:
+            image, every = picking.as_atoms(visit, ""), enumerate([*earlier, *structures], 1)
+            if found := [k for k, other in every if picking.is_same(image, other)]:
+                numbers[visit.call] = found[-1]
+        record["decisive"] = sorted(set(numbers.values()))
+        for k, pair in picking.differences(run, 1e-7).items() if decisive else ():
+            if all(visit.call in numbers for visit in pair):
+                record["pairs"].append([k, *(numbers[visit.call] for visit in pair)])
+        return structures
+
+    def _train(self, is_needed: bool = True) -> None:
+        """Every student may be the last, so each is trained in full."""
+        labelled = self.learnable(is_last=len(self.ledger.jobs) >= self.options.labels)
+        labelled = [atoms for atoms in labelled if not is_wild(atoms)]
+        record = self._rounds[-1].get("job") if self._rounds else None
+        is_static = not (record and record["is_long"])
+        # The job's frames get as many steps as all others together, and the decisive ones a third of those.
+        of_job = [atoms for atoms in labelled if atoms.info["config_type"] in (picking.USED, picking.VISITED, "seed")]
+        decisive = [atoms for atoms in of_job if record and atoms.info["job"] in record["decisive"]]
+        of_job += decisive * (len(of_job) // (2 * len(decisive)) if decisive else 0)
+        rest = self.given + [atoms for atoms in labelled if not any(atoms is other for other in of_job)]
+        copies = max(round(sum(map(len, rest)) / max(sum(map(len, of_job)), 1)), 1)
+        training = rest + of_job * copies
+
+        n_atoms = sum(map(len, training))
+        settings: dict[str, Any] = {"epochs": int(np.clip(_ATOMS_SEEN / max(n_atoms, 1), _FEWEST_EPOCHS, _MOST_EPOCHS))}
+        if is_static:  # A few frames are to be met closely, and not to be smoothed.
+            settings["weight_decay"] = _LITTLE_DECAY
+        with warnings.catch_warnings(action="ignore"):
+            student, _ = self._school(training, [], is_last=True, settings=settings)
+        self._finish_round(student)
+
+
+def _is_mistake(error: Exception) -> bool:
+    """Whether no calculator's numbers can have caused it. They can leave a variable unset, or None."""
+    if isinstance(error, AttributeError):
+        return error.obj is not None
+    return isinstance(error, NameError | ImportError | SyntaxError) and not isinstance(error, UnboundLocalError)

@@ -1,0 +1,111 @@
+"""What may be given as a job, and the jobs that need no script."""
+
+import hashlib
+import inspect
+import os
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from ase import Atoms
+from ase.mep import NEB
+from ase.optimize import BFGS, FIRE
+
+from atomnn.errors import InputError, listed
+from atomnn.observables.survey import Survey, wanted
+from atomnn.observables.table import at, rows
+from atomnn.options import PROPERTIES, Examining
+from atomnn.teachers.teacher import from_script
+
+Factory = Callable[[], Any]
+_IMAGES, _FMAX, _BAND_FMAX, _MOST_STEPS = 5, 0.01, 0.02, 800
+
+
+@dataclass(frozen=True)
+class UserJob:
+    """`function` takes what makes a calculator. `identity` tells a resumed run whether this is another job."""
+
+    function: Callable[[Factory], Any]
+    name: str
+    identity: str
+    text: str | None = None  # What finds it again, if it was given by name
+    dtype: str | None = None  # Of its calculators, if not the model's own
+    is_builtin: bool = False
+
+    @classmethod
+    def of(cls, given: Any, structures: Sequence[Atoms]) -> Self:
+        if isinstance(given, str | os.PathLike):
+            return cls._named(os.fspath(given), structures)
+        if not callable(given):
+            raise InputError(f"job must be a function that takes a function for calculators, got {given!r:.80}")
+        name = source = getattr(given, "__name__", type(given).__name__)
+        with suppress(OSError, TypeError):  # A function that was typed at a prompt has no source.
+            source = inspect.getsource(given)
+        return cls(given, name, hashlib.sha256(source.encode()).hexdigest())
+
+    @classmethod
+    def _named(cls, text: str, structures: Sequence[Atoms]) -> Self:
+        script, _, variable = text.rpartition(":")
+        if text == "path":
+            return cls(partial(barrier, *_ends(structures)), "barrier", text, text, is_builtin=True)
+        if text in PROPERTIES:
+            if not structures:
+                raise InputError(f"the job {text} needs a structure")
+            wanted(structures[0], Examining(only=[text]))
+            return cls(partial(_property, text, structures[0]), text, text, text, "float64", is_builtin=True)
+        if script.endswith(".py") and os.path.isfile(script):
+            if not callable(function := from_script(path := Path(script).absolute(), variable, "a function")):
+                raise InputError(f"{text} must be a function, got {function!r:.80}")
+            identity = hashlib.sha256(path.read_bytes() + variable.encode()).hexdigest()
+            return cls(function, variable, identity, f"{path}:{variable}")
+        cause = f"there is no file {script}" if script.endswith(".py") else f"{text!r} is no job"
+        raise InputError(f"{cause}; expected FILE.py:NAME, path, or one of {listed(PROPERTIES, len(PROPERTIES))}")
+
+
+def _ends(structures: Sequence[Atoms]) -> tuple[Atoms, Atoms]:
+    if len(structures) != 2:
+        raise InputError(f"the job path needs two structures, the reactant and the product, got {len(structures)}")
+    start, end = structures
+    if not np.array_equal(start.numbers, end.numbers):
+        raise InputError("the job path needs the same atoms in the same order in both structures")
+    if (start.pbc != end.pbc).any() or not np.allclose(start.cell[start.pbc], end.cell[end.pbc], atol=1e-4):
+        raise InputError("the job path needs the same cell in both structures")
+    if start.info != end.info:
+        raise InputError("the job path needs the same charge and multiplicity in both structures")
+    return start, end
+
+
+def barrier(reactant: Atoms, product: Atoms, calculator: Factory) -> float:
+    """In eV, from the relaxed reactant, by a nudged elastic band with a climbing image."""
+    start, end = reactant.copy(), reactant.copy()
+    end.positions = product.positions
+    for atoms in (start, end):
+        atoms.calc = calculator()
+        if not BFGS(atoms, logfile=None).run(_FMAX, _MOST_STEPS):
+            raise RuntimeError("an end of the path did not relax")
+    images, is_free = [start, *(start.copy() for _ in range(_IMAGES)), end], not (start.pbc.any() or start.constraints)
+    band = NEB(images, k=1.0, method="improvedtangent", remove_rotation_and_translation=is_free)
+    band.interpolate(mic=bool(start.pbc.any()), apply_constraint=False)
+    for image in images[1:-1]:
+        image.rattle(0.02, seed=1)  # Or symmetry could hold the band on a ridge
+        image.calc = calculator()
+    FIRE(band, logfile=None).run(10 * _BAND_FMAX, _MOST_STEPS // 4)
+    band.climb = True
+    if not FIRE(band, logfile=None).run(_BAND_FMAX, _MOST_STEPS):
+        raise RuntimeError("the band did not converge")
+    return max(image.get_potential_energy() for image in images) - start.get_potential_energy()
+
+
+def _property(name: str, atoms: Atoms, calculator: Factory) -> dict[str, float]:
+    """The numbers that `atomnn properties` prints for it, by their names there."""
+    found = Survey(calculator(), atoms, Examining(only=[name]), lambda _: None).own_values()
+    if failed := [text for text in found["problems"].values() if text.startswith("failed")]:
+        raise RuntimeError(failed[0])
+    values = {row.label: at(found, row.path) for row in rows(found) if row.source.partition("/")[0] == name}
+    if not (values := {label: value for label, value in values.items() if isinstance(value, float)}):
+        raise RuntimeError(next(iter(found["problems"].values()), "it has no value"))
+    return values
