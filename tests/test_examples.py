@@ -67,7 +67,8 @@ def test_the_tutorial_gives_a_good_model(cli, tmp_path):
             exec(code, names)
         else:
             said += [cli(*shlex.split(line)[1:]) for line in code.splitlines()]
-    assert [status for status, _, _ in said] == [0] * 5
+    assert [status for status, _, _ in said] == [0] * 6
+    assert "The job eos is confirmed" in said[5][1]
     assert "passed its checks" in said[0][1]
     assert "warning" not in said[0][2]
     atoms = names["atoms"]
@@ -96,7 +97,13 @@ def test_a_melt_is_learnt_and_does_not_swell(tmp_path):
 @pytest.mark.slow
 def test_the_code_in_the_readme(tmp_path):
     (tmp_path / "data").symlink_to(ROOT / "data")
-    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"), re.DOTALL)
+    job, code = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"), re.DOTALL)
+    assert job in (ROOT / "examples/barrier.py").read_text(encoding="utf-8")
+    exec(job, names := {})
+    answer = names["potential"].record["job"]
+    assert answer["confirmed"]
+    assert answer["result"] == pytest.approx(names["barrier"](EMT), abs=2 * answer["error"])
+
     exec(code, names := {})
     assert names["atoms"].get_forces() == pytest.approx(EMT().get_forces(names["atoms"]), abs=0.15)
 

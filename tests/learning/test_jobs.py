@@ -85,8 +85,19 @@ def test_a_path_by_files_from_the_command_line(cli):
     assert found == pytest.approx(barrier(slab(), slab(1), EMT), abs=0.01)
 
 
-def test_too_few_labels_confirm_nothing():
-    record = atomnn.learn([], "emt", job=relaxation, labels=2, **QUICK).record
+def test_a_job_whose_every_frame_has_a_label_can_still_be_confirmed():
+    def curvature(calculator):
+        first, middle, last = (calculator().get_potential_energy(bulk("Ag", a=a)) for a in (3.95, 4.05, 4.15))
+        return first + last - 2 * middle
+
+    job = atomnn.learn([], "emt", job=curvature, labels=30, **QUICK).record["job"]
+    assert job["confirmed"]
+    assert job["result"] == pytest.approx(curvature(EMT), abs=2 * job["error"])
+
+
+@pytest.mark.parametrize("labels", [2, 4])
+def test_too_few_labels_confirm_nothing(labels):
+    record = atomnn.learn([], "emt", job=relaxation, labels=labels, **QUICK).record
     assert (record["job"]["confirmed"], record["job"]["error"]["gain"]) == (False, np.inf)
 
 
@@ -186,7 +197,7 @@ def test_the_error_covers_the_truth_for_students_that_close_in_on_it(noise):
         for misfit in 0.3 * 0.4 ** np.arange(4):
             first, *repeats = 1 + misfit * random.normal() + noise * random.normal(size=3 if noise else 1)
             records.append({"result": first, "repeats": [[own] for own in repeats], "problem": None})
-            records[-1] |= {"misfit": misfit, "change": misfit, "gaps": [[0], [0]]}
+            records[-1] |= {"misfit": misfit, "change": misfit, "gaps": [[0], [0]], "is_barrier": []}
         (error,) = estimates.estimate(records).error
         covered.append(abs(records[-2]["result"] - 1 - noise * random.normal()) < error)
         sizes.append(error / records[-2]["misfit"])

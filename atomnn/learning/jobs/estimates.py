@@ -58,7 +58,7 @@ def _runs(record: Record) -> np.ndarray:
     return np.array([results.flat(record["result"]), *record["repeats"]])
 
 
-def estimate(records: Sequence[Record]) -> Estimate | None:
+def estimate(records: Sequence[Record], given_tolerance: float | None = None) -> Estimate | None:
     """For the student before the last. None unless the job gave a result of one shape with both."""
     shape, alike = results.layout(records[-1]["result"]), list[Record]()
     for record in records[::-1][: _STEPS_BACK + 1]:
@@ -80,6 +80,9 @@ def estimate(records: Sequence[Record]) -> Estimate | None:
     usual = min(last["misfit"], _MOST_SCALING * changes.max()) * np.sqrt(sum(squares) / (changes**2).sum())
     of_student = _MARGIN * (np.abs(last["gaps"][0]) + np.maximum(latest, usual))
     of_student = _pooled(of_student, runs[-2][0], results.arrays(last["result"]))
+    # A run stops at the first estimate that is small enough, which favours those that are small by chance.
+    least = np.minimum(*(tolerance(last, np.zeros(1), own) for own in (None, given_tolerance))) / 2
+    of_student = np.maximum(of_student, least)
     noise = np.sqrt(2 * variance)  # The teacher's run has as much again.
     return Estimate(np.hypot(of_student, stats.t.ppf(0.95, max(freedom, 1)) * noise), of_student, noise)
 

@@ -1,8 +1,8 @@
 """The rounds of a job: run it with the student, label what it met, train, and see how far its answer moved."""
 
 import warnings
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,57 +11,31 @@ from ase import Atoms
 
 from atomnn.errors import InputError, counted
 from atomnn.learning import rehearsal
-from atomnn.learning.jobs import estimates, picking, results
-from atomnn.learning.jobs.estimates import Estimate, Record
+from atomnn.learning.jobs import picking, results
+from atomnn.learning.jobs.estimates import Record
+from atomnn.learning.jobs.judging import Answer, is_good, judge
 from atomnn.learning.jobs.recording import Limits, Run, run_job
 from atomnn.learning.jobs.sources import UserJob
-from atomnn.learning.labelling import Labeller
-from atomnn.learning.ledger import Ledger
 from atomnn.learning.loop import Loop, posed
 from atomnn.learning.schooling import first_cutoff, is_wild
 from atomnn.learning.stopping import FEWEST_FRESH, SPENT, reason_to_stop
 from atomnn.learning.systems import System
-from atomnn.options import Learning
 from atomnn.potential import Potential, load
 
 _SEEDS, _FEWEST, _ROUND, _LONG_ROUND = 6, 3, 4, 8  # labels
 _GROWTH = 0.25  # A round adds this share of the labels so far, if that is more.
 _SCOUTING, _FIRST_LIMITS = Limits(2000, 50), Limits(20_000, 1500)
-_REPEATS, _FRAMES_COMPARED = 2, 12
+_REPEATS = 2
 _ATOMS_SEEN, _FEWEST_EPOCHS, _MOST_EPOCHS = 3e5, 3, 600
 _LITTLE_DECAY = 0.01
-_POOR, _GOOD_ANYWAY = 0.25, 0.05  # An error of the forces: over their size, and in eV/Å
 _MOST_FAILURES = 3  # In a row, at one place
-
-
-@dataclass(frozen=True)
-class Answer:
-    """A student with its run, and the labels that it has not seen. Without `estimate`, nothing bounds its error."""
-
-    student: Potential
-    record: Record
-    estimate: Estimate | None
-    tolerance: np.ndarray
-    unseen: list[Atoms]
-    concerns: list[str]
 
 
 class JobLoop(Loop):
     """The menu of `Loop` is explored beside the job if there are `systems`. `structures` only serve as seeds."""
 
-    def __init__(
-        self,
-        job: UserJob,
-        structures: Sequence[Atoms],
-        ledger: Ledger,
-        systems: Sequence[System],
-        given: list[Atoms],
-        own: list[Atoms],
-        options: Learning,
-        labeller: Labeller | None,
-        say: Callable[[str], None],
-    ) -> None:
-        super().__init__(ledger, systems, given, own, options, labeller, say)
+    def __init__(self, job: UserJob, structures: Sequence[Atoms], *of_the_loop: Any) -> None:
+        super().__init__(*of_the_loop)
         self.job, self._structures = job, structures
         self.answer: Answer | None = None
 
@@ -121,20 +95,16 @@ class JobLoop(Loop):
         calls = min(_FIRST_LIMITS.calls * factor, self.options.job_calls)
         return Limits(calls, _FIRST_LIMITS.steps * min(factor, 10))
 
-    def _is_good(self) -> bool:
-        """Whether the last student that was measured met the forces of its own run."""
-        own = self.latest_errors().get("all")
-        return bool(own and own["force"] <= max(_POOR * own["size"], _GOOD_ANYWAY))
-
     def _next_round(self) -> str | None:
         """Run the job with the new student. Then add a round, or say why not."""
         assert self.student
         run, left = self._run(self.student, limits := self._limits()), self.options.labels - len(self.ledger.jobs)
         if run.error and not run.calls:
             raise self._blamed(run.error, "before it calculated anything")
-        record, before = self._record(run, limits), self._judge_the_last(run)
-        if before:
-            before = self._with_estimate(before, record)
+        record, before = self._record(run, limits), None
+        if self.records() and "job" in self._rounds[-1]:
+            students = load(self._asked(len(self._rounds))), self.student
+            before = judge(students, [*self.records(), record], run, self.ledger, self.options)
             self._say_answer(before)
             if not before.concerns:
                 self.answer = before
@@ -146,7 +116,7 @@ class JobLoop(Loop):
         if left <= 0:
             return f"the {counted(self.options.labels, 'label')} {SPENT}"
         if not (structures := self._pick(run, record, left)):
-            return "the job met no structure that has no label yet"
+            return "atoms overlap in every structure that the job met"
         self.student.save(self._asked(len(self._rounds) + 1))
         self.ledger.add_round(structures, legs=[], job=record)
         self._asked(len(self._rounds) - 2).unlink(missing_ok=True)
@@ -171,85 +141,12 @@ class JobLoop(Loop):
         record |= {"labels": len(self.ledger.jobs), "is_long": run.is_long, "calls": run.calls}
         # A fit to the energies of a band, as ASE's NEBTools makes, is near their difference.
         record["is_barrier"] = [] if run.is_long else list(picking.differences(run, 0.03))
-        return record | {"needs_more": run.is_over_limit and self._is_good()}
-
-    def _judge_the_last(self, later: Run) -> Answer | None:
-        """The student of the last round, against that round's labels and the older ones of its decisive frames."""
-        if not self.records() or "job" not in self._rounds[-1]:
-            return None
-        record, student = self._rounds[-1]["job"], load(self._asked(len(self._rounds)))
-        labelled = {own.info["job"]: own for own in self.ledger.labelled() if not is_wild(own)}
-        labelled = {k: own for k, own in labelled.items() if set(own.symbols) <= set(student.elements)}
-        fresh = [own for own in labelled.values() if own.info["round"] == len(self._rounds)]
-        fresh = [own for own in fresh if own.info["config_type"] in (picking.USED, picking.VISITED)]
-        decisive = [labelled[k] for k in record["decisive"] if k in labelled]
-        concerns = [f"the job did not finish: {record['problem']}"] if record["problem"] else []
-        if len(fresh) < FEWEST_FRESH:
-            concerns.append(f"{counted(len(fresh), 'fresh label')} of the job's frames cannot confirm anything")
-        elif not self._is_good():
-            own = self.latest_errors()["all"]
-            concerns.append(
-                f"the forces were {1e3 * own['force']:.0f} meV/Å off, where they are {1e3 * own['size']:.0f}"
-            )
-        if not record["is_long"] and not all(k in labelled for k in record["decisive"]):
-            concerns.append("the teacher gave no usable label for a frame that the result rests on")
-        if images := decisive if len(record["pairs"]) == len(results.flat(record["result"])) > 0 else fresh + decisive:
-            self._compare(student, record, images, later)
-        return Answer(student, record, None, np.empty(0), fresh, concerns)
-
-    def _compare(self, student: Potential, record: Record, images: list[Atoms], later: Run) -> None:
-        """Note how far a student is from the teacher, and from the student that followed it."""
-        assert self.student
-        labels = np.array([own.get_potential_energy() for own in images]), [own.get_forces() for own in images]
-        both = [estimates.predictions(own, images) for own in (student, self.student)]
-        record["misfit"], record["change"] = (estimates.distance(images, both[0], own) for own in (labels, both[1]))
-        places, gaps = (
-            {own.info["job"]: k for k, own in enumerate(images)},
-            np.zeros((2, len(results.flat(record["result"])))),
-        )
-        misses = np.array([labels[0] - energies for energies, _ in both])
-        for k, first, second in record["pairs"]:
-            if first in places and second in places:
-                gaps[:, k] = misses[:, places[first]] - misses[:, places[second]]
-        record["gaps"] = gaps.tolist()
-        # A few labels change a long run's frames far less than they change their own.
-        others = picking.sane(later, later.sample[:_FRAMES_COMPARED], "") if record["is_long"] else []
-        if others := [own for own in others if set(own.symbols) <= set(student.elements)]:
-            record["change"] = estimates.distance(
-                others, *(estimates.predictions(own, others) for own in (student, self.student))
-            )
-
-    def _with_estimate(self, answer: Answer, later: Record) -> Answer:
-        record, concerns = answer.record, list(answer.concerns)
-        if record["problem"]:
-            return answer
-        if record["result"] is None:
-            own = self.latest_errors().get("all")
-            is_met = own and own["force"] < self.options.tolerance and not later["problem"]
-            return replace(answer, concerns=concerns + ["the forces are not yet within the tolerance"] * (not is_met))
-        if (estimate := estimates.estimate([*self.records(), later])) is None:
-            reason = f"did not finish: {later['problem']}" if later["problem"] else "gave no result to compare with"
-            return replace(answer, concerns=[*concerns, f"with the next student the job {reason}"])
-        record["error"] = estimate.error.tolist()
-        tolerance = estimates.tolerance(record, estimate.noise, self.options.job_tolerance)
-        values, others = results.flat(record["result"]), results.flat(later["result"])
-        if (estimate.error > tolerance).any():
-            k = int((estimate.error - tolerance).argmax())
-            name = results.names(record["result"])[k]
-            concerns.append(
-                f"the error of {name}, {estimate.error[k]:.2g}, is above the tolerance of {tolerance[k]:.2g}"
-            )
-        elif np.array_equal(values, others) and (values % 1).any() and not record["is_long"]:
-            concerns.append(
-                "the result was the same to the last digit with two students, so it seems not to come from the "
-                "calculators; delete any cache of forces that the job reads"
-            )
-        return replace(answer, estimate=estimate, tolerance=tolerance, concerns=concerns)
+        return record | {"needs_more": run.is_over_limit and is_good(self.latest_errors())}
 
     def _unchecked(self, record: Record, before: Answer | None) -> Answer:
         """The newest student has learnt every label, and is probably no worse than the one before."""
         assert self.student
-        if record["problem"] or before is None:
+        if record["problem"] or before is None or before.record["problem"]:
             concern = (
                 f"the job did not finish: {record['problem']}" if record["problem"] else "no label was left to check it"
             )
@@ -274,7 +171,7 @@ class JobLoop(Loop):
         is_unknown = isinstance(run.error, InputError) and not self._knows(run.ends[-1].snapshot.atoms(), False)
         if run.error and not is_unknown:
             is_late = left < self.options.labels / 2 and same > 1
-            if _is_mistake(run.error) or is_late or same >= _MOST_FAILURES + (not self._is_good()):
+            if _is_mistake(run.error) or is_late or same >= _MOST_FAILURES + (not is_good(self.latest_errors())):
                 raise self._blamed(run.error, f"with {counted(same, 'student')} in a row")
         if record["needs_more"] and run.calls > limits.calls >= self.options.job_calls:
             raise InputError(
@@ -300,9 +197,10 @@ class JobLoop(Loop):
         size = left if left < size + _FEWEST else size
         others = self._from_the_menu(min(size, left - size)) if (self.systems or self._own) and left > size else []
         earlier = [job.atoms for job in self.ledger.jobs]
-        picked = picking.pick(self.student, run, size, earlier, not self._is_good(), self._random(1))
-        if not picked and run.problem:  # It went astray at once.
-            picked = picking.seeds(run, picking.sane(run, run.starts, "seed"), size, self._random(1))
+        picked = picking.pick(self.student, run, size, earlier, not is_good(self.latest_errors()), self._random(1))
+        # It went astray at once, or all its frames have labels. Frames close to those must then do.
+        if len(picked) < FEWEST_FRESH and (starts := picking.sane(run, run.starts, "")):
+            picked += picking.seeds(run, starts, size - len(picked), self._random(1), picking.VISITED)
         structures = list(map(posed, self._small(picked, size) + others))
 
         numbers = {}

@@ -119,19 +119,22 @@ def pick(
     return picked
 
 
-def seeds(run: Run, starts: Sequence[Atoms], count: int, random: np.random.Generator) -> list[Atoms]:
-    """Rattled copies, evenly from first to last and of every composition. Strained too, if the job asks for stress."""
+def seeds(
+    run: Run, starts: Sequence[Atoms], count: int, random: np.random.Generator, kind: str = "seed"
+) -> list[Atoms]:
+    """Rattled copies, evenly from first to last and of every composition. Strained too, if the job's cell varies."""
     groups: dict[str, list[Atoms]] = {}
     for atoms in starts:
         groups.setdefault(atoms.get_chemical_formula(), []).append(atoms)
     found = []
     for own, share in zip(groups.values(), np.array_split(range(count), len(groups)), strict=True):
+        is_strained = run.asks_for_stress or len(own[0]) == 1 or not np.allclose(own[0].cell, own[-1].cell)
         sizes, strains = (random.permutation(np.linspace(low, 1, len(share))) for low in (0.3, -1))
         for place, size, strain in zip(np.linspace(0, len(own) - 1, len(share)).round(), sizes, strains, strict=True):
             atoms = own[int(place)]
-            if run.asks_for_stress and extended_axes(atoms).all():
+            if is_strained and extended_axes(atoms).all():
                 atoms = cells.scaled(atoms, (1 + _STRAIN * strain) ** 3)
             scale = min(cells.spacing(atoms) / 2.5, 1) * (1.5 if run.is_long else 1)
             found.append(rattled(atoms, _RATTLE * size * scale, random))
-            found[-1].info["config_type"] = "seed"
+            found[-1].info["config_type"] = kind
     return found
