@@ -186,7 +186,7 @@ class Loop:
         frames = findings.frames + [own for own in self._own if len(own) > most or own.info["frame"] not in taken]
         picked = pick(self.student, frames, count, {kind: own["force"] for kind, own in self.latest_errors().items()})
         picked = self._small(picked, count)
-        is_short = self.systems and len(picked) < count  # The runs failed almost at once.
+        is_short = self.systems and len(picked) < min(count, 2)  # The runs failed almost at once.
         return picked + (self._new_seeds(self.systems, count - len(picked)) if is_short else [])
 
     def _from_the_menu(self, count: int) -> list[Atoms]:

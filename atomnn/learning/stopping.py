@@ -75,9 +75,9 @@ def reason_to_stop(rounds: Sequence[Round], options: Learning) -> str | None:
         return None
     is_stable = not any(leg["fault"] for leg in measured[-1]["legs"])
     # One round's frames may happen to be easy, so the round before must have come near the tolerance too.
-    *_, before, last = [None, *(own["errors"]["all"] for own in measured)]
-    is_met = before and last and last["force"] < options.tolerance and before["force"] < _NEARLY * options.tolerance
-    if is_stable and is_met and measured[-1]["errors"]["all"]["frames"] >= FEWEST_FRESH:
+    before, last = (own["errors"]["all"] for own in (measured * 2)[-2:])
+    is_met = last["force"] < options.tolerance and before["force"] < _NEARLY * options.tolerance
+    if is_stable and is_met and len(measured) > 1 and before["frames"] + last["frames"] >= FEWEST_FRESH:
         return f"the force error on fresh labels is below the tolerance of {1e3 * options.tolerance:g} meV/Å"
     # A student that still fails gets a round more.
     gains = [own.get("gain", 1) for own in measured[-1 if is_stable else -2 :]]
