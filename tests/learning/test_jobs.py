@@ -1,6 +1,7 @@
 """Learning for a job. The students are small, and the teacher's own run of the job is the oracle."""
 
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 from io import StringIO
 from pathlib import Path
 
@@ -99,6 +100,27 @@ def test_a_job_whose_every_frame_has_a_label_can_still_be_confirmed():
 def test_too_few_labels_confirm_nothing(labels):
     record = atomnn.learn([], "emt", job=relaxation, labels=labels, **QUICK).record
     assert (record["job"]["confirmed"], record["job"]["error"]["gain"]) == (False, np.inf)
+
+
+def test_a_job_goes_with_an_executor_the_menu_and_an_earlier_model():
+    with ThreadPoolExecutor(2) as executor:
+        atomnn.learn(
+            bulk("Al"), "emt", job=relaxation, explore="crystal", cell_atoms=8, labels=18, executor=executor, **QUICK
+        )
+    assert {"job", "solid"} <= {atoms.info["config_type"] for atoms in ase.io.read("run/labels.xyz", ":")}
+    options = QUICK | {"output": "next", "init": "run/model.safetensors", "labels": 20}
+    job = atomnn.learn([], "emt", job=lambda calculator: relaxation(calculator)["gain"], **options).record["job"]
+    assert job["result"] == pytest.approx(relaxation(EMT)["gain"], abs=2 * job["error"])
+    assert job["confirmed"]
+
+
+def test_a_job_with_no_result_is_confirmed_by_its_forces():
+    def silent(calculator):
+        relaxation(calculator)
+
+    record = atomnn.learn([], "emt", job=silent, labels=30, **QUICK).record
+    assert (record["job"]["result"], record["job"]["error"], record["job"]["confirmed"]) == (None, None, True)
+    assert record["training"]["fresh_force_rmse"] < 0.01
 
 
 def test_a_mistake_in_the_job_costs_no_label():
