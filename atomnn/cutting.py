@@ -16,13 +16,13 @@ from scipy.sparse.csgraph import connected_components
 
 from atomnn.errors import InputError
 from atomnn.inspection.geometry import pairs_within
-from atomnn.inspection.topology import contacts, covalent_bonds, is_metal, widths
+from atomnn.inspection.topology import covalent_bonds, is_metal, spacing, widths
 from atomnn.potential import Potential
 from atomnn.reading.labels import structure
 from atomnn.reading.state import state_of
 
-LARGEST = 300  # atoms that a teacher is given whole, unless the option `cell_atoms` is more
 CORE = "core_atoms"  # In a cut's `info`: so many of its first atoms are far from the seams.
+_LARGEST = 300  # atoms
 _APART = 7.0  # Å between the centres of two cuts
 _LARGEST_MOLECULE, _LARGEST_FORMULA, _NEARBY = 30, 24, 12  # atoms; atoms; and times the atoms of a cut
 _TRIALS, _PUSHES = 40, 30
@@ -30,11 +30,16 @@ _CLASH, _GENTLE = 0.7, 0.92  # Of the usual distance: below the first an atom is
 _CORE_SHARE = 0.2
 
 
+def largest_whole(cell_atoms: int) -> int:
+    """The most atoms that a teacher is given."""
+    return max(_LARGEST, cell_atoms)
+
+
 def in_small_cells(
     frames: Sequence[Atoms], count: int, most: int, model: Potential | None, random: np.random.Generator
 ) -> list[Atoms]:
     """With cuts in place of those that are too large for a teacher, as many as make `count` in all."""
-    whole, large = ([atoms for atoms in frames if (len(atoms) > max(LARGEST, most)) == own] for own in (False, True))
+    whole, large = ([atoms for atoms in frames if (len(atoms) > largest_whole(most)) == own] for own in (False, True))
     return whole + _cuts(large, count - len(whole), most, model, random)
 
 
@@ -115,10 +120,10 @@ class _Region(NamedTuple):
         near.positions = (
             near.positions[firsts] + find_mic(near.positions - near.positions[firsts], near.cell, near.pbc)[0]
         )
-        side = 1.2 * np.cbrt(most) * np.median(_nearest(near))
+        side = 1.2 * np.cbrt(most) * spacing(near)
         lengths = np.linalg.norm(cell, axis=1)
         whole = np.where(atoms.pbc & (widths(cell) < side), lengths, 0)
-        return cls(near, units, _usual(near, units), cell / lengths[:, None], whole, _formula(atoms, near, units))
+        return cls(near, units, _usual(near, units), cell / lengths[:, None], whole, _formula(atoms, near))
 
     def box(self, most: int, random: np.random.Generator) -> _Box:
         """One of random proportions that is as large as it may be, less what clashes across its faces."""
@@ -202,13 +207,6 @@ def _kinds(atoms: Atoms, units: np.ndarray) -> np.ndarray:
     return np.array([" ".join(sorted(own)) for own in symbols])
 
 
-def _nearest(atoms: Atoms) -> np.ndarray:
-    pairs, vectors = contacts(atoms, 2.5)
-    nearest = np.full(len(atoms), 5 * covalent_radii[atoms.numbers].max())
-    np.minimum.at(nearest, pairs, np.linalg.norm(vectors, axis=1)[:, None])
-    return nearest
-
-
 def _usual(atoms: Atoms, units: np.ndarray) -> np.ndarray:
     """The median distance to the nearest atom of each element in another unit, or what the radii suggest."""
     numbers, reach = atoms.numbers, 4.5
@@ -229,7 +227,7 @@ def _usual(atoms: Atoms, units: np.ndarray) -> np.ndarray:
     return np.minimum(usual, usual.T)
 
 
-def _formula(whole: Atoms, near: Atoms, units: np.ndarray) -> dict[str, int]:
+def _formula(whole: Atoms, near: Atoms) -> dict[str, int]:
     """Empty unless there are metals and non-metals. Rare kinds, such as dopants, stay free."""
     if len(set(is_metal(near.numbers).tolist())) < 2:
         return {}

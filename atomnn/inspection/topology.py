@@ -56,6 +56,14 @@ def contacts(atoms: Atoms, reach: float = _BONDED) -> tuple[np.ndarray, np.ndarr
     return pairs[near], vectors[near]
 
 
+def spacing(atoms: Atoms) -> float:
+    """The median distance to the nearest neighbour, in Å."""
+    pairs, vectors = contacts(atoms, 2.5)
+    nearest = np.full(len(atoms), 5 * covalent_radii[atoms.numbers].max())
+    np.minimum.at(nearest, pairs, np.linalg.norm(vectors, axis=1)[:, None])
+    return float(np.median(nearest))
+
+
 def covalent_bonds(atoms: Atoms, reach: float = _BONDED) -> set[tuple[int, int]]:
     """The contacts between non-metals, the lower index first."""
     pairs, _ = contacts(atoms, reach)

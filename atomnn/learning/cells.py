@@ -44,14 +44,6 @@ def roundest(unit: Atoms, most: int, *bases: np.ndarray) -> Atoms:
     return atoms
 
 
-def spacing(atoms: Atoms) -> float:
-    """The median distance to the nearest neighbour, in Å."""
-    pairs, vectors = contacts(atoms, 2.5)
-    nearest = np.full(len(atoms), 5 * covalent_radii[atoms.numbers].max())
-    np.minimum.at(nearest, pairs, np.linalg.norm(vectors, axis=1)[:, None])
-    return float(np.median(nearest))
-
-
 def tightness(atoms: Atoms) -> float:
     """The least distance of any pair over its summed covalent radii, and at most 1.3."""
     pairs, vectors = contacts(atoms, 1.3)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from ase import Atoms
 
-from atomnn.cutting import in_small_cells
+from atomnn.cutting import in_small_cells, largest_whole
 from atomnn.errors import InputError, counted, listed, warn
 from atomnn.inspection.topology import extended_axes
 from atomnn.learning import verdict
@@ -23,7 +23,7 @@ from atomnn.learning.picking import pick
 from atomnn.learning.schooling import first_cutoff, is_wild, school, split
 from atomnn.learning.screening import screen, without_energy
 from atomnn.learning.stopping import SPENT, fresh_errors, gain, reason_to_stop
-from atomnn.learning.systems import System, alloys, largest_whole, seeds
+from atomnn.learning.systems import System, alloys, seeds
 from atomnn.options import Learning
 from atomnn.potential import Potential, load
 from atomnn.reading.labels import with_state
@@ -182,7 +182,7 @@ class Loop:
     def _picked(self, findings: Findings, count: int) -> list[Atoms]:
         """From the student's runs and the user's candidates. A large candidate can give many cuts."""
         assert self.student
-        taken, most = {job.atoms.info.get("frame") for job in self.ledger.jobs}, largest_whole(self.options)
+        taken, most = {job.atoms.info.get("frame") for job in self.ledger.jobs}, largest_whole(self.options.cell_atoms)
         frames = findings.frames + [own for own in self._own if len(own) > most or own.info["frame"] not in taken]
         picked = pick(self.student, frames, count, {kind: own["force"] for kind, own in self.latest_errors().items()})
         picked = self._small(picked, count)

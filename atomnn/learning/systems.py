@@ -10,10 +10,10 @@ from ase import Atoms
 from ase.geometry import minkowski_reduce
 from scipy.linalg import expm
 
-from atomnn.cutting import LARGEST
+from atomnn.cutting import largest_whole
 from atomnn.errors import InputError
 from atomnn.inspection.geometry import overlaps
-from atomnn.inspection.topology import contacts, covalent_bonds, extended_axes, is_metal, molecules, widths
+from atomnn.inspection.topology import contacts, covalent_bonds, extended_axes, is_metal, molecules, spacing, widths
 from atomnn.learning import cells, constraints
 from atomnn.observables.crystal import Crystal
 from atomnn.observables.surfaces import distinct_planes, has_like_faces, slabs
@@ -61,7 +61,7 @@ class System:
         """Å between the atoms, or the molecules, that would flow past each other."""
         if self.n_molecules and self.dimensions == 3:
             return float(np.cbrt(self.atoms.get_volume() / self.n_molecules))
-        return cells.spacing(self.atoms)
+        return spacing(self.atoms)
 
     @property
     def is_metal(self) -> bool:
@@ -89,11 +89,6 @@ class System:
         return found
 
 
-def largest_whole(options: Learning) -> int:
-    """The most atoms that the teacher is given."""
-    return max(LARGEST, options.cell_atoms)
-
-
 def systems_of(structures: Sequence[Atoms], options: Learning) -> list[System]:
     """One for each, and one more for a molecule whose liquid is wanted."""
     if len(structures) > _MOST_STRUCTURES:
@@ -108,7 +103,7 @@ def systems_of(structures: Sequence[Atoms], options: Learning) -> list[System]:
         if len(given) == 1 and not extended_axes(given).any():
             raise InputError("a lone atom has nothing to learn; give a crystal with its cell, or a molecule")
         for atoms, crystal in _cells(given, options, np.random.default_rng(options.seed)):
-            if len(atoms) > (most := largest_whole(options)):
+            if len(atoms) > (most := largest_whole(options.cell_atoms)):
                 raise InputError(
                     f"the cell of {given.get_chemical_formula()} has {len(atoms)} atoms, and a teacher is given at "
                     f"most {most}. Give a smaller one, or give it with --from to have cells cut from it, or allow more "

@@ -13,8 +13,8 @@ from atomnn.learning import page
 from atomnn.learning.finishing import summarise
 from atomnn.learning.jobs import results
 from atomnn.learning.jobs.estimates import Record
-from atomnn.learning.jobs.loop import Answer, JobLoop
-from atomnn.learning.schooling import is_wild
+from atomnn.learning.jobs.judging import Answer
+from atomnn.learning.jobs.loop import JobLoop
 from atomnn.learning.stopping import compared
 from atomnn.potential import Potential
 from atomnn.reading import Reader
@@ -71,7 +71,7 @@ def _record(answer: Answer, name: str, is_confirmed: bool) -> dict[str, Any]:
 
 def _calibrated(student: Potential, unseen: Sequence[Atoms]) -> Potential:
     """Its stated errors rest on frames that it has learnt by heart, so they are scaled to those of the unseen ones."""
-    if not (unseen := [atoms for atoms in unseen if not is_wild(atoms)]):
+    if not unseen:
         return student
     found, _ = student.predictor().predict(Reader().unlabelled_frames(unseen), 1)
     errors = np.abs(np.vstack(found.forces) - np.vstack([atoms.get_forces() for atoms in unseen]))  # type: ignore[arg-type]

@@ -27,7 +27,6 @@ class Answer:
     student: Potential
     record: Record
     estimate: Estimate | None
-    tolerance: np.ndarray
     unseen: list[Atoms]
     concerns: list[str]
 
@@ -61,7 +60,7 @@ def judge(
     if record["result"] is None and not record["problem"]:
         is_met = errors and errors["all"]["force"] < options.tolerance and not records[-1]["problem"]
         concerns += ["the forces are not yet within the tolerance"] * (not is_met)
-    answer = Answer(student, record, None, np.empty(0), fresh, concerns)
+    answer = Answer(student, record, None, fresh, concerns)
     return (
         answer
         if record["result"] is None or len(fresh) < FEWEST_FRESH
@@ -104,4 +103,4 @@ def _with_estimate(answer: Answer, records: Sequence[Record], given_tolerance: f
             "the result was the same to the last digit with two students, so it seems not to come from the "
             "calculators; delete any cache of forces that the job reads"
         )
-    return replace(answer, estimate=estimate, tolerance=tolerance, concerns=concerns)
+    return replace(answer, estimate=estimate, concerns=concerns)

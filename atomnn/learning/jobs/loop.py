@@ -52,11 +52,13 @@ class JobLoop(Loop):
         if len(self._rounds) == self._state["job"]["since"] and (not self._rounds or self._rounds[-1]["trained"]):
             self._begin()
         while True:
-            if self._rounds and not self._rounds[-1]["trained"] and not self._label():
-                return None
-            if self.screen() | bool(self._rounds and not self._rounds[-1]["trained"]):
-                if not self._rounds[-1]["trained"]:
-                    self._measure()
+            if self._rounds and not self._rounds[-1]["trained"]:
+                if not self._label():
+                    return None
+                self.screen()
+                self._measure()
+                self._train()
+            elif self.screen():  # An output has come late, or has been corrected.
                 self._train()
             if reason := self._next_round():
                 return reason
@@ -150,7 +152,7 @@ class JobLoop(Loop):
             concern = (
                 f"the job did not finish: {record['problem']}" if record["problem"] else "no label was left to check it"
             )
-            return Answer(self.student, record, None, np.empty(0), [], [concern])
+            return Answer(self.student, record, None, [], [concern])
         return replace(before, student=self.student, record=record, unseen=[])
 
     def _say_answer(self, answer: Answer) -> None:

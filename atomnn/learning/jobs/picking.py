@@ -7,7 +7,7 @@ import numpy as np
 from ase import Atoms
 
 from atomnn.errors import InputError
-from atomnn.inspection.topology import extended_axes
+from atomnn.inspection.topology import extended_axes, spacing
 from atomnn.learning import cells, constraints
 from atomnn.learning.jobs import results
 from atomnn.learning.jobs.recording import Run, Visit
@@ -134,7 +134,7 @@ def seeds(
             atoms = own[int(place)]
             if is_strained and extended_axes(atoms).all():
                 atoms = cells.scaled(atoms, (1 + _STRAIN * strain) ** 3)
-            scale = min(cells.spacing(atoms) / 2.5, 1) * (1.5 if run.is_long else 1)
+            scale = min(spacing(atoms) / 2.5, 1) * (1.5 if run.is_long else 1)
             found.append(rattled(atoms, _RATTLE * size * scale, random))
             found[-1].info["config_type"] = kind
     return found
