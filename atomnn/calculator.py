@@ -184,7 +184,7 @@ class Calculator(calculator.Calculator):
         if "force_uncertainty" in properties:
             if "uncertainty" not in self._said:
                 for member in self._members:
-                    member.doubt_uncertainty()
+                    member.warn_if_uncalibrated()
                 self._said.add("uncertainty")
             results.extras["force_uncertainty"] = self._committee.uncertainties(self._outcomes)
 
@@ -194,7 +194,7 @@ class Calculator(calculator.Calculator):
         virials = self._committee.flux_virials(structure(atoms, _NAME, None), self._threads or torch.get_num_threads())
         return np.einsum("i,ia->a", energies, velocities) + np.einsum("iab,ib->a", virials, velocities)
 
-    def doubts(self) -> list[str]:
+    def guard_warnings(self) -> list[str]:
         """All that the guard has to say of the last structure. This and `silenced` serve the rest of the package."""
         outcomes = self._outcomes
         unknown = [self._committee.name_unknown(outcomes)] if any(len(own.unknown) for own in outcomes) else []
@@ -202,7 +202,7 @@ class Calculator(calculator.Calculator):
 
     @contextmanager
     def silenced(self) -> Iterator[None]:
-        """For a caller that asks for the `doubts` itself."""
+        """For a caller that asks for the `guard_warnings` itself."""
         before, (self._action, self._file) = (self._action, self._file), ("ignore", None)
         try:
             yield

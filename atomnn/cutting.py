@@ -48,19 +48,19 @@ def _cuts(
 ) -> list[Atoms]:
     """At most `count` cells of at most `most` atoms, round the most uncertain atoms. With no model, round any."""
     if model is None:
-        doubts = [random.random(len(atoms)) for atoms in frames]
+        uncertainties = [random.random(len(atoms)) for atoms in frames]
     else:
         predictor = model.predictor()
-        doubts = [
+        uncertainties = [
             predictor.uncertainties(predictor.on_frames([structure(atoms, "a frame", None)], 1)) for atoms in frames
         ]
     # Like frames would each give the same place, so a cut halves the doubt there in the others.
     found: list[Atoms] = []
-    while len(found) < count and (peaks := [own.max() for own in doubts]) and max(peaks) > 0:
-        atoms, own = frames[k := int(np.argmax(peaks))], doubts[k]
+    while len(found) < count and (peaks := [own.max() for own in uncertainties]) and max(peaks) > 0:
+        atoms, own = frames[k := int(np.argmax(peaks))], uncertainties[k]
         centre = int(own.argmax())
         is_near = find_mic(atoms.positions - atoms.positions[centre], atoms.cell, atoms.pbc)[1] < _APART
-        for other in doubts:
+        for other in uncertainties:
             if len(other) == len(own):
                 other[is_near] *= 0.5 * (other is not own)
         found.append(cut(atoms, centre, most, random))

@@ -112,7 +112,7 @@ class Potential:
             found += [rows.numpy() for rows in torch.cat(parts).double().split(list(map(len, frames)))]
         return found
 
-    def doubt_uncertainty(self) -> None:
+    def warn_if_uncalibrated(self) -> None:
         """Warn if `force_uncertainty` is not to be taken at its word."""
         state = self.record["training"]["uncertainty"]
         if state == "uncalibrated":

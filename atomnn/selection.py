@@ -84,7 +84,7 @@ def _prepared(potential: Potential, reader: Reader, images: Structures) -> Itera
     """Frames with overlapping atoms are left out. They are the most novel of all, but no use as labels."""
     for frame, atoms in reader.structures(images):
         if overlaps([frame]):
-            reader.notes.doubt(frame.source, frame.index, "atoms overlap, as after a collapse, so it is left out")
+            reader.notes.warn(frame.source, frame.index, "atoms overlap, as after a collapse, so it is left out")
         else:
             yield frame, reader.unlabelled(frame, atoms), potential.model.prepare(frame)
 

@@ -98,7 +98,7 @@ def molecules(elements, epochs):
 
 
 def halides():
-    def shaken(name, seed):
+    def rattled(name, seed):
         atoms = molecule(name)
         atoms.rattle(0.02 + 0.01 * (seed % 5), seed=seed)
         return xtb(atoms)
@@ -106,7 +106,7 @@ def halides():
     if installed("tblite"):
         names = ["CH3Cl", "H2CCl2", "HCF3", "C2H6", "CH3CH2Cl", "H2CCHF", "CH3COF", "CH3OH"]
         yield with_molecules(
-            *([shaken(name, k) for name in names for k in ks] for ks in (range(60), range(60, 70))), 40
+            *([rattled(name, k) for name in names for k in ks] for ks in (range(60), range(60, 70))), 40
         )
 
 

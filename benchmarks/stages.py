@@ -26,8 +26,8 @@ import atomnn
 from atomnn.engine.engines import Engine
 from atomnn.engine.fused import kernel
 from atomnn.engine.fused.folding import plan_of
-from atomnn.geometry.candidates import VerletList
 from atomnn.geometry.neighbors import find_neighbors
+from atomnn.geometry.verlet import VerletList
 from atomnn.jit.lanes import WIDTH
 from atomnn.jit.staging import repeat, staged
 from atomnn.kernels.shapes import degree_block

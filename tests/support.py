@@ -10,8 +10,8 @@ from ase.calculators.emt import EMT
 from ase.calculators.singlepoint import SinglePointCalculator
 
 import atomnn
+from atomnn.base.process_group import SINGLE_PROCESS
 from atomnn.base.runtime import resolve_device
-from atomnn.base.team import ALONE
 from atomnn.descriptors.density import Density
 from atomnn.options import Options
 from atomnn.storage import FORMAT_VERSION
@@ -79,13 +79,13 @@ def train(images, *args, **options):
     return atomnn.train(images, *args, **{"epochs": 2, "progress": False, "threads": 1} | options)
 
 
-def make_trainer(images, energies=None, encoder=None, team=ALONE, **options):
+def make_trainer(images, energies=None, encoder=None, world=SINGLE_PROCESS, **options):
     """A float64 trainer before its first step, with every frame in the training set."""
     options = Options.checked({"validation": 0, "dtype": "float64", "epochs": 2} | options)
     data, device = gather(images, energies, options), resolve_device(options.device)
     options = with_defaults(options, data, device)
     model = new_model(options, data, encoder).to(device)
-    dataset = Dataset(data.training, len(data.training), model, options.memory * 2**30, team=team, fused=fits(model))
+    dataset = Dataset(data.training, len(data.training), model, options.memory * 2**30, world=world, fused=fits(model))
     return Trainer(model, dataset, options, calibrate(model, dataset, options))
 
 

@@ -42,7 +42,7 @@ def learn(
     except KeyboardInterrupt:
         fail("interrupted; the same command with --resume goes on, and loses no label", 130)
     if potential is None:
-        from atomnn.learning.handing_out import request
+        from atomnn.learning.input_files import request
 
         show(request(output))
         return
@@ -143,11 +143,11 @@ def properties(
 
     if output:
         check_output(output, [structure])
-    found, survey = examine(models, structure, reference, options)
+    found, measured = examine(models, structure, reference, options)
     other = found.pop("reference", None)
     show(json.dumps({"model": found, "reference": other}) if as_json else table.as_text(found, other))
     if output:
-        write_output(output, survey.for_labelling(found.get("verdicts", {})))
+        write_output(output, measured.for_labelling(found.get("verdicts", {})))
     if report:
         from atomnn.observables.page import sections
         from atomnn.report.markup import tag, write_page
@@ -210,7 +210,7 @@ def predict(
     potential = atomnn.load(model, options.device)
     with using_threads(options.threads):
         count = write_output(output, with_predictions(potential, Reader(options), files, is_trajectory))
-    potential.doubt_uncertainty()
+    potential.warn_if_uncalibrated()
     show(f"Wrote {counted(count, 'frame')} to {output}")
 
 

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor, nn
 
-from atomnn.base.team import ALONE, Team
+from atomnn.base.process_group import SINGLE_PROCESS, ProcessGroup
 from atomnn.base.validators import Check, within_limit
 from atomnn.errors import InputError, listed
 from atomnn.geometry.environments import Environments
@@ -105,7 +105,7 @@ class Descriptor(nn.Module, ABC):
         return (features - self.mean.index_select(0, species)) * self.scale.index_select(0, species)
 
     @torch.no_grad()
-    def calibrate(self, batches: Batches, team: Team = ALONE) -> None:
+    def calibrate(self, batches: Batches, world: ProcessGroup = SINGLE_PROCESS) -> None:
         """Take the statistics of the training set, of which `batches` gives this rank's share."""
         sums = self.mean.new_zeros(2, *self.mean.shape, dtype=torch.float64)
         counts = sums.new_zeros(len(self.elements), 1)
@@ -113,7 +113,7 @@ class Descriptor(nn.Module, ABC):
             features, species = self.contract(atoms).values.double(), atoms.species[atoms.order]
             sums.index_add_(1, species, torch.stack([features, features**2]))
             counts += counts.new_tensor(atoms.element_counts)[:, None]
-        mean, square = team.total(sums) / team.total(counts).clamp(min=1)
+        mean, square = world.total(sums) / world.total(counts).clamp(min=1)
         variance = (square - mean**2).clamp(min=0) + self.variance_floor
         self.mean.copy_(mean)
         # Without a floor, a feature that is constant to rounding is hidden from the network.

@@ -10,7 +10,7 @@ from numpy.polynomial import chebyshev
 from scipy.integrate import lebedev_rule
 from torch import Tensor, nn
 
-from atomnn.base.team import ALONE, Team
+from atomnn.base.process_group import SINGLE_PROCESS, ProcessGroup
 from atomnn.base.validators import Check, integer, number, within_limit
 from atomnn.descriptors.base import Batches, Descriptor
 from atomnn.geometry.environments import Environments
@@ -112,8 +112,8 @@ class Density(Descriptor):
         return backend(atoms).contract(self.rows(atoms), atoms, self.mixing(atoms), shape, quadrature)
 
     @torch.no_grad()
-    def calibrate(self, batches: Batches, team: Team = ALONE) -> None:
-        mean, covariance = self._moments(batches, team)
+    def calibrate(self, batches: Batches, world: ProcessGroup = SINGLE_PROCESS) -> None:
+        mean, covariance = self._moments(batches, world)
         prior = _radial_prior(self.basis.n_radial).to(mean.device)
         variances, axes = torch.linalg.eigh(prior.mT @ covariance @ prior)
         variances = variances.clamp(min=0)
@@ -125,7 +125,7 @@ class Density(Descriptor):
         self.centre.copy_((mean[:, :, None] @ whitening[:, :, 0])[:, :, 0])
         # Each channel starts with a variance of about one.
         self.weights.mul_((variances / floored).sum((1, 3)).clamp(min=1).rsqrt()[:, None, :, None, None])
-        super().calibrate(batches, team)
+        super().calibrate(batches, world)
 
     @torch.no_grad()
     def inherit(self, old: Self, rows: Tensor, places: Tensor) -> None:
@@ -137,7 +137,7 @@ class Density(Descriptor):
             own = getattr(self, name)
             own[places[centres], places[neighbors]] = getattr(old, name)[rows[centres], rows[neighbors]].to(own)
 
-    def _moments(self, batches: Batches, team: Team) -> tuple[Tensor, Tensor]:
+    def _moments(self, batches: Batches, world: ProcessGroup) -> tuple[Tensor, Tensor]:
         """The mean of A at l = 0 [Z, s, k] and its covariance [Z, s, l, k, k]. An absent sublist counts as zeros."""
         n_elements = len(self.elements)
         sums = torch.zeros_like(self.centre, dtype=torch.float64)
@@ -150,8 +150,8 @@ class Density(Descriptor):
             sums.flatten(0, 1).index_add_(0, pair, density[:, 0])
             products.flatten(0, 1).index_add_(0, pair, torch.stack([a.mT @ a / a.shape[1] for a in blocks], 1))
             counts += counts.new_tensor(atoms.element_counts)
-        counts = team.total(counts).clamp(min=1)[:, None, None]
-        mean, covariance = team.total(sums) / counts, team.total(products) / counts[..., None, None]
+        counts = world.total(counts).clamp(min=1)[:, None, None]
+        mean, covariance = world.total(sums) / counts, world.total(products) / counts[..., None, None]
         covariance[:, :, 0] -= mean[..., :, None] * mean[..., None, :]
         return mean, covariance
 

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from atomnn.base.team import ALONE, Team
+from atomnn.base.process_group import SINGLE_PROCESS, ProcessGroup
 from atomnn.base.validators import Check, anything, list_of, number
 from atomnn.descriptors.base import Batches, Descriptor
 from atomnn.errors import InputError
@@ -121,8 +121,8 @@ class SymmetryFunctions(Descriptor):
         return _kernels(atoms).expand_jvp(atoms, self.functions, tangent)
 
     @torch.no_grad()
-    def calibrate(self, batches: Batches, team: Team = ALONE) -> None:
-        super().calibrate(batches, team)
+    def calibrate(self, batches: Batches, world: ProcessGroup = SINGLE_PROCESS) -> None:
+        super().calibrate(batches, world)
         # No function is negative, so these were all but zero throughout training and would act through random weights.
         self.scale.masked_fill_(self.mean < _NEGLIGIBLE, 0)
 

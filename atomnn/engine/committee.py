@@ -6,8 +6,8 @@ import numpy as np
 
 from atomnn.engine.prediction import Outcome, Predictor
 from atomnn.errors import InputError
-from atomnn.geometry.candidates import VerletList
 from atomnn.geometry.frames import Frame
+from atomnn.geometry.verlet import VerletList
 from atomnn.model.energy import Model
 from atomnn.safeguards import Safeguards
 

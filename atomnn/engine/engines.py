@@ -1,4 +1,4 @@
-"""Two ways to predict from `Candidates`: the fused kernel where it fits the model, and the torch modules otherwise."""
+"""Two ways to predict from `SkinList`: the fused kernel where it fits the model, and the torch modules otherwise."""
 
 from typing import Protocol
 
@@ -10,10 +10,10 @@ from atomnn.base.scatter import scatter_sum
 from atomnn.engine.fused.folding import fold, plan_of
 from atomnn.engine.fused.kernel import Weights, compiled
 from atomnn.engine.fused.plan import Plan
-from atomnn.engine.repelling import ShortRange, in_parts, left_over, moved, settle
+from atomnn.engine.repelling import ShortRange, apply_repulsion, atoms_in_repulsion, in_parts, moved
 from atomnn.engine.results import MOST_NOVELTY, AtomResults, results_for
-from atomnn.geometry.candidates import Candidates, within_cutoff
 from atomnn.geometry.environments import Environments, FrameArrays
+from atomnn.geometry.verlet import SkinList, within_cutoff
 from atomnn.jit.launch import run
 from atomnn.kernels import backend, backend_on, cpu
 from atomnn.model.derivatives import Chunk
@@ -27,11 +27,11 @@ _TILES_PER_THREAD = 8  # Fewer do not repay waking it.
 class _Networks(Protocol):
     """With `mark_squeezed`, an atom on which the repulsion acts is marked, and its pairs exert no force.
 
-    The flag is true if the results are known to be final, which saves a small cell the call of `left_over`.
+    The flag is true if the results are known to be final, which saves a small cell the call of `atoms_in_repulsion`.
     """
 
     def __call__(
-        self, pairs: Candidates, threads: int, by_pair: bool, mark_squeezed: bool
+        self, pairs: SkinList, threads: int, by_pair: bool, mark_squeezed: bool
     ) -> tuple[AtomResults, bool]: ...
 
 
@@ -48,11 +48,11 @@ class Engine:
         )
         self._short_range = ShortRange.of(model, safeguards)
 
-    def __call__(self, pairs: Candidates, threads: int, by_pair: bool = False) -> AtomResults:
+    def __call__(self, pairs: SkinList, threads: int, by_pair: bool = False) -> AtomResults:
         (results, is_final), table = self.networks(pairs, threads, by_pair, True), self._short_range
-        for atoms in () if is_final else in_parts(left_over(table, pairs.species, results), pairs.longest):
+        for atoms in () if is_final else in_parts(atoms_in_repulsion(table, pairs.species, results), pairs.longest):
             seen, _ = self.networks(moved(table, pairs, atoms), threads, True, False)
-            settle(table, pairs, atoms, seen, by_pair, results)
+            apply_repulsion(table, pairs, atoms, seen, by_pair, results)
         return results
 
 
@@ -62,7 +62,7 @@ class FusedEngine:
     def __init__(self, weights: Weights, plan: Plan) -> None:
         self._plan, self._weights = plan, weights
 
-    def __call__(self, pairs: Candidates, threads: int, by_pair: bool, mark_squeezed: bool) -> tuple[AtomResults, bool]:
+    def __call__(self, pairs: SkinList, threads: int, by_pair: bool, mark_squeezed: bool) -> tuple[AtomResults, bool]:
         results, evaluate = results_for(pairs, by_pair), compiled(self._plan)
         if threads == 1 or len(pairs.tiles) < 2 * _TILES_PER_THREAD:
             return results, evaluate(self._weights, pairs, by_pair, mark_squeezed, results, 0, 1)
@@ -87,7 +87,7 @@ class TorchEngine:
         self._repulsion, self._uncertainty = safeguards.repulsion, safeguards.uncertainty
         self._max_atoms = max_atoms or default_max_atoms(model.device)
 
-    def __call__(self, pairs: Candidates, threads: int, by_pair: bool, mark_squeezed: bool) -> tuple[AtomResults, bool]:
+    def __call__(self, pairs: SkinList, threads: int, by_pair: bool, mark_squeezed: bool) -> tuple[AtomResults, bool]:
         results, device = results_for(pairs, by_pair), self._model.device
         with using_threads(threads), torch.inference_mode(False):
             energies, virials, forces = (
@@ -124,7 +124,7 @@ class TorchEngine:
         short = (atoms.vectors.norm(dim=1) < onsets[atoms.pair_sublists]).int()
         return scatter_sum(short, atoms.pair_atoms, len(atoms)) > 0
 
-    def _environments(self, pairs: Candidates, own: slice, results: AtomResults) -> tuple[Environments, np.ndarray]:
+    def _environments(self, pairs: SkinList, own: slice, results: AtomResults) -> tuple[Environments, np.ndarray]:
         """Some atoms, each as its own image, and their pairs' places. Fills their `nearest` and `unmet_species`."""
         model, species = self._model, pairs.species[own]
         counts, most = (

@@ -1,4 +1,4 @@
-"""Telling when atoms have left what the model knows. `doubts` has the words for it."""
+"""Telling when atoms have left what the model knows. `messages` has the words for it."""
 
 from typing import NamedTuple, Self
 
@@ -13,7 +13,7 @@ from atomnn.safeguards import Safeguards
 from atomnn.safeguards.limits import SMALL_FRAME
 from atomnn.safeguards.packing import IMBALANCE
 
-# An atom's doubts are a sum of these. The first six are causes of being unknown, the most telling first.
+# An atom's flags are a sum of these. The first six are causes of being unknown, the most telling first.
 SQUEEZED, FEW, MANY, LOPSIDED, BELOW_FLOOR, ARRANGED, LONE, UNMET, UNFIXED, OVERLAP, NOT_FINITE = (
     1 << k for k in range(11)
 )
@@ -59,7 +59,7 @@ class Guard(NamedTuple):
 
 
 @inner
-def tally(guard: Guard, species: np.ndarray, atoms: AtomResults, start: int, stop: int, totals: np.ndarray) -> None:
+def metrics(guard: Guard, species: np.ndarray, atoms: AtomResults, start: int, stop: int, totals: np.ndarray) -> None:
     """Add some atoms to their frame's totals."""
     for i in range(start, stop):
         own = species[i]
@@ -75,25 +75,25 @@ def tally(guard: Guard, species: np.ndarray, atoms: AtomResults, start: int, sto
 
 @inner
 def judge(
-    guard: Guard, species: np.ndarray, atoms: AtomResults, start: int, stop: int, totals: np.ndarray, doubts: np.ndarray
+    guard: Guard, species: np.ndarray, atoms: AtomResults, start: int, stop: int, totals: np.ndarray, flags: np.ndarray
 ) -> int:
-    """Fill in the doubts of some atoms of the frame that has these totals. Returns them all, with the frame's own.
+    """Fill in the flags of some atoms of the frame that has these totals. Returns them all, with the frame's own.
 
     Where a mean over the frame is beyond its limit, so are some of its atoms, and those are the unknown ones.
     """
     found, growth = 0, np.log(max(totals[_ATOMS] / SMALL_FRAME, 1))
     is_novel, is_unlike = totals[_NOVELTY] > totals[_BONDED], totals[_PACKING] > totals[_BONDED]
     for i in range(start, stop):
-        doubts[i] = 0
+        flags[i] = 0
         own = species[i]
         if own < 0:
             continue
         novelty, packing, count = atoms.novelty[i], atoms.packing[i], atoms.counts[i]
-        doubt = UNMET * (atoms.unmet_species[i] >= 0) | OVERLAP * (atoms.nearest[i] < MIN_DISTANCE)
+        flag = UNMET * (atoms.unmet_species[i] >= 0) | OVERLAP * (atoms.nearest[i] < MIN_DISTANCE)
         size = atoms.energies[i] + atoms.virials[i, 0] + atoms.virials[i, 1] + atoms.virials[i, 2]
-        doubt |= NOT_FINITE * (not np.isfinite(size))  # The virial holds every pair's gradient.
+        flag |= NOT_FINITE * (not np.isfinite(size))  # The virial holds every pair's gradient.
         if atoms.nearest[i] == np.inf:
-            doubt |= LONE * (not guard.may_be_alone[own])
+            flag |= LONE * (not guard.may_be_alone[own])
         else:
             beyond = atoms.squeezed[i] or atoms.below_floor[i] or count < guard.count[own]
             if novelty > guard.novelty[own] or packing > guard.packing[own]:
@@ -102,11 +102,11 @@ def judge(
             beyond |= is_novel and novelty > guard.mean_novelty[own]
             beyond |= is_unlike and packing > guard.mean_packing[own]
             if beyond:
-                doubt |= SQUEEZED * atoms.squeezed[i] | FEW * (count < guard.fewest[own]) | ARRANGED
-                doubt |= MANY * (count > guard.most[own]) | BELOW_FLOOR * atoms.below_floor[i]
-                doubt |= LOPSIDED * (atoms.imbalance[i] > guard.imbalance[own])
-        doubts[i] = doubt
-        found |= doubt
+                flag |= SQUEEZED * atoms.squeezed[i] | FEW * (count < guard.fewest[own]) | ARRANGED
+                flag |= MANY * (count > guard.most[own]) | BELOW_FLOOR * atoms.below_floor[i]
+                flag |= LOPSIDED * (atoms.imbalance[i] > guard.imbalance[own])
+        flags[i] = flag
+        found |= flag
     for column in range(len(guard.unfixed)):
         projection = 0.0
         for row in range(len(guard.unfixed)):
@@ -119,18 +119,18 @@ def judge(
 def check(
     guard: Guard, species: np.ndarray, bounds: np.ndarray, atoms: AtomResults
 ) -> tuple[np.ndarray, np.ndarray, int, np.ndarray, np.ndarray, np.ndarray]:
-    """The doubts of each atom, of each frame and of all; totals, energies and virials. Frames lie between `bounds`."""
+    """The flags of each atom, of each frame and of all; totals, energies and virials. Frames lie between `bounds`."""
     n_frames, found = len(bounds) - 1, 0
-    doubts, by_frame = np.empty(len(species), np.int32), np.empty(n_frames, np.int32)
+    flags, by_frame = np.empty(len(species), np.int32), np.empty(n_frames, np.int32)
     totals = np.zeros((n_frames, COMPOSITION + len(guard.unfixed)))
     energies, virials = np.zeros(n_frames), np.zeros((n_frames, 6))
     for frame in range(n_frames):
         start, stop = bounds[frame], bounds[frame + 1]
-        tally(guard, species, atoms, start, stop, totals[frame])
-        by_frame[frame] = judge(guard, species, atoms, start, stop, totals[frame], doubts)
+        metrics(guard, species, atoms, start, stop, totals[frame])
+        by_frame[frame] = judge(guard, species, atoms, start, stop, totals[frame], flags)
         found |= by_frame[frame]
         for i in range(start, stop):
             energies[frame] += atoms.energies[i]
             for component in range(6):
                 virials[frame, component] += atoms.virials[i, component]
-    return doubts, by_frame, found, totals, energies, virials
+    return flags, by_frame, found, totals, energies, virials

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from atomnn.geometry.candidates import Candidates, pair_vector
+from atomnn.geometry.verlet import SkinList, pair_vector
 from atomnn.jit.launch import kernel
 
 
 @kernel
-def add_to_sites(pairs: Candidates, gradients: np.ndarray, forces: np.ndarray, virials: np.ndarray) -> None:
+def add_to_sites(pairs: SkinList, gradients: np.ndarray, forces: np.ndarray, virials: np.ndarray) -> None:
     """From ∂E/∂(pair vector): the [sites, 3] forces, and [sites, 3, 3] virials W whose heat flux is Σ W v.
 
     Atom i's energy does work on its neighbour j, so W_j = −Σ_i r_ij ⊗ ∂E_i/∂r_ij. These add up to the same total as

@@ -9,15 +9,15 @@ import numpy as np
 import torch
 
 from atomnn.base.runtime import default_max_atoms
-from atomnn.engine import doubts
+from atomnn.engine import messages
 from atomnn.engine.engines import Engine
 from atomnn.engine.guard import COMPOSITION, FAULT, LONE, UNFIXED, UNKNOWN, UNMET, Guard, check
 from atomnn.engine.heat import add_to_sites
 from atomnn.engine.results import AtomResults, blank_results
 from atomnn.errors import InputError, counted
-from atomnn.geometry.candidates import Candidates, find_candidates
 from atomnn.geometry.environments import Environments
 from atomnn.geometry.frames import Frame, batches, volumes
+from atomnn.geometry.verlet import SkinList, find_candidates
 from atomnn.model.derivatives import NetworkPass
 from atomnn.model.energy import Model
 from atomnn.safeguards import Safeguards
@@ -53,7 +53,7 @@ class Outcome(NamedTuple):
     virials:  [frames, 6]
     gaps:     what the training data do not cover, with the first frame of which it is true
     species:  [atoms]
-    doubts:   [atoms] as in `guard`
+    flags:    [atoms] as in `guard`
     unknown:  the atoms that have left what the model knows
     """
 
@@ -63,7 +63,7 @@ class Outcome(NamedTuple):
     virials: np.ndarray
     gaps: dict[str, Frame]
     species: np.ndarray
-    doubts: np.ndarray
+    flags: np.ndarray
     unknown: np.ndarray
 
 
@@ -75,7 +75,7 @@ class Predictor:
         self._cutoff, self._elements = model.descriptor.cutoff, model.architecture.elements
         self._engine, self._guard = Engine(model, safeguards, max_atoms), Guard.of(model, safeguards)
 
-    def on_pairs(self, frames: Sequence[Frame], pairs: Candidates, threads: int) -> Outcome:
+    def on_pairs(self, frames: Sequence[Frame], pairs: SkinList, threads: int) -> Outcome:
         """For frames whose neighbour list is at hand. It may reach beyond the cutoff."""
         return self._checked(frames, pairs.species, self._engine(pairs, threads))
 
@@ -84,7 +84,7 @@ class Predictor:
         atoms = outcome.atoms
         return expected_error(self._laws[outcome.species].T, atoms.novelty, atoms.packing, atoms.forces.T)
 
-    def flux_virials(self, pairs: Candidates, threads: int) -> np.ndarray:
+    def flux_virials(self, pairs: SkinList, threads: int) -> np.ndarray:
         """[atoms, 3, 3] as in `heat.add_to_sites`. They take a pass of their own."""
         forces, virials = np.zeros((len(pairs.species), 3)), np.zeros((len(pairs.species), 3, 3))
         add_to_sites(pairs, self._engine(pairs, threads, by_pair=True).forces, forces, virials)
@@ -93,8 +93,8 @@ class Predictor:
     def name_unknown(self, outcome: Outcome) -> str:
         """A sentence about the first frame that has unknown atoms."""
         frame = outcome.starts.searchsorted(outcome.unknown[0], "right") - 1
-        first, own = outcome.starts[frame], np.split(outcome.doubts, outcome.starts[frame : frame + 2])[1]
-        return doubts.unknown_atoms(self._guard, self._elements, outcome.species, outcome.atoms, own, first)
+        first, own = outcome.starts[frame], np.split(outcome.flags, outcome.starts[frame : frame + 2])[1]
+        return messages.unknown_atoms(self._guard, self._elements, outcome.species, outcome.atoms, own, first)
 
     def predict(self, frames: Iterable[Frame], threads: int) -> tuple[Prediction, dict[str, Frame]]:
         """Any number of frames, and the gaps that `stream` finds."""
@@ -157,11 +157,11 @@ class Predictor:
             raise InputError(f"{frame.name}: the prediction is not finite; it is too far from the training data")
         gaps: dict[str, Frame] = {}
         if found & (LONE | UNMET | UNFIXED):
-            local = doubts.local_gaps(self._elements, species, atoms, by_atom)
+            local = messages.local_gaps(self._elements, species, atoms, by_atom)
             texts = [(starts.searchsorted(atom, "right") - 1, text) for atom, text in local]
             unfixed, compositions = np.flatnonzero(by_frame & UNFIXED), totals[:, COMPOSITION:]
-            for k in unfixed[doubts.firsts(compositions[unfixed])]:
-                texts.append((k, doubts.unfixed(self._elements, compositions[k])))
+            for k in unfixed[messages.firsts(compositions[unfixed])]:
+                texts.append((k, messages.unfixed(self._elements, compositions[k])))
             for k, text in sorted(texts):
                 gaps.setdefault(text, frames[int(k)])
         unknown = np.flatnonzero(by_atom & UNKNOWN) if found & UNKNOWN else _NONE

@@ -1,7 +1,7 @@
 """The repulsion and the floor, with their gradients, around a second pass of the networks.
 
-`safeguards.repulsion` says what the energy is. `left_over` finds the atoms, `moved` gives what the networks are to see
-of them, and `settle` takes the networks' answer back to the real pairs.
+`safeguards.repulsion` says what the energy is. `atoms_in_repulsion` finds the atoms, `moved` gives what the networks
+are to see of them, and `apply_repulsion` takes the networks' answer back to the real pairs.
 """
 
 from collections.abc import Iterator
@@ -12,8 +12,8 @@ from ase import units
 from numba.extending import register_jitable
 
 from atomnn.engine.results import AtomResults
-from atomnn.geometry.candidates import Candidates, of_vectors, pair_vector
 from atomnn.geometry.neighbors import MIN_DISTANCE
+from atomnn.geometry.verlet import SkinList, of_vectors, pair_vector
 from atomnn.jit.launch import kernel
 from atomnn.jit.tiles import inner
 from atomnn.kernels.stages.density import VOIGT
@@ -102,7 +102,7 @@ def _compression(table: ShortRange, distances: np.ndarray) -> tuple[float, float
 
 
 @inner
-def _near(pairs: Candidates, i: int, cutoff: float, sources: np.ndarray, distances: np.ndarray) -> int:
+def _near(pairs: SkinList, i: int, cutoff: float, sources: np.ndarray, distances: np.ndarray) -> int:
     """List an atom's pairs within the cutoff, and count them."""
     count = 0
     for pair in range(pairs.offsets[i], pairs.offsets[i + 1]):
@@ -115,7 +115,7 @@ def _near(pairs: Candidates, i: int, cutoff: float, sources: np.ndarray, distanc
 
 
 @kernel
-def left_over(table: ShortRange, species: np.ndarray, results: AtomResults) -> np.ndarray:
+def atoms_in_repulsion(table: ShortRange, species: np.ndarray, results: AtomResults) -> np.ndarray:
     """The atoms that are squeezed or below the floor. Those with no neighbour are finished here."""
     atoms, count = np.empty(len(results.energies), np.int64), 0
     for i in range(len(atoms)):
@@ -141,7 +141,7 @@ def in_parts(atoms: np.ndarray, longest: int) -> Iterator[np.ndarray]:
 
 
 @kernel
-def moved(table: ShortRange, pairs: Candidates, atoms: np.ndarray) -> Candidates:
+def moved(table: ShortRange, pairs: SkinList, atoms: np.ndarray) -> SkinList:
     """These atoms, with their neighbours where the networks are to see them."""
     sources, distances = np.empty(pairs.longest, np.int64), np.empty(pairs.longest)
     own, counts, filled = np.empty(len(atoms), np.int64), np.empty(len(atoms), np.int64), 0
@@ -160,8 +160,8 @@ def moved(table: ShortRange, pairs: Candidates, atoms: np.ndarray) -> Candidates
 
 
 @kernel
-def settle(
-    table: ShortRange, pairs: Candidates, atoms: np.ndarray, found: AtomResults, by_pair: bool, results: AtomResults
+def apply_repulsion(
+    table: ShortRange, pairs: SkinList, atoms: np.ndarray, found: AtomResults, by_pair: bool, results: AtomResults
 ) -> None:
     """Replace these atoms' results. `found` is the networks' answer, by pair, for what `moved` gave."""
     sources, distances = np.empty(pairs.longest, np.int64), np.empty(pairs.longest)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numba.extending import register_jitable
 
-from atomnn.geometry.candidates import Candidates
+from atomnn.geometry.verlet import SkinList
 from atomnn.jit.launch import kernel
 
 MOST_NOVELTY = 1e15  # Stands for any overflow
@@ -59,5 +59,5 @@ def blank_results(n_atoms: int, n_forces: int) -> AtomResults:
 
 
 @register_jitable
-def results_for(pairs: Candidates, by_pair: bool) -> AtomResults:
+def results_for(pairs: SkinList, by_pair: bool) -> AtomResults:
     return blank_results(len(pairs.offsets) - 1, len(pairs.neighbors) if by_pair else len(pairs.species))

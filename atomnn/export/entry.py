@@ -9,13 +9,13 @@ from numba.extending import overload
 
 from atomnn.engine.fused.kernel import compiled
 from atomnn.engine.fused.plan import Plan
-from atomnn.engine.guard import COMPOSITION, judge, tally
+from atomnn.engine.guard import COMPOSITION, judge, metrics
 from atomnn.engine.heat import add_to_sites
-from atomnn.engine.repelling import in_parts, left_over, moved, settle
+from atomnn.engine.repelling import apply_repulsion, atoms_in_repulsion, in_parts, moved
 from atomnn.engine.results import AtomResults, results_for
 from atomnn.export.tables import Tables, unpacked
-from atomnn.geometry.candidates import Candidates
 from atomnn.geometry.sorting import into_tiles
+from atomnn.geometry.verlet import SkinList
 from atomnn.jit.lanes import WIDTH, at
 from atomnn.jit.launch import kernel, named_for
 from atomnn.jit.staging import Static
@@ -52,9 +52,9 @@ def _results(call: Any, forces: np.ndarray) -> AtomResults:
 
 
 @inner
-def _pairs(call: Any, species: np.ndarray) -> Candidates:
+def _pairs(call: Any, species: np.ndarray) -> SkinList:
     offsets = at(call.offsets, (call.n_atoms + 1,), np.int64)
-    return Candidates(
+    return SkinList(
         positions=at(call.positions, (call.n_sites, 3), np.float64),
         species=species,
         shifts=at(0, (0, 3), np.float64),
@@ -108,14 +108,14 @@ def entry(plan: Plan, like: Tables) -> Callable[..., Any]:
         for i in range(n_atoms):
             results.unmet_species[i] = -1
         _networks(sizes, tables.weights, pairs, by_pair, True, results)
-        for atoms in in_parts(left_over(short_range, species, results), pairs.longest):
+        for atoms in in_parts(atoms_in_repulsion(short_range, species, results), pairs.longest):
             seen = moved(short_range, pairs, atoms)
             found = results_for(seen, True)
             _networks(sizes, tables.weights, seen, True, False, found)
-            settle(short_range, pairs, atoms, found, by_pair, results)
+            apply_repulsion(short_range, pairs, atoms, found, by_pair, results)
         if by_pair:
             add_to_sites(pairs, results.forces, forces, at(call.flux_virials, (call.n_sites, 3, 3), np.float64))
-        tally(tables.guard, species, results, zero, n_atoms, totals)
+        metrics(tables.guard, species, results, zero, n_atoms, totals)
         return 0
 
     return kernel(named_for(plan, run))

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from atomnn.engine import doubts
+from atomnn.engine import messages
 from atomnn.engine.engines import Engine
 from atomnn.engine.guard import FAULT, NOT_FINITE, OVERLAP, UNFIXED, UNKNOWN, Guard, check
 from atomnn.engine.results import AtomResults
@@ -16,7 +16,7 @@ from atomnn.errors import InputError
 from atomnn.export.host import DYNAMICS, MINIMIZATION, Host
 from atomnn.export.masses import check_masses
 from atomnn.export.verdicts import Verdict, Verdicts, stop
-from atomnn.geometry.candidates import Candidates
+from atomnn.geometry.verlet import SkinList
 from atomnn.potential import Potential
 
 _PROHIBITIVE = 1e20  # eV, so that any Monte Carlo move or line search turns back
@@ -80,12 +80,12 @@ class PairStyle:
         self._verdicts.add(self._verdict(step, *self._compute(data, is_fine)), may_be_trial)
 
     def _compute(self, data: Any, in_float64: bool = False) -> tuple[np.ndarray, AtomResults, np.ndarray, int]:
-        """Fill in `data`. Returns the species, the results, each atom's doubts, and all doubts together."""
+        """Fill in `data`. Returns the species, the results, each atom's flags, and all flags together."""
         engine = self._float64_engine if in_float64 else self._engine
         # LAMMPS cannot hand over an empty array.
         others, vectors = (data.jelems, data.rij) if data.npairs else (np.empty(0, np.int32), np.empty((0, 3)))
         species = data.ielems.astype(np.int64)
-        results = engine(Candidates.of_vectors(species, data.numneighs, others, vectors), self._threads, True)
+        results = engine(SkinList.of_vectors(species, data.numneighs, others, vectors), self._threads, True)
         by_atom, _, found, _, energies, _ = check(self._guard, species, np.array([0, len(species)]), results)
         if found & FAULT:  # Void results must not get a trial accepted, nor leave a NaN in LAMMPS's arrays.
             results.energies[by_atom & FAULT > 0], energies[0] = _PROHIBITIVE, _PROHIBITIVE
@@ -110,9 +110,9 @@ class PairStyle:
             return Verdict(step, True, {}, f"two atoms are in the same place ({atoms.nearest.min():.2g} Å apart)")
         if found & NOT_FINITE:
             return Verdict(step, True, {}, "the energy is not finite; the atoms are too far from the training data")
-        gaps = doubts.local_gaps(self.element_types, species, atoms, by_atom) if found else ()
+        gaps = messages.local_gaps(self.element_types, species, atoms, by_atom) if found else ()
         warnings = {text: text for _, text in gaps}
         if found & UNKNOWN and "unknown" not in self._verdicts.said:
             # LAMMPS does not tell the atoms' IDs.
-            warnings["unknown"] = doubts.unknown_atoms(self._guard, self.element_types, species, atoms, by_atom, None)
+            warnings["unknown"] = messages.unknown_atoms(self._guard, self.element_types, species, atoms, by_atom, None)
         return Verdict(step, bool(found & ~UNFIXED), warnings, None)

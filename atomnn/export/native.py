@@ -11,8 +11,8 @@ import tempfile
 from pathlib import Path
 
 from atomnn.base.files import claiming
-from atomnn.engine import doubts, guard
-from atomnn.engine.fused.folding import obstacle, plan_of
+from atomnn.engine import guard, messages
+from atomnn.engine.fused.folding import plan_of, why_not_fused
 from atomnn.engine.fused.plan import Plan
 from atomnn.errors import InputError, warn
 from atomnn.export.entry import TASKS, WORDS
@@ -21,10 +21,10 @@ from atomnn.export.tables import key, packed
 from atomnn.potential import load
 
 _SOURCES, _MODEL = Path(__file__).parent / "sources", "model.atomnn"
-_TEXTS = {bit: f"{doubts.OUTSIDE}, {text.format('')}; {doubts.ADVICE}" for bit, text in doubts.CAUSES.items()} | {
+_TEXTS = {bit: f"{messages.OUTSIDE}, {text.format('')}; {messages.ADVICE}" for bit, text in messages.CAUSES.items()} | {
     guard.LONE: "without a neighbour, and the model was not given the energy of such an atom, so that means nothing",
     guard.UNMET: "next to an element that was never its neighbour in training; do not trust the result",
-    guard.UNFIXED: f"the training energies do not fix the energy of this composition: {doubts.OFFSET}",
+    guard.UNFIXED: f"the training energies do not fix the energy of this composition: {messages.OFFSET}",
     guard.OVERLAP: "in the same place as another atom",
     guard.NOT_FINITE: "so far from the training data that the prediction is not finite",
 }
@@ -35,9 +35,11 @@ def export(model: Path, folder: Path, lammps_include: Path | None = None) -> str
     potential = load(model)
     if not (plan := plan_of(potential.model, potential.safeguards)):
         other = "; --to lammps runs it through Python" * bool(potential.cutoff)
-        raise InputError(f"{model} has {obstacle(potential.model)}, which the native library cannot compute{other}")
+        raise InputError(
+            f"{model} has {why_not_fused(potential.model)}, which the native library cannot compute{other}"
+        )
     _check(folder, lammps_include)
-    potential.doubt_uncertainty()
+    potential.warn_if_uncalibrated()
     with claiming(folder), tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as name:
         draft = Path(name).absolute()
         for source in _SOURCES.iterdir():

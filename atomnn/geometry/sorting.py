@@ -78,7 +78,7 @@ def both_ways(
     neighbors: np.ndarray,
     shift_index: np.ndarray,
 ) -> int:
-    """Fill the last three arrays of `Candidates` from the frames' half lists, and return its `longest`.
+    """Fill the last three arrays of `SkinList` from the frames' half lists, and return its `longest`.
 
     `sizes` has the numbers of atoms, pairs and shifts of each frame. `offsets` starts as zeros.
     """

@@ -13,8 +13,8 @@ from atomnn.learning.ledger import Job
 from atomnn.learning.matching import matched
 from atomnn.learning.systems import System
 from atomnn.observables.crystal import Crystal
+from atomnn.observables.measurements import Measurements
 from atomnn.observables.probe import Skipped
-from atomnn.observables.survey import Survey
 from atomnn.options import Examining, Learning
 from atomnn.potential import Potential
 from atomnn.teachers import Labels
@@ -34,13 +34,15 @@ class Check:
             only = ["eos", "elastic", "phonons", *filter(options.explores, ("vacancies", "surfaces"))]
         calculator = Calculator(student, dtype="float64", on_extrapolation="ignore")
         atoms = system.crystal.primitive if system.crystal else system.atoms
-        self.survey = Survey(calculator, atoms, Examining(only=only, supercell=len(system.atoms) // 2), lambda _: None)
+        self.measured = Measurements(
+            calculator, atoms, Examining(only=only, supercell=len(system.atoms) // 2), lambda _: None
+        )
 
     def _enlarged(self, atoms: Atoms) -> Atoms:
         """As large as the other cells, since a teacher's k-points may have been chosen for those."""
         crystal = self._system.crystal
         if crystal and len(atoms) == len(crystal.primitive) and extended_axes(atoms).all():
-            relaxed = self.survey.measurements["cell"].structures[0]
+            relaxed = self.measured.measurements["cell"].structures[0]
             change = np.linalg.solve(relaxed.cell.array, atoms.cell.array)
             image = cells.roundest(relaxed, self._most, Crystal.of(relaxed).conventional.cell.array)
             shifts = atoms.positions - relaxed.positions @ change
@@ -53,7 +55,7 @@ class Check:
         """The structures of as many whole measurements as the budget allows, each once."""
         found: list[Atoms] = []
         least = 0.7 * cells.tightness(self._system.atoms)
-        for _, measurement in sorted(self.survey.measurements.items(), key=lambda item: item[0] == "phonons"):
+        for _, measurement in sorted(self.measured.measurements.items(), key=lambda item: item[0] == "phonons"):
             new: list[Atoms] = []
             for atoms in map(self._enlarged, measurement.structures[: budget + 3]):
                 if not any(matched(atoms, other, Labels(0, other.positions, None), _SAME) for other in found + new):
@@ -73,7 +75,7 @@ class Check:
                     return Labels(own.energy * len(atoms) / len(large), own.forces[: len(atoms)], own.stress)
             raise Skipped("the teacher has not labelled its structures")
 
-        return self.survey.values_by(label)
+        return self.measured.values_by(label)
 
 
 def checks(student: Potential, systems: Sequence[System], options: Learning) -> Iterator[tuple[str, Check]]:

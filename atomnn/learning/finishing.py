@@ -7,7 +7,7 @@ from atomnn.errors import warn
 from atomnn.learning import page, verdict
 from atomnn.learning.checking import checks
 from atomnn.learning.loop import Loop
-from atomnn.learning.schooling import split
+from atomnn.learning.retraining import split
 from atomnn.learning.stopping import compared
 from atomnn.potential import Potential
 from atomnn.report import write_report
@@ -19,12 +19,12 @@ def finish(loop: Loop, reason: str) -> Potential:
     loop.screen()
     loop.say(f"Stopping, since {reason}. Training on all the labels")
     training, validation = split(loop.given, labelled := ledger.labelled())
-    student, said = loop.school(is_last=True)
+    student, said = loop.retrain(is_last=True)
     loop.student = student
     loop.say("Checking the model")
     legs, references = loop.explore(1).legs, loop.teachers_values()
     properties = [
-        (check.survey.own_values(), references.get(place)) for place, check in checks(student, loop.systems, options)
+        (check.measured.own_values(), references.get(place)) for place, check in checks(student, loop.systems, options)
     ]
     concerns = [*verdict.concerns(state["rounds"], legs, properties), *filter(None, [state.get("other_zero")])]
     bulk = [atoms for atoms in labelled if atoms.pbc.all()]

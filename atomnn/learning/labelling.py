@@ -56,7 +56,7 @@ class Labeller:
         with closing(self._side_by_side(jobs) if is_parallel else self._in_turn(jobs)) as answers:
             for job, answer in answers:
                 if isinstance(answer, Labels):
-                    job.settle(answer)
+                    job.record(answer)
                     self._save_failures()
                     has_worked, self._failed = True, []
                     continue
@@ -77,7 +77,7 @@ class Labeller:
     def _save_failures(self) -> None:
         for job in self._failed:
             assert job.answer is not None
-            job.settle(job.answer)
+            job.record(job.answer)
 
     def _in_turn(self, jobs: list[Job]) -> Answers:
         """A job during which a run died gets a process of its own. That tells a teacher's crash from a time limit."""

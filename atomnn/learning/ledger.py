@@ -86,7 +86,7 @@ class Job:
         """Take the answer from its folder, if one is there."""
         self.answer = read_answer(self.folder)
 
-    def settle(self, answer: Labels | str) -> None:
+    def record(self, answer: Labels | str) -> None:
         write_answer(self.folder, answer)
         self.answer = answer
 
@@ -139,7 +139,7 @@ class Ledger:
             self.state["finished"] = False
             self.state["judged"].pop(job.name, None)
             self.save()
-        job.settle(labels)
+        job.record(labels)
 
     def save(self) -> None:
         write_json(self._file, self.state)

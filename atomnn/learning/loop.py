@@ -14,13 +14,13 @@ from atomnn.errors import InputError, counted, listed, warn
 from atomnn.inspection.topology import extended_axes
 from atomnn.learning import verdict
 from atomnn.learning.checking import Check, checks
-from atomnn.learning.collecting import collect
 from atomnn.learning.exploring import Findings, explore
-from atomnn.learning.handing_out import hand_out
+from atomnn.learning.input_files import hand_out
 from atomnn.learning.labelling import Labeller
 from atomnn.learning.ledger import Job, Ledger
+from atomnn.learning.output_files import collect
 from atomnn.learning.picking import pick
-from atomnn.learning.schooling import first_cutoff, is_wild, school, split
+from atomnn.learning.retraining import first_cutoff, is_wild, retrain, split
 from atomnn.learning.screening import screen, without_energy
 from atomnn.learning.stopping import SPENT, fresh_errors, gain, reason_to_stop
 from atomnn.learning.systems import System, alloys, seeds
@@ -89,16 +89,16 @@ class Loop:
         earlier = [atoms for atoms in self.ledger.labelled() if not is_wild(atoms)]
         return explore(self.student, self.systems, earlier, self.options, effort, self._random(0))
 
-    def school(self, is_last: bool) -> tuple[Potential, list[str]]:
+    def retrain(self, is_last: bool) -> tuple[Potential, list[str]]:
         """The student after more training, and the warnings of that."""
-        return self._school(*split(self.given, self.learnable(is_last)), is_last)
+        return self._retrain(*split(self.given, self.learnable(is_last)), is_last)
 
     def learnable(self, is_last: bool) -> list[Atoms]:
         """An energy that no other label bears out yet waits for the last training. Once learnt, it is not judged."""
         waiting = () if is_last else self._state["unproven"]
         return [without_energy(own) if own.info["job"] in waiting else own for own in self.ledger.labelled()]
 
-    def _school(
+    def _retrain(
         self, training: list[Atoms], validation: list[Atoms], is_last: bool, settings: dict[str, Any] | None = None
     ) -> tuple[Potential, list[str]]:
         if not training:
@@ -108,7 +108,7 @@ class Loop:
         own = self.latest_errors().get("all")
         roughness = own["force"] / max(own["size"], 1e-3) if own else _FIRST_ROUGHNESS
         places = {id(atoms): k for k, atoms in enumerate(self.given)}
-        return school(self.student, training, validation, options, roughness, is_last, places)
+        return retrain(self.student, training, validation, options, roughness, is_last, places)
 
     def screen(self) -> bool:
         """Judge the new labels, if there are any. Those set aside or unproven are judged again in their light."""
@@ -120,7 +120,7 @@ class Loop:
         training = [atoms for part in split(self.given, believed) for atoms in part]
 
         def train(more: list[Atoms]) -> Potential:
-            return self._school(training + more, [], is_last=False)[0]
+            return self._retrain(training + more, [], is_last=False)[0]
 
         with warnings.catch_warnings(action="ignore"):
             reasons, unproven = screen([job.labelled() for job in jobs], believed, self.given, self.student, train)
@@ -315,7 +315,7 @@ class Loop:
         """After the last round it is not needed, since the long training follows."""
         student = self.student
         if is_needed or student is None:
-            student, _ = self.school(is_last=False)
+            student, _ = self.retrain(is_last=False)
         self._finish_round(student)
 
     def _finish_round(self, student: Potential) -> None:

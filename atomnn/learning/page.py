@@ -7,7 +7,7 @@ import numpy as np
 from ase import Atoms
 
 from atomnn.errors import listed
-from atomnn.learning.schooling import KINDS
+from atomnn.learning.retraining import KINDS
 from atomnn.learning.stopping import SPENT, Round
 from atomnn.observables import page as of_properties
 from atomnn.observables.table import Found

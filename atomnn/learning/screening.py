@@ -17,7 +17,7 @@ from atomnn.inspection.geometry import pairs_within
 from atomnn.inspection.labels import force_size, net_force, net_torque
 from atomnn.inspection.probe import pair_design
 from atomnn.inspection.wild import zero_forces
-from atomnn.learning.schooling import is_wild
+from atomnn.learning.retraining import is_wild
 from atomnn.potential import Potential
 from atomnn.reading import Reader
 

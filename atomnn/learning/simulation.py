@@ -64,7 +64,7 @@ class Simulator:
                 if count % _STRIDES_PER_FRAME == 0:
                     if fault := self._fault(dynamics, is_bulk):
                         return Leg(frames, fault, doubted)
-                    doubted += bool(self._student.doubts())
+                    doubted += bool(self._student.guard_warnings())
                     frames.append(start.copy())
                     frames[-1].cell, frames[-1].positions = atoms.cell.array, atoms.positions
         except InputError:  # Positions or a cell that the calculator refuses

@@ -13,7 +13,7 @@ from atomnn.calculator import Calculator
 from atomnn.errors import ExtrapolationWarning, InputError, counted, listed, printable, warn
 from atomnn.inspection.topology import extended_axes
 from atomnn.observables.ensemble import combined
-from atomnn.observables.survey import Survey, wanted
+from atomnn.observables.measurements import Measurements, wanted
 from atomnn.options import Examining
 from atomnn.teachers import Labels, Teacher, describe, read_structures, single_point
 from atomnn.teachers.states import in_state, with_every_key
@@ -28,7 +28,9 @@ def properties(model: Any, atoms: Atoms | PathLike, *, reference: Any = None, **
     return found
 
 
-def examine(model: Any, given: Atoms | PathLike, reference: Any, options: Examining) -> tuple[dict[str, Any], Survey]:
+def examine(
+    model: Any, given: Atoms | PathLike, reference: Any, options: Examining
+) -> tuple[dict[str, Any], Measurements]:
     """`properties`, with the first model's survey."""
 
     def say(text: str) -> None:
@@ -53,12 +55,14 @@ def examine(model: Any, given: Atoms | PathLike, reference: Any, options: Examin
         atoms = held.enter_context(_in_its_state(atoms, programs))
         names = [f"Model {k + 1}" for k in range(len(members))] if len(members) > 1 else ["Model"]
         surveys = [
-            Survey(calculator, atoms, options, lambda group, name=name: say(f"{name}: {group}"))  # type: ignore[misc]
+            Measurements(calculator, atoms, options, lambda group, name=name: say(f"{name}: {group}"))  # type: ignore[misc]
             for name, calculator in zip(names, calculators, strict=True)
         ]
-        found = combined([survey.own_values() for survey in surveys])
+        found = combined([measured.own_values() for measured in surveys])
         if relaxes:
-            found["reference"] = Survey(other, atoms, options, lambda group: say(f"Reference: {group}")).own_values()
+            found["reference"] = Measurements(
+                other, atoms, options, lambda group: say(f"Reference: {group}")
+            ).own_values()
         elif teacher:
             sizes, done = [len(image) for _, image in surveys[0].structures(static=True)], list[None]()
             say(f"{teacher.name} will be called {len(sizes)} times, on at most {counted(max([0, *sizes]), 'atom')}")

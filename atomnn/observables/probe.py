@@ -70,9 +70,9 @@ class Probe:
         with printing_to_stderr():
             return float(np.linalg.norm(FrechetCellFilter(image).get_forces(), axis=1).max())
 
-    def doubt(self) -> str | None:
+    def guard_warning(self) -> str | None:
         """What the guard says of the last structure."""
-        return next(iter(self.calculator.doubts()), None) if self.is_guarded else None
+        return next(iter(self.calculator.guard_warnings()), None) if self.is_guarded else None
 
     @property
     def is_guarded(self) -> bool:

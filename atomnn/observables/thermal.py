@@ -62,7 +62,7 @@ def _run(
             dynamics.heat(temperature)
         for _ in range(strides):
             dynamics.advance()
-            if not doubted and probe.doubt():
+            if not doubted and probe.guard_warning():
                 doubted.append(atoms.copy())
         faults = {
             "the temperature ran away": dynamics.kinetic_temperature() > _MOST_HEAT * temperature + 100,

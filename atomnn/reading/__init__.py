@@ -45,7 +45,7 @@ class Reader:
     def structures(self, source: Structures) -> Iterator[tuple[Frame, Atoms]]:
         """The geometry of each frame, whatever its labels, with the Atoms that it came from."""
         yield from ((frame, atoms) for _, frame, atoms, _ in self._geometries(source))
-        self.notes.warn()
+        self.notes.show()
 
     def unlabelled_frames(self, data: Data) -> Iterable[Frame]:
         """Frames to predict on."""
@@ -54,7 +54,7 @@ class Reader:
     def with_labels(self, source: Structures) -> Iterator[tuple[Frame, Atoms]]:
         """Every frame, with the labels that it has."""
         yield from ((frame, atoms) for _, frame, atoms in self._labelled(source))
-        self.notes.warn()
+        self.notes.show()
 
     def labelled_frames(self, data: Data, energies: Energies | None = None) -> list[Frame]:
         """Frames to train or evaluate on. Each has a label, and each file or folder gives at least one."""
@@ -66,18 +66,18 @@ class Reader:
         for name, frame, atoms in self._labelled(data):
             found.append((name, frame))
             if is_predicted(frame, atoms):
-                self.notes.doubt(frame.source, frame.index, "the labels are the predictions of an atomnn model")
+                self.notes.warn(frame.source, frame.index, "the labels are the predictions of an atomnn model")
         if not found:
             raise InputError("no structures were given")
         with_labels = {name for name, frame in found if frame.labelled}
         for name, _ in found:
             if name not in with_labels:
-                hints = self.notes.doubts()[:3] or ["atoms.copy() drops them"] * (name is _IN_MEMORY)
+                hints = self.notes.warnings()[:3] or ["atoms.copy() drops them"] * (name is _IN_MEMORY)
                 raise InputError("; ".join([f"{name}: no labels: no frame has an energy, forces or stress", *hints]))
         for _, frame in found:
             if not frame.labelled:
-                self.notes.doubt(frame.source, frame.index, "no labels, so it is left out")
-        self.notes.warn()
+                self.notes.warn(frame.source, frame.index, "no labels, so it is left out")
+        self.notes.show()
         return [frame for _, frame in found if frame.labelled]
 
     def unlabelled(self, frame: Frame, atoms: Atoms) -> Atoms:
@@ -121,7 +121,7 @@ class Reader:
                 for file, index, atoms in read_path(item, self.options, self.notes):
                     scales = Scales() if file.own_units else self._scales_of(atoms, file.name, index)
                     if file.own_units and scales != self._scales:
-                        file.doubt("its format fixes its units, so the options for units are not applied to it")
+                        file.warn("its format fixes its units, so the options for units are not applied to it")
                     yield os.fspath(item), with_state(atoms, file.name, index, scales.length), atoms, scales
             else:
                 raise InputError(f"expected file names or ase.Atoms, got {type(item).__name__}")
@@ -135,9 +135,7 @@ class Reader:
         if stated:
             self.notes.fact(f"Took the units as stated: {', '.join(f'{q} in {u}' for q, (_, u) in stated.items())}")
         if vague := vague_units(atoms):
-            self.notes.doubt(
-                source, None, f"the unit {vague[:40]!r} is not applied, since its key does not say to what"
-            )
+            self.notes.warn(source, None, f"the unit {vague[:40]!r} is not applied, since its key does not say to what")
         return scales
 
     def _labelled(self, source: Structures) -> Iterator[tuple[str, Frame, Atoms]]:
@@ -155,4 +153,4 @@ class Reader:
                 there = listed([repr(found) for found in seen[lacking[0]]], 20)
                 raise InputError(f"{lacking[0]}: no frame has {key!r}, which --{label}-key names; there are {there}")
             for name in lacking:
-                self.notes.doubt(name, None, f"no frame has {key!r}, so it gives no {label}")
+                self.notes.warn(name, None, f"no frame has {key!r}, so it gives no {label}")

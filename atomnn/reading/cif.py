@@ -95,6 +95,6 @@ def _missing_angles(source: Source, tags: dict[str, Any]) -> dict[str, float]:
     a, b, c = (tags[key] for key in CIFBlock.cell_tags[:3])
     may_be_hexagonal = "_cell_angle_gamma" in missing and a == b != c
     if given <= {90} and len(rotations) == 1 and not may_be_hexagonal and fits(right):
-        source.doubt(f"it lacks {listed(missing)}, so 90° is taken, as the CIF standard says")
+        source.warn(f"it lacks {listed(missing)}, so 90° is taken, as the CIF standard says")
         return right
     raise InputError(f"its cell lacks {listed(missing)}, and its symmetry does not settle that")

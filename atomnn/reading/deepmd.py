@@ -92,5 +92,5 @@ def _frames(
             weights = row.get("atom_pref", np.ones(n_atoms))[real]
             atoms.arrays["forces"] = np.where(weights[:, None] == 0, np.nan, row["force"][real])
             if len(np.unique(weights[weights != 0])) > 1:
-                source.doubt("its atom_pref weighs atoms unequally; all but those of weight 0 count the same")
+                source.warn("its atom_pref weighs atoms unequally; all but those of weight 0 count the same")
         yield atoms

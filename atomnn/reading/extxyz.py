@@ -53,7 +53,7 @@ def _frame(source: Source, index: int, comment: str, rows: list[str]) -> Atoms:
         odd = next(k for k, width in enumerate(widths) if width != declared)
         raise InputError(f"the row of atom {odd} has {widths[odd]} columns, where Properties declares {declared}")
     if widths[0] > declared:
-        source.doubt(f"only {declared} of the {widths[0]} columns are read, since Properties names no more", index)
+        source.warn(f"only {declared} of the {widths[0]} columns are read, since Properties names no more", index)
     arrays = {name: _column(words, start, stop, kind) for name, start, stop, kind in layout}
     symbols = arrays.pop("symbols", ())
     try:

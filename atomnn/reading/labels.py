@@ -110,7 +110,7 @@ def _without_placeholders(frame: Frame, atoms: Atoms, forces: np.ndarray, notes:
     if not (held.any() and constrained.any() and np.allclose(constrained[held], forces[held], 0, 1e-9)):
         return forces
     text = "the forces on fixed atoms are exactly zero, as if a constraint had zeroed them, so those are left out"
-    notes.doubt(frame.source, frame.index, text)
+    notes.warn(frame.source, frame.index, text)
     return np.where(held[:, None], np.nan, forces)
 
 
@@ -134,7 +134,7 @@ def _converted(frame: Frame, label: str, key: str, value: Any, scales: Scales, n
             array[missing.any(1)] = np.nan
     if label in scales.assumed:
         text = f"it states no unit for its {label}, so that is taken to follow from its units of energy and length"
-        notes.doubt(frame.source, frame.index, text)
+        notes.warn(frame.source, frame.index, text)
     if label == "energy":
         return array * scales.energy
     if label == "forces":
@@ -144,14 +144,14 @@ def _converted(frame: Frame, label: str, key: str, value: Any, scales: Scales, n
         raise InputError(f"{name}: expected 6 or 9 numbers, got {len(tensor)}")
     if not frame.volume:
         if tensor.any():
-            notes.doubt(frame.source, frame.index, "stress is left out, because the cell has no volume")
+            notes.warn(frame.source, frame.index, "stress is left out, because the cell has no volume")
         return None
     tensor *= scales.stress if label == "stress" else -scales.virial / frame.volume
     if len(tensor) == 6:
         return tensor
     matrix = tensor.reshape(3, 3)
     if np.abs(matrix - matrix.T).max() > 1e-4 + 0.01 * np.abs(matrix).max():
-        notes.doubt(frame.source, frame.index, f"{key!r} is not symmetric, so its symmetric part is used")
+        notes.warn(frame.source, frame.index, f"{key!r} is not symmetric, so its symmetric part is used")
     return full_3x3_to_voigt_6_stress(matrix)
 
 

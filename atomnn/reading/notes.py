@@ -10,26 +10,26 @@ class Notes:
     """Doubts become warnings. Facts, such as the keys that were used, are for a command to print."""
 
     def __init__(self) -> None:
-        self._doubts: dict[str, list[tuple[str, int | str | None]]] = {}
+        self._warnings: dict[str, list[tuple[str, int | str | None]]] = {}
         self._spoilt: dict[tuple[str, int | str | None], str] = {}
         self._keys: dict[str, Counter[str]] = {}
         self._facts: dict[str, None] = {}
         self._taken: set[tuple[str, str]] = set()
         self._passed_over: dict[tuple[str, str, str], None] = {}
 
-    def doubt(self, source: str, index: int | str | None, text: str) -> None:
+    def warn(self, source: str, index: int | str | None, text: str) -> None:
         """About one frame, or with no index about a whole file."""
-        self._doubts.setdefault(text, []).append((source, index))
+        self._warnings.setdefault(text, []).append((source, index))
 
     def spoil(self, source: str, index: int | None, text: str, quietly: bool = False) -> None:
-        """A doubt that makes the labels useless. `quietly` is for one that has been said of the whole file."""
+        """A fault that makes the labels useless. `quietly` is for one that has been said of the whole file."""
         self._spoilt[source, index] = text
         if not quietly:
-            self.doubt(source, index, text)
+            self.warn(source, index, text)
 
     def about(self, source: str) -> list[str]:
-        """The doubts of one file."""
-        return [text for text, places in self._doubts.items() if any(name == source for name, _ in places)]
+        """The warnings of one file."""
+        return [text for text, places in self._warnings.items() if any(name == source for name, _ in places)]
 
     def spoilt(self, frame: Frame) -> str | None:
         return self._spoilt.get((frame.source, frame.index)) or self._spoilt.get((frame.source, None))
@@ -46,12 +46,12 @@ class Notes:
         """A key that may hold a label. It is worth a warning only if no frame of the file has that label."""
         self._passed_over[frame.source, label, key] = None
 
-    def doubts(self) -> list[str]:
+    def warnings(self) -> list[str]:
         for source, label, key in self._passed_over:
             if (source, label.replace("virial", "stress")) not in self._taken:
-                self.doubt(source, None, f"{key!r} is not read as a label; --{label}-key would take it")
+                self.warn(source, None, f"{key!r} is not read as a label; --{label}-key would take it")
         self._passed_over = {}
-        return list(self._doubts)
+        return list(self._warnings)
 
     def keys(self) -> dict[str, dict[str, int]]:
         """label -> key -> frames"""
@@ -64,10 +64,10 @@ class Notes:
         ]
         return ([f"Read {', '.join(uses)}"] if uses else []) + list(self._facts)
 
-    def warn(self) -> None:
-        for text in self.doubts():
-            warn(f"{_places(self._doubts[text])}: {text}")
-        self._doubts = {}
+    def show(self) -> None:
+        for text in self.warnings():
+            warn(f"{_places(self._warnings[text])}: {text}")
+        self._warnings = {}
 
 
 def frame_names(frames: list[Frame]) -> str:

@@ -56,7 +56,7 @@ def sources(name: str, options: Reading, notes: Notes) -> list[Source]:
     if not os.path.isdir(name):
         raise InputError(f"{name}: {'is not a regular file' if os.path.exists(name) else 'no such file'}")
     found, skipped = [], []
-    for folder, below, files in os.walk(name, onerror=lambda e: notes.doubt(str(e.filename), None, str(e.strerror))):
+    for folder, below, files in os.walk(name, onerror=lambda e: notes.warn(str(e.filename), None, str(e.strerror))):
         if "type.raw" in files:
             below.clear()
             found.append(source(folder))
@@ -95,5 +95,5 @@ def format_or_unknown(source: Source) -> str:
         return "unknown"
     with contextlib.suppress(Exception):  # Each kind of compression has an error of its own.
         return format_of(source)
-    source.doubt("it cannot be opened, so it is left out")
+    source.warn("it cannot be opened, so it is left out")
     return "unknown"

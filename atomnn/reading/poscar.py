@@ -76,7 +76,7 @@ def _elements(source: Source, title: str, counts: list[int]) -> list[str]:
     if len(set(counts)) < len(counts) or (amounts[ranks] * given.sum() != given * amounts.sum()).any():
         raise InputError(f"its title, {title.strip()[:60]!r}, contradicts its counts of atoms, {counts}; {_REMEDY}")
     ordered = [names[k] for k in ranks]
-    source.doubt(f"it has no line of elements; they are read as {' '.join(ordered)}, so that the counts fit its title")
+    source.warn(f"it has no line of elements; they are read as {' '.join(ordered)}, so that the counts fit its title")
     return ordered
 
 

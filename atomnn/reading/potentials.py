@@ -86,7 +86,7 @@ def _cfg_frame(source: Source, index: int, block: dict[str, Section]) -> Atoms:
     if "plusstress" in block:
         atoms.info["virial"] = stacked(table("plusstress", 1), _VOIGT)[0]
     for keyword in sorted(block.keys() - {"size", "atomdata", "supercell", "energy", "plusstress", "feature"}):
-        source.doubt(f"the section {keyword!r} is not read", index)
+        source.warn(f"the section {keyword!r} is not read", index)
     return atoms
 
 

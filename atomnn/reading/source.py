@@ -40,14 +40,14 @@ class Source:
         with self.open() as lines:
             return "".join(lines)
 
-    def doubt(self, text: str, index: int | None = None) -> None:
-        self.notes.doubt(self.name, index, text)
+    def warn(self, text: str, index: int | None = None) -> None:
+        self.notes.warn(self.name, index, text)
 
     def cut_off(self, whole_frames: int) -> None:
         """The file ends inside a frame, as a killed job leaves it."""
         if not whole_frames:
             raise InputError(f"{self.name}, frame 0: the file is cut off before its first frame is whole")
-        self.doubt(CUT_OFF, whole_frames)
+        self.warn(CUT_OFF, whole_frames)
 
 
 class _Text(io.TextIOWrapper):

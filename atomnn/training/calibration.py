@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import torch
 
-from atomnn.base.team import Team
+from atomnn.base.process_group import ProcessGroup
 from atomnn.geometry.environments import Environments
 from atomnn.model.derivatives import NetworkPass
 from atomnn.model.energy import Model
@@ -16,7 +16,7 @@ from atomnn.safeguards.coverage import Coverage
 from atomnn.safeguards.limits import Limits
 from atomnn.safeguards.uncertainty import INTERVAL, SIGMAS, Uncertainty
 from atomnn.training.dataset import Dataset
-from atomnn.training.survey import Survey
+from atomnn.training.feature_ranges import FeatureRanges
 
 _MOST_FEATURES = 1024  # Of more, an even sample is used.
 _MOST_TRAINING_ATOMS = 30_000  # Whose force errors are computed
@@ -42,7 +42,7 @@ class Sample(NamedTuple):
             tensors = batch.atoms.species, novelty, forces, forces - batch.labels.forces
             known = batch.known[:, 0].cpu().numpy() > 0
             parts.append(cls(*(tensor.cpu().numpy()[known] for tensor in tensors)))
-        return cls(*dataset.team.gather(*map(np.concatenate, zip(*parts, strict=True))))
+        return cls(*dataset.world.gather(*map(np.concatenate, zip(*parts, strict=True))))
 
 
 @torch.no_grad()
@@ -55,10 +55,10 @@ def fit_safeguards(
     """
     model.eval()
     training, validation = np.intersect1d(fitted, dataset.training), np.intersect1d(fitted, dataset.validation)
-    spread = _spread(model, dataset.chunks(training, max_atoms), dataset.team)
+    spread = _spread(model, dataset.chunks(training, max_atoms), dataset.world)
     rows = np.ones(len(spread.size))
-    survey = Survey(model, dataset, fitted, max_atoms)
-    packing, reach = survey.packing(spread)
+    ranges = FeatureRanges(model, dataset, fitted, max_atoms)
+    packing, reach = ranges.packing(spread)
 
     training = np.random.default_rng(0).permutation(training[dataset.counts[training, 1] > 0])
     training = next(dataset.pack(training, _MOST_TRAINING_ATOMS), training)
@@ -66,7 +66,7 @@ def fit_safeguards(
     uncertainty = replace(spread, size=scale * rows, force_scale=scale * rows)
     if len(seen.forces) or len(unseen.forces):
         uncertainty = fit_errors(spread, seen, unseen)
-    parts = {"floor": survey.floor(), "uncertainty": uncertainty, "packing": packing}
+    parts = {"floor": ranges.floor(), "uncertainty": uncertainty, "packing": packing}
     parts["limits"] = Limits.around(coverage.fewest, reach)
     return replace(Safeguards.unfitted(model, coverage), **parts), len(unseen.errors)  # type: ignore[arg-type]
 
@@ -100,7 +100,7 @@ def fit_errors(spread: Uncertainty, seen: Sample, unseen: Sample) -> Uncertainty
     return replace(law, size=sizes * max(np.quantile(ratios[held == held.max()], INTERVAL) / SIGMAS, 1e-6))
 
 
-def _spread(model: Model, chunks: Iterator[Environments], team: Team) -> Uncertainty:
+def _spread(model: Model, chunks: Iterator[Environments], world: ProcessGroup) -> Uncertainty:
     """The centre, scale and axes of each element's features."""
     descriptor = model.descriptor
     used = slice(None, None, -(-descriptor.n_features // _MOST_FEATURES))
@@ -113,7 +113,7 @@ def _spread(model: Model, chunks: Iterator[Environments], team: Team) -> Uncerta
         for element in np.flatnonzero(atoms.element_counts):
             rows = torch.nn.functional.pad((groups[element] - shift[element]) * units[element], (0, 1), value=1)
             moments[element] += rows.T @ rows
-    moments = team.total(moments.cpu())
+    moments = world.total(moments.cpu())
     moments /= moments[:, -1:, -1:].clamp(min=1)
     mean, shift, units = moments[:, -1, :-1], shift.cpu(), units.cpu()
     variances, directions = torch.linalg.eigh(moments[:, :-1, :-1] - mean[:, :, None] * mean[:, None])

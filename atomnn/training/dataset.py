@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from atomnn.base.team import ALONE, Team
+from atomnn.base.process_group import SINGLE_PROCESS, ProcessGroup
 from atomnn.geometry.compositions import unfixed_compositions
 from atomnn.geometry.environments import Environments, FrameArrays
 from atomnn.geometry.frames import Frame, label_counts
@@ -23,7 +23,7 @@ _ATOMS_AT_ONCE = 1024
 ENERGY, SIZE, PRESENT, WEIGHTS, VIRIAL = 0, 1, 2, 5, 8
 
 
-class Choice(NamedTuple):
+class BatchIndices(NamedTuple):
     """The frames of a batch to come: their indices in the dataset, and on the device their places in `Dataset.own`."""
 
     frames: np.ndarray
@@ -34,7 +34,7 @@ class Choice(NamedTuple):
 class Batch:
     """Some frames of a dataset, on its device.
 
-    places:  [images] as in `Choice`
+    places:  [images] as in `BatchIndices`
     labels:  zero where a frame has none
     present: [images, 3] 1 where it has an energy, forces, a stress
     known:   [atoms, 1] 1 where it has a force
@@ -73,14 +73,14 @@ class Dataset:
         model: Model,
         budget: float,
         folder: Path | None = None,
-        team: Team = ALONE,
+        world: ProcessGroup = SINGLE_PROCESS,
         fused: bool = False,
     ) -> None:
         """One that is for the `fused` kernels does without the descriptor's expansion."""
         self.fused, self._budget, self._folder = fused, budget, folder
         self._others: list[Dataset] = []
         n_elements = len(model.network.elements)
-        self.frames, self.device, self.team = frames, model.device, team
+        self.frames, self.device, self.world = frames, model.device, world
         self.training, self.validation = np.split(np.arange(len(frames)), [n_training])
         self.sizes = np.array([len(frame) for frame in frames])
         self.volumes = np.array([frame.volume for frame in frames])
@@ -90,13 +90,13 @@ class Dataset:
         self.weighted = self.training[self.weights[self.training] > 0]
         self.with_energy = self.weighted[self.counts[self.weighted, 0] > 0]
         self.compositions = np.array([np.bincount(model.species([frame]), minlength=n_elements) for frame in frames])
-        self.own = np.concatenate([part[team.deal(self.sizes[part])] for part in (self.training, self.validation)])
+        self.own = np.concatenate([part[world.deal(self.sizes[part])] for part in (self.training, self.validation)])
         self._places = np.full(len(frames), -1)
         self._places[self.own] = np.arange(len(self.own))
 
         extremes: list[Extremes] = []
         self.store = store(self._prepared(model, extremes), model, budget, folder, not fused)
-        self._extremes = Extremes(*team.gather(*map(np.concatenate, zip(*extremes, strict=True))))
+        self._extremes = Extremes(*world.gather(*map(np.concatenate, zip(*extremes, strict=True))))
 
         def on_device(values: object) -> Tensor:
             return torch.from_numpy(np.asarray(values, np.float64)).to(self.device)
@@ -112,7 +112,7 @@ class Dataset:
 
     def of_others(self, frames: Sequence[Frame], n_training: int, model: Model) -> "Dataset":
         """Other frames, which are kept in the same way and closed with these."""
-        self._others.append(Dataset(frames, n_training, model, self._budget, self._folder, self.team, self.fused))
+        self._others.append(Dataset(frames, n_training, model, self._budget, self._folder, self.world, self.fused))
         return self._others[-1]
 
     def close(self) -> None:
@@ -138,29 +138,29 @@ class Dataset:
         """Those of these frames that are this rank's, in their order."""
         return frames[self._places[frames] >= 0]
 
-    def choose(self, groups: Sequence[np.ndarray]) -> list[Choice]:
+    def choose(self, groups: Sequence[np.ndarray]) -> list[BatchIndices]:
         """Send the device these groups of this rank's frames, all in one copy."""
         if not groups:
             return []
         places = torch.from_numpy(self._places[np.concatenate(groups)]).to(self.device)
-        return list(map(Choice, groups, places.split([len(group) for group in groups])))
+        return list(map(BatchIndices, groups, places.split([len(group) for group in groups])))
 
-    def batch(self, choice: Choice) -> Batch:
+    def batch(self, indices: BatchIndices) -> Batch:
         """Unless the dataset streams, this copies nothing to the device and does not wait for it."""
-        places, table = self._places[choice.frames], self.table.index_select(0, choice.places)
-        forces = self.forces.index_select(0, self.atom_ranges.rows(places, choice.places)[0])
+        places, table = self._places[indices.frames], self.table.index_select(0, indices.places)
+        forces = self.forces.index_select(0, self.atom_ranges.rows(places, indices.places)[0])
         return Batch(
-            places=choice.places,
-            atoms=self.store.select(places, choice.places),
+            places=indices.places,
+            atoms=self.store.select(places, indices.places),
             labels=EnergiesForcesVirials(table[:, ENERGY], forces[:, :3], table[:, VIRIAL:]),
             present=table[:, PRESENT:WEIGHTS],
             known=forces[:, 3:],
             sizes=table[:, SIZE],
             weights=table[:, WEIGHTS:VIRIAL],
-            with_forces=bool(self.counts[choice.frames, 1:].any()),
+            with_forces=bool(self.counts[indices.frames, 1:].any()),
         )
 
-    def packed(self, frames: np.ndarray, max_atoms: int) -> list[Choice]:
+    def packed(self, frames: np.ndarray, max_atoms: int) -> list[BatchIndices]:
         """This rank's share of these frames, as `pack` splits it."""
         return self.choose(list(self.pack(self.share(frames), max_atoms)))
 

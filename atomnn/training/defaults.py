@@ -98,14 +98,14 @@ def with_defaults(options: Options, data: TrainingData, device: torch.device, ha
 
 def _preset(options: Options, data: TrainingData, has_encoder: bool) -> Preset:
     frames, several = data.training, len(data.elements) > 1
-    obstacles = {"init": options.init is not None, "an encoder": has_encoder}
-    obstacles["precomputed features"] = frames[0].features is not None
-    if (obstacle := next((name for name, is_there in obstacles.items() if is_there), None)) and options.committee:
+    conflicts = {"init": options.init is not None, "an encoder": has_encoder}
+    conflicts["precomputed features"] = frames[0].features is not None
+    if (conflict := next((name for name, is_there in conflicts.items() if is_there), None)) and options.committee:
         raise InputError(
-            f"the option committee does not go with {obstacle}, since its members learn structures from scratch"
+            f"the option committee does not go with {conflict}, since its members learn structures from scratch"
         )
     n_atoms = sum(map(len, frames))
-    if options.preset == "accurate" and not obstacle and options.committee != 0 and options.epochs is None:
+    if options.preset == "accurate" and not conflict and options.committee != 0 and options.epochs is None:
         dense = [f for f in frames if f.forces is not None and f.pbc.any() and 0 < f.volume < _CONDENSED * len(f)]
         if n_atoms / 2 < sum(map(len, dense)) and n_atoms <= _MOST_ATOMS_FOR_A_COMMITTEE:
             return _WITH_A_COMMITTEE[several]

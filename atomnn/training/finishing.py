@@ -17,12 +17,12 @@ from atomnn.geometry.frames import Frame
 from atomnn.model.energy import Model
 from atomnn.safeguards import Safeguards
 from atomnn.safeguards.coverage import Coverage
-from atomnn.training.copies import relabelled, shaken, unknown
+from atomnn.training.augmentation import rattled, relabelled, unknown
 from atomnn.training.loop import Trainer
-from atomnn.training.pressure import less_offset
 from atomnn.training.progress import Progress
 from atomnn.training.schedule import Schedule
 from atomnn.training.start import calibrate, random_model
+from atomnn.training.stress_offset import less_offset
 
 # Of a member, and of the student that learns from them: the epochs and the largest learning rate, over the run's
 _MEMBER, _STUDENT = (1.0, 1.0), (0.2, 0.6)
@@ -31,14 +31,14 @@ _LAST_RATE = 0.4  # Enough to learn the new frames as well as the old
 
 
 class Finishing:
-    """It moves the weights of the trainer's model, and keeps its tally up to date. Only `fitted` frames count."""
+    """It moves the trainer's weights, and keeps its running errors up to date. Only `fitted` frames count."""
 
     def __init__(self, trainer: Trainer, fitted: np.ndarray, coverage: Coverage, progress: Progress) -> None:
         self._trainer, self._coverage, self._progress = trainer, coverage, progress
         self._training, self._validation = np.split(fitted, [fitted.searchsorted(len(trainer.dataset.training))])
         self._learner, self._lessons = trainer, fitted
 
-    def learn_from_committee(self) -> None:
+    def distil_committee(self) -> None:
         """Between a few frames, each network errs in a way of its own, so the mean of several errs less.
 
         That mean would cost as many times more in dynamics. So it labels copies of the frames, which the model learns.
@@ -61,10 +61,10 @@ class Finishing:
         self._teach(student, dataset.training, *_STUDENT, "Learning the committee's mean")
 
         before, loss = copy.deepcopy(trainer.model.state_dict()), self._validation_loss()
-        errors = trainer.tally.errors(self._validation).force_rmse if len(self._validation) else None
+        errors = trainer.metrics.errors(self._validation).force_rmse if len(self._validation) else None
         self._adopt(model, self._training)
         if errors is not None:
-            now = trainer.tally.errors(self._validation).force_rmse or 0.0
+            now = trainer.metrics.errors(self._validation).force_rmse or 0.0
             progress.say(f"The validation RMSE of the forces went from {1e3 * errors:.1f} to {1e3 * now:.1f} meV/Å")
         if trainer.is_as_good(self._validation_loss(), loss):
             self._learner, self._lessons = student, np.arange(len(dataset.frames))
@@ -93,16 +93,16 @@ class Finishing:
 
     def _copies(self, members: list[Predictor], random: np.random.Generator) -> list[Frame]:
         """Without those that meet the repulsion, which is not the networks' to learn."""
-        copies = shaken(self._frames(self._training), members[0], random)
+        copies = rattled(self._frames(self._training), members[0], random)
         # Unlike processors might disagree about a copy.
-        found, _ = self._trainer.dataset.team.from_first(({"places": unknown(copies, members[0])}, {}))
+        found, _ = self._trainer.dataset.world.from_first(({"places": unknown(copies, members[0])}, {}))
         return relabelled([copies[k] for k in np.setdiff1d(range(len(copies)), found["places"])], members)
 
     def _predictor(self, model: Model) -> Predictor:
         return Predictor(model, Safeguards.unfitted(model, self._coverage))
 
     def _validation_loss(self) -> float:
-        return self._trainer.tally.loss(self._validation) if len(self._validation) else 0.0
+        return self._trainer.metrics.loss(self._validation) if len(self._validation) else 0.0
 
     @torch.no_grad()
     def _adopt(self, model: Model, seen: np.ndarray) -> None:

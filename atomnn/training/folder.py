@@ -12,7 +12,7 @@ import torch
 
 from atomnn import storage
 from atomnn.base.files import naming, replacing
-from atomnn.base.team import Parcel
+from atomnn.base.process_group import Parcel
 from atomnn.errors import InputError, counted, warn
 from atomnn.options import Options, Reading
 from atomnn.potential import Potential
@@ -131,7 +131,11 @@ def _as_csv(rows: Iterable[Iterable[Any]]) -> bytes:
 
 
 def _hardware(trainer: Trainer) -> dict[str, Any]:
-    return {"ranks": trainer.dataset.team.size, "device": trainer.model.device.type, "threads": torch.get_num_threads()}
+    return {
+        "ranks": trainer.dataset.world.size,
+        "device": trainer.model.device.type,
+        "threads": torch.get_num_threads(),
+    }
 
 
 def _described(hardware: dict[str, Any], max_atoms: int) -> str:

@@ -18,14 +18,14 @@ from atomnn.geometry.frames import TERMS
 from atomnn.model.derivatives import NetworkPass
 from atomnn.model.energy import Model
 from atomnn.options import Options
-from atomnn.training.dataset import Choice, Dataset
+from atomnn.training.dataset import BatchIndices, Dataset
 from atomnn.training.fused.optimizer import FusedOptimizer
 from atomnn.training.fused.passes import FusedPass
-from atomnn.training.loss import Loss, Tally
+from atomnn.training.loss import Loss, RunningErrors
 from atomnn.training.optimizer import Optimizer
-from atomnn.training.pressure import StressOffset
 from atomnn.training.sampling import Sampler, cut
 from atomnn.training.schedule import Schedule
+from atomnn.training.stress_offset import StressOffset
 
 Row = dict[str, Any]
 
@@ -37,7 +37,7 @@ class Step(NamedTuple):
     """The frames of one step on all ranks, and this rank's batches of them."""
 
     frames: np.ndarray
-    batches: list[Choice]
+    batches: list[BatchIndices]
 
 
 class Trainer:
@@ -48,16 +48,16 @@ class Trainer:
         assert options.max_atoms
         self.model, self.dataset, self.options, self._max_atoms = model, dataset, options, options.max_atoms
         self.loss, self.scale, self.threads = Loss.of(options), scale, threads
-        self.tally = Tally(dataset, self.loss)
+        self.metrics = RunningErrors(dataset, self.loss)
         self.sampler = Sampler(dataset, options, scale)
         self.schedule = Schedule(options.epochs or 0, self.sampler.n_steps)
         absent = None if options.init is None else dataset.compositions[dataset.training].sum(0) == 0
         self.optimizer: Optimizer
-        self._visit: Callable[[Choice, np.ndarray | None], None]
+        self._visit: Callable[[BatchIndices, np.ndarray | None], None]
         if dataset.fused:
             self.optimizer = FusedOptimizer(threads, model, options, scale, absent)
             stacks = self.optimizer.stacks
-            self._visit = FusedPass(model, stacks, dataset, self.loss, self.tally, self._max_atoms, threads)
+            self._visit = FusedPass(model, stacks, dataset, self.loss, self.metrics, self._max_atoms, threads)
         else:
             self.optimizer, self._visit = Optimizer(model, options, scale, absent), self._visit_in_torch
         self.offset = StressOffset(dataset, options, self.sampler.n_steps)
@@ -76,12 +76,12 @@ class Trainer:
         choices = iter(self.dataset.choose([frames for batches in groups for frames in batches]))
         return [Step(frames, [next(choices) for _ in batches]) for frames, batches in zip(steps, groups, strict=True)]
 
-    def _visit_in_torch(self, choice: Choice, factors: np.ndarray | None) -> None:
-        """Tally the frames' errors. With `Loss.factors`, also add the loss's gradient to the model's parameters."""
-        batch, trainable = self.dataset.batch(choice), factors is not None
+    def _visit_in_torch(self, indices: BatchIndices, factors: np.ndarray | None) -> None:
+        """Record the frames' errors. With `Loss.factors`, also add the loss's gradient to the model's parameters."""
+        batch, trainable = self.dataset.batch(indices), factors is not None
         network_pass = NetworkPass(self.model, batch.atoms, self._max_atoms, batch.with_forces, trainable)
         factors = np.zeros(3) if factors is None else factors
-        self.tally.sums[batch.places], derivatives = self.loss.compare(network_pass.totals, batch, factors)
+        self.metrics.sums[batch.places], derivatives = self.loss.compare(network_pass.totals, batch, factors)
         if trainable:
             network_pass.backward(derivatives)
 
@@ -89,16 +89,16 @@ class Trainer:
         """Set the gradient to that of a step's frames taken as one. `shares` multiply the weights of the terms."""
         self.optimizer.zero_grad()
         factors = self.loss.factors(self.dataset.counts[step.frames].sum(0)) * shares
-        for choice in step.batches:
-            self._visit(choice, factors)
-        self.dataset.team.pool_gradients(self.optimizer.wholes)
+        for indices in step.batches:
+            self._visit(indices, factors)
+        self.dataset.world.pool_gradients(self.optimizer.wholes)
 
     def measure(self, frames: np.ndarray) -> None:
-        """Bring these frames' errors up to date, and collect the tally. There is no backward pass."""
+        """Bring these frames' errors up to date, and collect the running errors. There is no backward pass."""
         self.model.eval()
-        for choice in self.dataset.packed(frames, self._max_atoms):
-            self._visit(choice, None)
-        self.tally.collect()
+        for indices in self.dataset.packed(frames, self._max_atoms):
+            self._visit(indices, None)
+        self.metrics.collect()
 
     def take_step(self, step: Step) -> None:
         """The schedule's next step."""
@@ -121,11 +121,11 @@ class Trainer:
 
     def run_epoch(self, on_step: Callable[[], None] = lambda: None) -> Row:
         """Train for one epoch, validate the averaged weights, and remember the best."""
-        self.dataset.team.align(self.model)  # Unlike processors round differently, and would drift apart.
-        self.offset.update(self.epoch, self.tally)
+        self.dataset.world.align(self.model)  # Unlike processors round differently, and would drift apart.
+        self.offset.update(self.epoch, self.metrics)
         self.dataset.offset_stress(self.offset.value)
         self.epoch += 1
-        kept, dropped = self.sampler.partition(self.dataset.training, self.tally, self.epoch)
+        kept, dropped = self.sampler.partition(self.dataset.training, self.metrics, self.epoch)
         steps = self.plan(self.sampler.steps(kept, self.epoch))
         with self._training(self.epoch):
             for index, step in enumerate(steps):
@@ -157,14 +157,14 @@ class Trainer:
         frames, sizes = self.dataset.validation, self.dataset.sizes
         if self.epoch < self.schedule.n_epochs or not self.best:
             return False
-        worst = frames[np.argmax(self.tally.frame_losses(frames) * sizes[frames])]
+        worst = frames[np.argmax(self.metrics.frame_losses(frames) * sizes[frames])]
         if sizes[worst] > _ONE_FRAMES_SHARE * sizes[frames].sum():
             return False
         losses = []
         for weights in (self.best, copy.deepcopy(self.model.state_dict())):
             self.model.load_state_dict(weights)
             self.measure(frames)
-            losses.append(self.tally.loss(frames[frames != worst]))
+            losses.append(self.metrics.loss(frames[frames != worst]))
         return losses[1] < _FAR_BETTER * losses[0]
 
     def run_through(self, frames: np.ndarray, schedule: Schedule, rate: float, on_step: Callable[[], None]) -> None:
@@ -177,14 +177,14 @@ class Trainer:
                     energy_share = 1 if first else schedule.energy_share(self.step)
                     self.descend(step, largest * schedule.rate(self.step - first), (energy_share, 1, 1))
                     on_step()
-        self.dataset.team.align(self.model)
+        self.dataset.world.align(self.model)
         if not self._is_finite():
             raise TrainingError("the loss turned NaN or infinite after the last epoch; lower learning_rate")
 
     @contextmanager
     def _training(self, epoch: int) -> Iterator[None]:
         self.model.train()
-        with seeded(self.model.device, self.options.seed, epoch, self.dataset.team.rank), torch.enable_grad():
+        with seeded(self.model.device, self.options.seed, epoch, self.dataset.world.rank), torch.enable_grad():
             yield
 
     def _is_finite(self) -> bool:
@@ -196,20 +196,20 @@ class Trainer:
         return bool(allowed) and self.schedule.shorten_if_stalled(history)
 
     def errors(self) -> dict[str, Any]:
-        """The tally's errors on every frame of each set."""
-        return {name: asdict(self.tally.errors(frames)) for name, frames in self.dataset.parts().items()}
+        """The running errors on every frame of each set."""
+        return {name: asdict(self.metrics.errors(frames)) for name, frames in self.dataset.parts().items()}
 
     def _row(self, trained: np.ndarray, dropped: np.ndarray) -> Row:
         """Close an epoch: validate, count the frames dropped, and give its line of the history."""
         self.measure(self.dataset.validation)
         # Validation labels are as likely to be spoilt as the others.
-        validated, doubted = self.sampler.partition(self.dataset.validation, self.tally)
+        validated, doubted = self.sampler.partition(self.dataset.validation, self.metrics)
         if 2 * self.epoch > (self.options.epochs or 0):
             self.times_dropped[np.concatenate([dropped, doubted])] += 1
         row: Row = {"epoch": self.epoch, "step": self.step, "learning_rate": self._rate}
         for name, frames in (("train", trained), ("validation", validated)):
-            errors = self.tally.errors(frames)
-            row[f"{name}_loss"] = self.tally.loss(frames) if len(frames) else None
+            errors = self.metrics.errors(frames)
+            row[f"{name}_loss"] = self.metrics.loss(frames) if len(frames) else None
             row |= {f"{name}_{term}_rmse": getattr(errors, f"{term}_rmse") for term in TERMS}
         if not (math.isfinite(row["train_loss"] + (row["validation_loss"] or 0)) and self._is_finite()):
             raise TrainingError(
@@ -222,7 +222,11 @@ class Trainer:
         numbers = {name: getattr(self, name) for name in _NUMBERS} | {"offset": self.offset.value}
         numbers["schedule"] = asdict(self.schedule)
         tensors = storage.prefixed("model", self.model.state_dict()) | storage.prefixed("best", self.best)
-        arrays = {"times_dropped": self.times_dropped, "excess": self.offset.excess, "tally": self.tally.collected}
+        arrays = {
+            "times_dropped": self.times_dropped,
+            "excess": self.offset.excess,
+            "tally": self.metrics.collected,
+        }
         tensors |= {name: torch.from_numpy(array) for name, array in arrays.items()}
         return numbers, tensors | self.optimizer.tensors()
 
@@ -234,5 +238,5 @@ class Trainer:
         self.best = storage.section("best", tensors)
         self.optimizer.restore(tensors)
         self.offset.value, self.offset.excess = numbers["offset"], tensors["excess"].numpy()
-        self.tally.restore(tensors["tally"])
+        self.metrics.restore(tensors["tally"])
         self.times_dropped = tensors["times_dropped"].numpy()

@@ -43,7 +43,7 @@ class Loss:
     def compare(
         self, predicted: EnergiesForcesVirials, batch: Batch, factors: np.ndarray
     ) -> tuple[Tensor, EnergiesForcesVirials]:
-        """Each frame's row of a `Tally`, and the derivatives of Σ_t factors_t · Σ_frames weight_ft · Σ penalty."""
+        """Each frame's row of error sums, and the derivatives of Σ_t factors_t · Σ_frames weight_ft · Σ penalty."""
         image, labels = batch.atoms.image, batch.labels
         per_atom = batch.present / batch.sizes[:, None]
         errors = [
@@ -69,7 +69,7 @@ class Loss:
         return torch.stack(sums, 1), derivatives
 
 
-class Tally:
+class RunningErrors:
     """The latest errors of every frame, as [frames, 4, 3].
 
     Each term has a row (Σ penalty, Σ error², Σ |error|), and the last row holds the errors of the virial's diagonal.
@@ -84,7 +84,7 @@ class Tally:
 
     def collect(self) -> None:
         """Wait for the device, and for the other ranks."""
-        frames, sums = self._dataset.team.gather(self._dataset.own, self.sums.cpu().numpy())
+        frames, sums = self._dataset.world.gather(self._dataset.own, self.sums.cpu().numpy())
         self.collected[frames] = sums
 
     def restore(self, collected: Tensor) -> None:

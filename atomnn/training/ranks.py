@@ -1,4 +1,4 @@
-"""A `Team` of the processes that torchrun starts. Nothing that they send each other is pickled."""
+"""A `ProcessGroup` of the processes that torchrun starts. Nothing that they send each other is pickled."""
 
 import atexit
 import json
@@ -17,15 +17,15 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from atomnn import storage
+from atomnn.base.process_group import SINGLE_PROCESS, Parcel, ProcessGroup
 from atomnn.base.runtime import resolve_device
-from atomnn.base.team import ALONE, Parcel, Team
 from atomnn.errors import AtomnnWarning, InputError, TrainingError, warn
 
 _SHARED = {kind.__name__: kind for kind in (InputError, TrainingError)}
 _PATIENCE = 30.0  # Seconds
 
 
-class Ranks(Team):
+class Ranks(ProcessGroup):
     """Gradients travel by the device's own back end, and all else by gloo, on the host.
 
     Each exchange on the host starts by asking whether a rank has failed, so that all stop with its message.
@@ -126,17 +126,17 @@ def under_torchrun() -> bool:
 
 
 def is_first() -> bool:
-    """Whether this process is the one that speaks for its team."""
+    """Whether this process is the one that speaks for its group."""
     return not _has_group() or dist.get_rank() == 0
 
 
 @contextmanager
-def joined(distributed: bool | None) -> Iterator[Team]:
-    """The team that trains. Only rank 0 warns."""
+def joined(distributed: bool | None) -> Iterator[ProcessGroup]:
+    """The processes that train. Only rank 0 warns."""
     if distributed is None and under_torchrun():
         warn("each of torchrun's ranks trains a model of its own; distributed=True makes them train one")
     if not distributed or (dist.get_world_size() if _has_group() else _number("WORLD_SIZE")) < 2:
-        yield ALONE
+        yield SINGLE_PROCESS
         return
     if not _has_group():
         try:
@@ -147,17 +147,17 @@ def joined(distributed: bool | None) -> Iterator[Team]:
         # It stays for later runs, because a second group of the same name would find the first one's addresses.
         atexit.register(lambda: dist.destroy_process_group() if dist.is_initialized() else None)
     with warnings.catch_warnings():
-        team = Ranks()
-        if team.rank:
+        world = Ranks()
+        if world.rank:
             warnings.simplefilter("ignore", AtomnnWarning)
         try:
-            yield team
-            team.meet()
+            yield world
+            world.meet()
         except (InputError, TrainingError) as error:
-            team.tell(error)
+            world.tell(error)
             raise
         finally:
-            team.leave()
+            world.leave()
 
 
 def rank_device(name: Any) -> torch.device:

@@ -19,14 +19,14 @@ from atomnn.potential import Potential
 from atomnn.safeguards import Safeguards
 from atomnn.safeguards.states import States
 from atomnn.training.calibration import fit_safeguards
+from atomnn.training.fine_tuning import BaseModel
 from atomnn.training.finishing import Finishing
 from atomnn.training.folder import Folder, write_table
-from atomnn.training.honesty import name_memorised
 from atomnn.training.loop import Row, Trainer
-from atomnn.training.origin import Origin
-from atomnn.training.pressure import less_offset
 from atomnn.training.progress import Progress
 from atomnn.training.sampling import FEWEST_OF_A_KIND
+from atomnn.training.stress_offset import less_offset
+from atomnn.training.validation_gaps import warn_of_overfitting
 
 # After saving, train for at least this many times as long as the saving took.
 _SAVING_INTERVAL = 20
@@ -37,7 +37,12 @@ class Run:
     """A trainer with its history, and with its folder if it has one."""
 
     def __init__(
-        self, trainer: Trainer, folder: Folder | None, progress: Progress, origin: Origin | None, states: States | None
+        self,
+        trainer: Trainer,
+        folder: Folder | None,
+        progress: Progress,
+        origin: BaseModel | None,
+        states: States | None,
     ) -> None:
         """Gets ready for the next epoch, which includes compiling every kernel that a step takes."""
         self._trainer, self._folder, self._progress, self._origin = trainer, folder, progress, origin
@@ -46,8 +51,8 @@ class Run:
         smallest = own[np.lexsort([dataset.sizes[own], ~dataset.counts[own, 1:].any(1)])[:1]]
         with keeping_random_state(dataset.device):
             trainer.model.eval()
-            trainer.compute_gradient(trainer.plan(dataset.team.gather(smallest))[0])
-        header, tensors = dataset.team.from_first(folder.take_checkpoint(trainer) if folder else ({}, {}))
+            trainer.compute_gradient(trainer.plan(dataset.world.gather(smallest))[0])
+        header, tensors = dataset.world.from_first(folder.take_checkpoint(trainer) if folder else ({}, {}))
         if header:
             trainer.restore(header["trainer"], tensors)
         self.history: list[Row] = header.get("history") or [trainer.first_row() | {"seconds": 0.0}]
@@ -107,13 +112,13 @@ class Run:
         trainer, dataset = self._trainer, self._trainer.dataset
         if trainer.epoch:
             trainer.model.load_state_dict(trainer.best)
-        dataset.team.align(trainer.model)
+        dataset.world.align(trainer.model)
         dataset.offset_stress(trainer.best_offset)
         trainer.measure(np.arange(len(dataset.frames)))
         dropped = self._dropped()
         finishing = Finishing(trainer, self._fitted(), dataset.coverage(self._fitted()), self._progress)
         if trainer.epoch and trainer.options.committee:
-            finishing.learn_from_committee()
+            finishing.distil_committee()
         potential = self._potential(trainer.epoch, {}, dropped, finished=True)
         sums, parts = self._error_sums(potential), dataset.parts()
         potential.record["errors"] = dict(zip(parts, map(asdict, sums.by_group(*parts.values())), strict=True))
@@ -138,16 +143,16 @@ class Run:
                 "The stress errors of its training leave this offset out, and those of evaluate include it"
             )
             warn(message)
-        if trainer.tally.loss(dataset.training) > 2 * self.history[0]["train_loss"]:
+        if trainer.metrics.loss(dataset.training) > 2 * self.history[0]["train_loss"]:
             verdict = "fits this data worse than the one it started from" if self._origin else "is of no use"
             warn(f"the loss is higher than before training, so the model {verdict}; lower learning_rate")
         elif trainer.options.energy_weight and trainer.options.force_weight:
             fitted = self._fitted()
-            errors = trainer.tally.frame_errors(fitted)
+            errors = trainer.metrics.frame_errors(fitted)
             for message in unfitted_energies([dataset.frames[k] for k in fitted.tolist()], errors[:, 0], errors[:, 1]):
                 warn(message)
         if trainer.epoch:
-            name_memorised(sums, len(dataset.training), self._fitted(), self._progress.say)
+            warn_of_overfitting(sums, len(dataset.training), self._fitted(), self._progress.say)
         trainer.optimizer.stacks.release()
         return potential
 
@@ -163,9 +168,9 @@ class Run:
         return after
 
     def _error_sums(self, potential: Potential) -> ErrorSums:
-        """Of every frame, less the stress offset. On those not fitted the safeguards may act, which the tally omits."""
+        """Of every frame, less the stress offset. On those not fitted the safeguards may act, which training omits."""
         trainer, frames = self._trainer, self._trainer.dataset.frames
-        sums = ErrorSums(frames, *trainer.tally.error_sums(np.arange(len(frames))))
+        sums = ErrorSums(frames, *trainer.metrics.error_sums(np.arange(len(frames))))
         if len(rest := np.setdiff1d(range(len(frames)), self._fitted() if trainer.epoch else [])):
             exact = self._compare(potential, [less_offset(frames[k], trainer.best_offset) for k in rest])
             sums.squares[rest], sums.absolutes[rest] = exact.squares, exact.absolutes
@@ -221,7 +226,7 @@ class Run:
         """The frames that were dropped in most epochs of the second half, worst first."""
         trainer, shares = self._trainer, self._shares_dropped()
         frames = np.flatnonzero(shares > 0.5)
-        losses = trainer.sampler.relative_losses(frames, trainer.tally)
+        losses = trainer.sampler.relative_losses(frames, trainer.metrics)
         return [
             {
                 "file": trainer.dataset.frames[k].source,
@@ -239,7 +244,7 @@ class Run:
         self._progress.say(f"{counted(len(dropped), 'frame')} kept being dropped{where}:")
         for row in dropped[:_MOST_FRAMES_SHOWN]:
             self._progress.say(f"  {row['file']}, frame {row['index']}: relative loss {row['relative_loss']:.3g}")
-        rest = self._trainer.tally.errors(np.flatnonzero(self._shares_dropped() <= 0.5))
+        rest = self._trainer.metrics.errors(np.flatnonzero(self._shares_dropped() <= 0.5))
         self._progress.say(
             f"The final errors include those frames, and the epochs' did not.\nErrors without them: {rest}"
         )

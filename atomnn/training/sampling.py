@@ -7,14 +7,14 @@ from scipy import ndimage
 
 from atomnn.options import Options
 from atomnn.training.dataset import Dataset
-from atomnn.training.loss import Tally
+from atomnn.training.loss import RunningErrors
 
 FEWEST_OF_A_KIND = 10
 _MOST_ALLOWANCE = 10.0  # A kind whose loss is higher still is more likely spoilt than hard.
 
 
 class Sampler:
-    """An epoch's frames depend only on the seed, the epoch and the tally, so a resumed run draws the same.
+    """An epoch's frames depend only on the seed, the epoch and the running errors, so a resumed run draws the same.
 
     With `keep`, frames are ranked by their latest loss relative to `baseline`, the size of their own labels. A hot
     frame has large errors but large forces too, so it ranks no worse than a cold one. A kind of frame that is
@@ -39,21 +39,23 @@ class Sampler:
     def _n_kept(self, n_frames: int) -> int:
         return max(1, round(self._options.keep * n_frames))
 
-    def partition(self, frames: np.ndarray, tally: Tally, epoch: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+    def partition(
+        self, frames: np.ndarray, metrics: RunningErrors, epoch: int | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The frames that are kept and those that are dropped: in a given epoch, or else once the warm-up is over."""
         n_kept = self._n_kept(len(frames))
         if n_kept >= len(frames) or (epoch is not None and epoch <= self._warm_up):
             return frames, frames[:0]
-        losses = self.relative_losses(frames, tally)
+        losses = self.relative_losses(frames, metrics)
         _, kinds, counts = np.unique(self.kinds[frames], return_inverse=True, return_counts=True)
         hardness = ndimage.median(losses, kinds, np.arange(len(counts))) / (np.median(losses) or 1.0)
         allowances = np.where(counts >= FEWEST_OF_A_KIND, np.clip(hardness, 1, _MOST_ALLOWANCE), 1)
         ranked = frames[np.argsort(losses / allowances[kinds], kind="stable")]
         return np.sort(ranked[:n_kept]), np.sort(ranked[n_kept:])
 
-    def relative_losses(self, frames: np.ndarray, tally: Tally) -> np.ndarray:
+    def relative_losses(self, frames: np.ndarray, metrics: RunningErrors) -> np.ndarray:
         """[frames] what `partition` ranks by, before any allowance."""
-        return tally.frame_losses(frames) / self._baseline[frames]
+        return metrics.frame_losses(frames) / self._baseline[frames]
 
     def steps(self, frames: np.ndarray, epoch: int) -> list[np.ndarray]:
         """Shuffle frames into optimiser steps. The last may be short."""

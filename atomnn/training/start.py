@@ -47,7 +47,7 @@ def calibrate(model: Model, dataset: Dataset, options: Options) -> float:
         raise InputError(f"no atom has a neighbour within {model.descriptor.cutoff} Å; are the positions in Å?")
     # A module of the user's own gets the user's own features as they are.
     if model.encoder is None or model.descriptor.cutoff is not None:
-        model.descriptor.calibrate(lambda: dataset.chunks(frames, default_max_atoms(model.device)), dataset.team)
+        model.descriptor.calibrate(lambda: dataset.chunks(frames, default_max_atoms(model.device)), dataset.world)
 
     with_energy = dataset.with_energy
     compositions, lone = dataset.compositions[with_energy], model.lone_energies.cpu().numpy()
@@ -65,5 +65,5 @@ def calibrate(model: Model, dataset: Dataset, options: Options) -> float:
         # Near zero, or the first steps would go into unlearning the forces of random weights.
         for parameter in list(model.network.linears[symbol].children())[-1].parameters():
             parameter.mul_(_FIRST_OUTPUT)
-    dataset.team.align(model)  # The user may have made another encoder on each rank.
+    dataset.world.align(model)  # The user may have made another encoder on each rank.
     return scale

@@ -43,7 +43,7 @@ ANI_2X = {
 VARIANTS = {"behler": ("behler", {}), "explicit": ("behler", EXPLICIT), "ani": ("ani", {}), "ani-2x": ("ani", ANI_2X)}
 
 
-def shaken(atoms, seed=0):
+def rattled(atoms, seed=0):
     atoms.rattle(0.08, seed=seed)
     atoms.wrap()
     return atoms
@@ -53,11 +53,11 @@ def crystal():
     atoms = bulk("C", "diamond", a=4.2, cubic=True).repeat((2, 1, 1))
     atoms.symbols = ELEMENTS * 4
     atoms.set_cell(atoms.cell @ [[1, 0.1, 0], [0, 1, 0.05], [0, 0, 1]], scale_atoms=True)
-    return shaken(atoms)
+    return rattled(atoms)
 
 
 STRUCTURES = {
-    "molecule": shaken(molecule("CH3CONH2")),
+    "molecule": rattled(molecule("CH3CONH2")),
     "crystal": crystal(),
     "tiny cell": Atoms("HO", [[0, 0, 0], [0.9, 0.7, 0.8]], cell=[2.1, 2.3, 2.6], pbc=True),
     "collinear": Atoms("HCCN", np.outer([0, 1.1, 2.3, 3.4], [1 / 3, 2 / 3, 2 / 3])),
@@ -184,7 +184,7 @@ def test_functions_unseen_in_training_are_hidden_from_the_network():
 def alloy(seed):
     atoms = bulk("Cu", a=3.8, cubic=True)
     atoms.symbols[: 1 + seed % 3] = "Au"
-    atoms = shaken(atoms, seed)
+    atoms = rattled(atoms, seed)
     atoms.calc = EMT()
     labels = {"energy": atoms.get_potential_energy(), "forces": atoms.get_forces(), "stress": atoms.get_stress()}
     atoms.calc = SinglePointCalculator(atoms, **labels)

@@ -7,7 +7,7 @@ from ase.cluster import Icosahedron
 from support import alloy, alloys, feature_images, train
 
 import atomnn
-from atomnn.geometry import candidates
+from atomnn.geometry import verlet
 
 
 @pytest.fixture(scope="module")
@@ -33,8 +33,8 @@ def test_it_gives_the_mean_and_each_members_energy(members, tmp_path):
 
 
 def test_it_searches_for_neighbours_once(members, monkeypatch):
-    searches, search = [], candidates.search
-    monkeypatch.setattr(candidates, "search", lambda *args: searches.append(args) or search(*args))
+    searches, search = [], verlet.search
+    monkeypatch.setattr(verlet, "search", lambda *args: searches.append(args) or search(*args))
     atomnn.Calculator(members).get_forces(alloy(0))
     assert len(searches) == 1
 

@@ -12,7 +12,7 @@ from back_ends import SHAPES, environments, inputs
 from support import ROOT, alloys, train
 
 import atomnn
-from atomnn.geometry.candidates import Candidates
+from atomnn.geometry.verlet import SkinList
 from atomnn.kernels import cpu
 
 pytestmark = pytest.mark.filterwarnings("ignore::atomnn.ExtrapolationWarning")
@@ -70,7 +70,7 @@ def test_a_dimer_scan_that_ends_at_the_cutoff(sunken):
 )
 def test_pairs_whose_sizes_disagree_never_reach_a_kernel(counts, others, n_vectors):
     with pytest.raises(ValueError, match=r"is expected|no element"):
-        Candidates.of_vectors(np.zeros(2, int), np.array(counts), np.array(others), np.ones((n_vectors, 3)))
+        SkinList.of_vectors(np.zeros(2, int), np.array(counts), np.array(others), np.ones((n_vectors, 3)))
 
 
 def test_the_training_kernels_refuse_arrays_of_the_wrong_size():

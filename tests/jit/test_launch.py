@@ -60,7 +60,7 @@ def test_a_change_in_any_module_changes_the_name_of_the_cache(tmp_path):
         return runpy.run_path(tmp_path / "atomnn/jit/launch.py")["VERSION"]
 
     versions = [version(), version()]
-    for name in ("model/energy.py", "safeguards/uncertainty.py", "descriptors/density.py", "geometry/candidates.py"):
+    for name in ("model/energy.py", "safeguards/uncertainty.py", "descriptors/density.py", "geometry/verlet.py"):
         with (tmp_path / "atomnn" / name).open("a") as file:
             file.write("CHANGED = 1\n")
         versions.append(version())

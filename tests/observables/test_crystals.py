@@ -13,8 +13,8 @@ from oracles import cu3au, disguised
 import atomnn
 from atomnn.observables import examine
 from atomnn.observables.crystal import Crystal
+from atomnn.observables.measurements import Measurements
 from atomnn.observables.surfaces import distinct_planes, slabs
-from atomnn.observables.survey import Survey
 from atomnn.options import Examining
 
 
@@ -117,8 +117,8 @@ LOW_SYMMETRY = {
 def test_the_elastic_tensor_of_a_crystal_of_low_symmetry(name):
     atoms = LOW_SYMMETRY[name].copy()
     atoms.pbc = True
-    found, survey = examine(EMT(), atoms, None, Examining(only=["elastic"]))
-    (relaxed,) = survey.measurements["cell"].structures
+    found, measured = examine(EMT(), atoms, None, Examining(only=["elastic"]))
+    (relaxed,) = measured.measurements["cell"].structures
     assert found["elastic"] == pytest.approx(oracles.elastic(relaxed), rel=0.01, abs=0.4)
 
 
@@ -137,7 +137,7 @@ def test_every_slab_is_a_stoichiometric_piece_of_its_crystal(seed):
 
 def test_a_crystal_of_molecules_keeps_its_bonds(monkeypatch):
     atoms = Atoms("N2", [[0, 0, 0], [0.6, 0.6, 0.6]], cell=[3.5] * 3, pbc=True)
-    monkeypatch.setattr(Survey, "_crystal", Crystal.of(atoms))  # EMT cannot hold such a crystal together.
+    monkeypatch.setattr(Measurements, "_crystal", Crystal.of(atoms))  # EMT cannot hold such a crystal together.
     found = found_by(EMT(), atoms, "vacancies,surfaces")
     assert all("break their bonds" in found["problems"][name] for name in ("vacancies", "surfaces"))
 

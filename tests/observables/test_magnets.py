@@ -15,8 +15,8 @@ import atomnn
 from atomnn.errors import AtomnnWarning
 from atomnn.observables import examine
 from atomnn.observables.crystal import Crystal
+from atomnn.observables.measurements import Measurements
 from atomnn.observables.surfaces import slabs
-from atomnn.observables.survey import Survey
 from atomnn.options import Examining
 
 
@@ -86,8 +86,8 @@ def turned(atoms):
 
 @pytest.mark.parametrize("name", ORDERS)
 def test_a_relaxed_magnet_has_no_force_left_and_the_elastic_tensor_of_its_order(name, monkeypatch):
-    found, survey = examine(Magnet(), turned(ORDERS[name]), None, Examining(only=["elastic"], progress=False))
-    relaxed = labels(survey.measurements["cell"].structures[0])
+    found, measured = examine(Magnet(), turned(ORDERS[name]), None, Examining(only=["elastic"], progress=False))
+    relaxed = labels(measured.measurements["cell"].structures[0])
     assert np.abs(relaxed.get_forces()).max() < 1e-3
     assert np.abs(relaxed.get_stress()).max() < 0.03 * units.GPa
     monkeypatch.setattr(oracles, "EMT", Magnet)
@@ -97,8 +97,8 @@ def test_a_relaxed_magnet_has_no_force_left_and_the_elastic_tensor_of_its_order(
 
 @pytest.mark.parametrize("name", ["layers", "charges", "along an edge", "canted"])
 def test_the_phonons_of_a_magnet_are_those_of_its_whole_hessian(name, tmp_path):
-    found, survey = examine(Magnet(), ORDERS[name], None, Examining(only=["phonons"], supercell=100, progress=False))
-    primitive = survey.measurements["cell"].structures[0]
+    found, measured = examine(Magnet(), ORDERS[name], None, Examining(only=["phonons"], supercell=100, progress=False))
+    primitive = measured.measurements["cell"].structures[0]
     phonons = Phonons(primitive, Magnet(), (5, 5, 5), name=tmp_path / "forces", use_mean_minimum_images=True)
     phonons.run()
     phonons.read()
@@ -112,9 +112,9 @@ def test_sites_that_differ_only_by_the_direction_of_the_moments_get_a_vacancy_ea
     atoms = Atoms("Cu4", scaled_positions=ordered().get_scaled_positions(), cell=[3.7] * 3, pbc=True)
     atoms.set_initial_magnetic_moments([[0, 0, 0], *[[0, 0, 1]] * 3])
     assert len(set(Crystal.of(atoms).dataset.equivalent_atoms)) == 3
-    found, survey = examine(Magnet(), atoms, None, Examining(only=["vacancies"], supercell=30, progress=False))
+    found, measured = examine(Magnet(), atoms, None, Examining(only=["vacancies"], supercell=30, progress=False))
     monkeypatch.setattr(oracles, "EMT", Magnet)
-    supercell = survey.measurements["cell"].structures[0] * 2
+    supercell = measured.measurements["cell"].structures[0] * 2
     expected = np.unique(np.round([oracles.vacancy(supercell, site) for site in range(4)], 3))
     assert sorted(site["energy"] for site in found["vacancy_sites"].values()) == pytest.approx(expected, abs=2e-3)
 
@@ -129,9 +129,9 @@ def test_moments_turn_with_the_standard_cell_and_with_a_slab(plane):
 
 
 def test_a_calculator_with_less_symmetry_than_the_structure_leaves_no_hidden_stress():
-    found, survey = examine(Magnet(field=[0, 0, 1]), ordered(), None, Examining(only=["cell"], progress=False))
+    found, measured = examine(Magnet(field=[0, 0, 1]), ordered(), None, Examining(only=["cell"], progress=False))
     assert found["space_group"] == "I4/mmm (139)"
-    relaxed = Atoms(survey.measurements["cell"].structures[0], calculator=Magnet(field=[0, 0, 1]))
+    relaxed = Atoms(measured.measurements["cell"].structures[0], calculator=Magnet(field=[0, 0, 1]))
     assert np.abs(relaxed.get_stress()).max() < 0.03 * units.GPa
 
 
@@ -145,5 +145,7 @@ def test_a_crystal_that_is_not_relaxed_in_its_standard_cell_is_refused():
 def test_constraints_hide_no_force():
     atoms = molecule("H2O")
     atoms.set_constraint(FixAtoms([0, 1]))
-    (relaxed,) = Survey(EMT(), atoms, Examining(only=["geometry"]), lambda _: None).measurements["geometry"].structures
+    (relaxed,) = (
+        Measurements(EMT(), atoms, Examining(only=["geometry"]), lambda _: None).measurements["geometry"].structures
+    )
     assert np.abs(EMT().get_forces(relaxed)).max() < 1e-3

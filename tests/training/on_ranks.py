@@ -13,7 +13,7 @@ from support import ROOT, alloy, alloys, emt, feature_images, make_trainer, trai
 from torch import nn
 
 import atomnn
-from atomnn.base.team import ALONE
+from atomnn.base.process_group import SINGLE_PROCESS
 from atomnn.training.ranks import joined
 
 RANK = int(os.environ.get("RANK", "0"))
@@ -28,9 +28,12 @@ def unequal():
     return [*images, emt(Atoms("CuAgAu", [[0, 0, 0], [0, 0, 2.4], [0, 2.7, 0]]))]
 
 
-def gradients(team=ALONE, device="cpu"):
+def gradients(world=SINGLE_PROCESS, device="cpu"):
     """Those of some steps, the first weights and the whitening; and what this rank holds."""
-    trainer, found = make_trainer(unequal(), team=team, device=device, batch_size=2, group_norm=2, max_atoms=15), {}
+    trainer, found = (
+        make_trainer(unequal(), world=world, device=device, batch_size=2, group_norm=2, max_atoms=15),
+        {},
+    )
     for k, step in enumerate(trainer.plan([np.array(frames) for frames in STEPS])):
         trainer.compute_gradient(step)
         found |= {f"{k}.{name}": p.grad.clone() for name, p in trainer.model.named_parameters() if p.grad is not None}
@@ -88,11 +91,11 @@ def main(folder, device):
             (folder / f"{name}.txt").write_text(f"{type(error).__name__}: {error}")
 
     reductions, all_reduce = [], torch.distributed.all_reduce
-    with joined(True) as team, team.using(device) as own:
+    with joined(True) as world, world.using(device) as own:
         torch.distributed.all_reduce = lambda t, **k: (
-            reductions.append(k["group"] is team._device) or all_reduce(t, **k)
+            reductions.append(k["group"] is world._device) or all_reduce(t, **k)
         )
-        found, held = gradients(team, own)
+        found, held = gradients(world, own)
         torch.distributed.all_reduce = all_reduce
     save_file({name: tensor.contiguous() for name, tensor in found.items()}, folder / "gradients")
     save_file(held | {"reductions": torch.tensor(sum(reductions))}, folder / "held")

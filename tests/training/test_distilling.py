@@ -1,4 +1,4 @@
-"""A model that learns a committee's mean from shaken copies of the frames."""
+"""A model that learns a committee's mean from rattled copies of the frames."""
 
 import re
 from dataclasses import replace
@@ -13,7 +13,7 @@ from torch import nn
 import atomnn
 from atomnn.errors import InputError
 from atomnn.reading import Reader
-from atomnn.training import copies, finishing
+from atomnn.training import augmentation, finishing
 from atomnn.training.folder import history_of
 from atomnn.training.loop import Trainer
 
@@ -74,12 +74,12 @@ def test_the_copies_stresses_leave_out_the_offset_of_the_labels(images):
     assert potential.record["errors"]["train"]["stress_rmse"] < 0.003
 
 
-def test_a_cold_frame_is_shaken_less_than_a_hot_one(potential):
+def test_a_cold_frame_is_rattled_less_than_a_hot_one(potential):
     def change_over_size(rattle):
         atoms = emt(alloy(0, (2, 2, 2), ("Au",), rattle))
         (frame,), moved = frames_of(atoms), atoms.copy()
         moved.calc, changes = EMT(), []
-        for copy in copies.shaken([frame] * 3, potential.predictor(), np.random.default_rng(0)):
+        for copy in augmentation.rattled([frame] * 3, potential.predictor(), np.random.default_rng(0)):
             moved.positions = copy.positions
             changes.append(moved.get_forces() - frame.forces)
         return np.std(changes) / frame.forces.std()
@@ -90,7 +90,7 @@ def test_a_cold_frame_is_shaken_less_than_a_hot_one(potential):
 def test_a_copy_has_the_mean_of_each_label_that_its_frame_has(potential, images):
     models = potential, train(images)
     sparse = [emt(alloy(0), ("energy",)), emt(alloy(1), ("forces", "stress"))]
-    first, second = copies.relabelled(frames_of(sparse), [model.predictor() for model in models])
+    first, second = augmentation.relabelled(frames_of(sparse), [model.predictor() for model in models])
     a, b = (model.predict(sparse) for model in models)
     assert (first.forces, first.stress, second.energy) == (None, None, None)
     assert first.energy == pytest.approx((a.energies[0] + b.energies[0]) / 2)
@@ -101,8 +101,8 @@ def test_a_copy_has_the_mean_of_each_label_that_its_frame_has(potential, images)
 def test_squeezed_copies_are_found_in_any_batch(potential, images, monkeypatch):
     frames = frames_of(images[:6])
     frames[4].positions[1] = frames[4].positions[0] + [0, 0, 1.2]
-    monkeypatch.setattr(copies, "_ATOMS_AT_ONCE", 2 * len(frames[0]))
-    assert copies.unknown(frames, potential.predictor()) == [4]
+    monkeypatch.setattr(augmentation, "_ATOMS_AT_ONCE", 2 * len(frames[0]))
+    assert augmentation.unknown(frames, potential.predictor()) == [4]
 
 
 def test_it_is_refused_where_no_member_could_be_made(images, potential):

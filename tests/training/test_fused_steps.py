@@ -29,7 +29,7 @@ def after_steps(frames, n_steps, **options):
     for step in range(n_steps):
         trainer.take_step(*trainer.plan([np.random.default_rng(step).permutation(len(frames))[:4]]))
     gradients = [parameter.grad for parameter in trainer.model.parameters()]
-    return trainer, [trainer.model.state_dict(), trainer.tally.sums, gradients]
+    return trainer, [trainer.model.state_dict(), trainer.metrics.sums, gradients]
 
 
 @pytest.mark.parametrize("options", [{}, *(pytest.param(sizes, marks=pytest.mark.slow) for sizes in ODD_SIZES)])

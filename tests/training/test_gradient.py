@@ -95,7 +95,7 @@ def test_a_run_with_accumulation_ends_where_one_with_large_batches_does(mixed, o
     trainer.first_row()
     trainer.run_epoch()
     assert trainer.step == trainer.optimizer.tensors()["adam.0.step"] == 3
-    assert not trainer.tally.sums.requires_grad
+    assert not trainer.metrics.sums.requires_grad
 
 
 @pytest.mark.parametrize("kind", ["structures", "features"])

@@ -57,12 +57,12 @@ def test_dropped_frames_never_enter_the_backward_pass(spoilt, monkeypatch):
     trainer.first_row()
     for _ in range(3):
         seen.clear()
-        kept, dropped = trainer.sampler.partition(trainer.dataset.training, trainer.tally, trainer.epoch + 1)
-        before = trainer.tally.sums[dropped]
+        kept, dropped = trainer.sampler.partition(trainer.dataset.training, trainer.metrics, trainer.epoch + 1)
+        before = trainer.metrics.sums[dropped]
         trainer.run_epoch()
         assert [len(batch.frames) for batch in seen] == [3] * 12
         assert sorted(np.concatenate([batch.frames for batch in seen])) == kept.tolist()
-        assert (trainer.tally.sums[dropped] != before).all(), "a dropped frame must be able to come back"
+        assert (trainer.metrics.sums[dropped] != before).all(), "a dropped frame must be able to come back"
     assert trainer.step == trainer.sampler.n_steps
 
 

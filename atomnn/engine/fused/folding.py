@@ -16,7 +16,7 @@ from atomnn.safeguards import Safeguards
 _MOST_POWER_CHANNELS = 12
 
 
-def obstacle(model: Model) -> str | None:
+def why_not_fused(model: Model) -> str | None:
     """What the model has that the kernel cannot compute."""
     descriptor = model.descriptor
     if type(descriptor) is not Density:
@@ -33,7 +33,7 @@ def obstacle(model: Model) -> str | None:
 
 def plan_of(model: Model, safeguards: Safeguards) -> Plan | None:
     """The sizes of the model's kernel, or None if the kernel cannot compute this model."""
-    if obstacle(model):
+    if why_not_fused(model):
         return None
     descriptor, architecture, n_axes = (
         cast(Density, model.descriptor),

@@ -8,7 +8,7 @@ import numpy as np
 
 from atomnn.engine.fused.descriptor import expand, expand_gradient, invariants, invariants_gradient, mix, mix_gradient
 from atomnn.engine.fused.network import network
-from atomnn.engine.fused.novelty import novelty, packing, survey
+from atomnn.engine.fused.novelty import measured, novelty, packing
 from atomnn.engine.fused.plan import (
     COUNT,
     ENERGY,
@@ -22,7 +22,7 @@ from atomnn.engine.fused.plan import (
     Plan,
 )
 from atomnn.engine.results import MOST_NOVELTY, AtomResults
-from atomnn.geometry.candidates import Candidates
+from atomnn.geometry.verlet import SkinList
 from atomnn.jit.lanes import WIDTH, as_floats, as_rows, empty
 from atomnn.jit.launch import kernel, named_for
 from atomnn.jit.staging import Static
@@ -61,7 +61,7 @@ class Weights(NamedTuple):
 
 @inner
 def gather(
-    pairs: Candidates,
+    pairs: SkinList,
     atoms: np.ndarray,
     cutoff: float,
     slots: np.ndarray,
@@ -112,7 +112,7 @@ def pad(slots: np.ndarray, counts: np.ndarray, cutoff: float) -> int:
 
 @inner
 def scatter(
-    pairs: Candidates,
+    pairs: SkinList,
     atoms: np.ndarray,
     slots: np.ndarray,
     sources: np.ndarray,
@@ -145,14 +145,14 @@ def compiled(plan: Plan) -> Callable[..., Any]:
 
     def evaluate(
         weights: Weights,
-        pairs: Candidates,
+        pairs: SkinList,
         by_pair: bool,
         mark_squeezed: bool,
         results: AtomResults,
         thread: int,
         n_threads: int,
     ) -> bool:
-        """Fill this thread's share of the results, and tell whether `repelling.left_over` would pass them all.
+        """Fill this thread's share of the results, and tell whether `repelling.atoms_in_repulsion` would pass them all.
 
         Their forces are this thread's own, unless `by_pair`.
         """
@@ -177,7 +177,7 @@ def compiled(plan: Plan) -> Callable[..., Any]:
                 depth = pad(slots[other], counts[:, other], weights.cutoff)
                 if depth:
                     expand(sizes, work, n_groups, slots[other], depth, constants)
-                    survey(sizes, work, slots[other], depth, weights.surveyed[element, other])
+                    measured(sizes, work, slots[other], depth, weights.surveyed[element, other])
                     groups[n_groups], depths[n_groups] = other, depth
                     n_groups += 1
             mix(sizes, work, weights.mixing[element], groups, n_groups, weights.bias[element])

@@ -34,7 +34,7 @@ def novelty(plan: Plan, memory: Block, weights: Block) -> None:
 
 
 @staged
-def survey(plan: Plan, memory: Block, slots: Block, depth: Value, pair: Block) -> None:
+def measured(plan: Plan, memory: Block, slots: Block, depth: Value, pair: Block) -> None:
     """Add a group's pairs to the sums of `packing_numbers`, and note by how much its shortest is below the onset.
 
     It follows `expand`. `pair` holds the onset in units of the cutoff, and the neighbours' size.
@@ -56,7 +56,7 @@ def survey(plan: Plan, memory: Block, slots: Block, depth: Value, pair: Block) -
 
 @staged
 def packing(plan: Plan, memory: Block, weights: Block) -> None:
-    """`Packing.distances`, from the sums of `survey`. `weights` holds the centres and the whitening."""
+    """`Packing.distances`, from the sums of `measured`. `weights` holds the centres and the whitening."""
     results = plan.work(memory).results
     sums, first_moments, sized = results[MOMENTS:VIRIAL].carve((3,), (2, 3), (1,))
     centres, whitening = weights.carve((N_GAUSSIANS, N_NUMBERS), (N_GAUSSIANS, N_NUMBERS, N_NUMBERS))

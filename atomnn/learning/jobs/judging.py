@@ -11,7 +11,7 @@ from atomnn.learning.jobs import estimates, picking, results
 from atomnn.learning.jobs.estimates import Estimate, Record
 from atomnn.learning.jobs.recording import Run
 from atomnn.learning.ledger import Ledger
-from atomnn.learning.schooling import is_wild
+from atomnn.learning.retraining import is_wild
 from atomnn.learning.stopping import FEWEST_FRESH
 from atomnn.options import Learning
 from atomnn.potential import Potential

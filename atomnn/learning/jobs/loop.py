@@ -10,14 +10,14 @@ import numpy as np
 from ase import Atoms
 
 from atomnn.errors import InputError, counted
-from atomnn.learning import rehearsal
+from atomnn.learning import dry_run
 from atomnn.learning.jobs import picking, results
 from atomnn.learning.jobs.estimates import Record
 from atomnn.learning.jobs.judging import Answer, is_good, judge
 from atomnn.learning.jobs.recording import Limits, Run, run_job
 from atomnn.learning.jobs.sources import UserJob
 from atomnn.learning.loop import Loop, posed
-from atomnn.learning.schooling import first_cutoff, is_wild
+from atomnn.learning.retraining import first_cutoff, is_wild
 from atomnn.learning.stopping import FEWEST_FRESH, SPENT, reason_to_stop
 from atomnn.learning.systems import System
 from atomnn.potential import Potential, load
@@ -72,8 +72,8 @@ class JobLoop(Loop):
         starts = met + [own for own in self._structures if not any(picking.is_same(own, other) for other in met)]
         if not starts:
             raise InputError(f"atoms overlap in every structure of the job {self.job.name}")
-        rehearsal.check_states(starts, self.given)
-        rehearsal.check_training(self.student, self._small(starts[:1], 1), self.given, self.options)
+        dry_run.check_states(starts, self.given)
+        dry_run.check_training(self.student, self._small(starts[:1], 1), self.given, self.options)
         self._state["cutoff"] = first_cutoff([System(atoms, None) for atoms in starts[:1]])
         if self.student is None and self.given:
             self.say(f"Training on the {counted(len(self.given), 'frame')} given")
@@ -192,7 +192,7 @@ class JobLoop(Loop):
         assert self.student
         spent, record["decisive"], record["pairs"] = len(self.ledger.jobs), [], []
         if new := [atoms for atoms in picking.sane(run, run.ends, "seed") if not self._knows(atoms, False)]:
-            rehearsal.check_states([*new, *self.ledger.labelled()], self.given)
+            dry_run.check_states([*new, *self.ledger.labelled()], self.given)
             return list(map(posed, self._first_labels(run, new)))
         decisive = [] if run.is_long or run.problem else picking.decisive(run)
         size = max(_LONG_ROUND if run.is_long else _ROUND, round(_GROWTH * spent), min(len(decisive) + 1, _LONG_ROUND))
@@ -235,7 +235,7 @@ class JobLoop(Loop):
         if is_static:  # A few frames are to be met closely, and not to be smoothed.
             settings["weight_decay"] = _LITTLE_DECAY
         with warnings.catch_warnings(action="ignore"):
-            student, _ = self._school(training, [], is_last=True, settings=settings)
+            student, _ = self._retrain(training, [], is_last=True, settings=settings)
         self._finish_round(student)
 
 

@@ -16,7 +16,7 @@ from ase.mep import NEB
 from ase.optimize import BFGS, FIRE
 
 from atomnn.errors import InputError, listed
-from atomnn.observables.survey import Survey, wanted
+from atomnn.observables.measurements import Measurements, wanted
 from atomnn.observables.table import at, rows
 from atomnn.options import PROPERTIES, Examining
 from atomnn.teachers.teacher import from_script
@@ -102,7 +102,7 @@ def barrier(reactant: Atoms, product: Atoms, calculator: Factory) -> float:
 
 def _property(name: str, atoms: Atoms, calculator: Factory) -> dict[str, float]:
     """The numbers that `atomnn properties` prints for it, by their names there."""
-    found = Survey(calculator(), atoms, Examining(only=[name]), lambda _: None).own_values()
+    found = Measurements(calculator(), atoms, Examining(only=[name]), lambda _: None).own_values()
     if failed := [text for text in found["problems"].values() if text.startswith("failed")]:
         raise RuntimeError(failed[0])
     values = {row.label: at(found, row.path) for row in rows(found) if row.source.partition("/")[0] == name}

@@ -27,7 +27,7 @@ def read_output(source: Source) -> Iterator[Atoms]:
     for job in jobs:
         own = [known[evaluation] for evaluation in job.evaluations if evaluation in known]
         if not job.evaluations:
-            source.doubt("a job that stopped before its energy, as when its SCF fails, is left out")
+            source.warn("a job that stopped before its energy, as when its SCF fails, is left out")
         elif not own:
             own = [_only_step(source, job)]
         elif job.evaluations[0] not in known and job.run_type in _MOVING and job.atoms is not None:
@@ -80,7 +80,7 @@ def _jobs(source: Source) -> list[Job]:
                 setattr(own, label, parse(text))
         elif tables:
             unread = listed([file.path.name for file in files])
-            source.doubt(f"{unread} is not read: it has {len(tables)} tables of {label} for {len(asked)} energies")
+            source.warn(f"{unread} is not read: it has {len(tables)} tables of {label} for {len(asked)} energies")
     return jobs
 
 
@@ -102,7 +102,7 @@ def _only_step(source: Source, job: Job) -> Step:
             raise InputError(
                 f"a job has {count} energies, but not their geometries; put its PROJECT-pos-1.xyz beside it"
             )
-        source.doubt("it has only the first geometry of its run, and no PROJECT-pos-1.xyz beside it has the others")
+        source.warn("it has only the first geometry of its run, and no PROJECT-pos-1.xyz beside it has the others")
     return _first_step(job)
 
 
@@ -118,7 +118,7 @@ def _frame(source: Source, step: Step) -> Atoms:
     if step.evaluation and step.evaluation.stress is not None and any(pbc):
         atoms.info["stress"] = step.evaluation.stress
     if step.lacks_forces:
-        source.doubt("its file of forces lacks this step", source.index)
+        source.warn("its file of forces lacks this step", source.index)
     if step.forces is not None:
         if len(step.forces) != len(atoms):
             raise InputError(f"it has {len(atoms)} atoms, but forces on {len(step.forces)}")
@@ -135,7 +135,5 @@ def _without_zeroed(source: Source, forces: np.ndarray) -> np.ndarray:
     held = (is_zero & (np.abs(forces.sum(0)) > SAME_FORCE * np.sqrt(len(forces)))).any(1)
     held |= is_zero.all(1) & (np.abs(forces).max() > 100 * SAME_FORCE)
     if held.any():
-        source.doubt(
-            "the forces on some atoms are exactly zero, as on fixed atoms, so those are left out", source.index
-        )
+        source.warn("the forces on some atoms are exactly zero, as on fixed atoms, so those are left out", source.index)
     return np.where(held[:, None], np.nan, forces)

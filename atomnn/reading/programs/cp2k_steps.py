@@ -56,11 +56,11 @@ def steps(source: Source, jobs: list[Job], only_logged: bool = False) -> Iterato
         cell = next((cell for cell in known if isinstance(cell, np.ndarray)), None)
         pbc = (job and job.pbc) or restart_pbc or [bool(job or cells)] * 3
         if not (job or cells or restart_pbc):
-            source.doubt("no log or .cell file of its run is beside it, so its frames are taken to be not periodic")
+            source.warn("no log or .cell file of its run is beside it, so its frames are taken to be not periodic")
         if cell is None and any(pbc):
             if not has_cells:
                 raise InputError("its run is periodic, but no file has the cell; have CP2K print MOTION/PRINT/CELL")
-            source.doubt("steps whose cell no file has are left out")
+            source.warn("steps whose cell no file has are left out")
             continue
         energy, force = frames[key].info["E"] * Hartree, forces.get(key)
         if evaluation:
@@ -132,7 +132,7 @@ def _forces(source: Source, frames: Frames, matches: Matches, files: dict[str, l
             elif len(rows) > 1:
                 unproven.append(file.path.name)
     if unproven and not found and not logged:
-        source.doubt(f"{listed(unproven)} is not read; if it holds the forces, put 'frc' in its name")
+        source.warn(f"{listed(unproven)} is not read; if it holds the forces, put 'frc' in its name")
     return found
 
 

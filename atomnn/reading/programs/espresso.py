@@ -65,7 +65,7 @@ def _labelled(source: Source, atoms: Atoms, step: str, threshold: float) -> Atom
     head, *energies = split_at(_ENERGY, before)
     if not energies:
         if "convergence NOT achieved" in head:
-            source.doubt("an SCF did not converge, so that step is left out")
+            source.warn("an SCF did not converge, so that step is left out")
         return None
     accuracy = re.match(r".*\n(?:.*\n){0,2}? +estimated scf accuracy +< +(\S+)", last := energies[-1])
     if (accuracy and float(accuracy[1]) > max(10 * threshold, _LOOSEST)) or "convergence NOT achieved" in before:

@@ -91,7 +91,7 @@ def _forces(source: Source, text: str, is_input: bool) -> list[tuple[str, ...]] 
         return table(r"\d+ +\d+" + r" *(-?\d+\.\d+)" * 3, part, 4)  # Large forces fill their columns.
     if not is_input and re.search(_FORCES, turned):
         cause = "its forces are left out: they are in the input's axes, and it has only the standard orientation"
-        source.doubt(f"{cause}; run Gaussian with NoSymm or Geom=PrintInputOrient", source.index)
+        source.warn(f"{cause}; run Gaussian with NoSymm or Geom=PrintInputOrient", source.index)
     return None
 
 
@@ -113,7 +113,7 @@ def _frame(source: Source, step: list[str], is_alone: bool) -> Atoms | None:
     if not composed and (is_cut_off or re.search(_PART, text)):
         return without_labels(source, atoms, "it stops before the final energy of its method")
     if re.search(_EXCITED, calculation):
-        source.doubt("its labels are those of an excited state", source.index)
+        source.warn("its labels are those of an excited state", source.index)
     atoms.info["energy"] = float(numbers(energy, (), "the energy")) * Hartree
     if (rows := _forces(source, text, bool(given))) is not None:
         atoms.arrays["forces"] = numbers(rows, (len(atoms), 3), "the forces") * (Hartree / Bohr)

@@ -50,7 +50,7 @@ def read_log(source: Source, log: Log) -> Iterator[Atoms]:
         if re.search(log.end, steps[-1] if steps else head):
             yield from log.steps(source, job)
         elif len(steps) > log.first:
-            source.doubt(f"{_UNFINISHED}; its last step is left out")
+            source.warn(f"{_UNFINISHED}; its last step is left out")
             yield from log.steps(source, head + "".join(steps[:-1]))
         else:
             yield from _unfinished(source, log, job[: job.rfind("\n") + 1])
@@ -59,7 +59,7 @@ def read_log(source: Source, log: Log) -> Iterator[Atoms]:
 
 
 def _unfinished(source: Source, log: Log, job: str) -> Iterator[Atoms]:
-    source.doubt(_UNFINISHED)
+    source.warn(_UNFINISHED)
     try:
         for atoms in log.steps(source, job):
             source.notes.spoil(source.name, source.index, _UNFINISHED, quietly=True)

@@ -65,13 +65,13 @@ def _outcar_job(source: Source, text: str) -> Iterator[Atoms]:
     if not ends or "- Iteration" in text[ends[-1] :]:
         if not ends and "ML TOTEN" in text:
             raise InputError("it has only steps of VASP's force field, and none of DFT")
-        source.doubt(CUT_OFF, source.index + len(usable))
+        source.warn(CUT_OFF, source.index + len(usable))
         if not usable:
             return
     if len(usable) < len(steps):
-        source.doubt(f"{len(steps) - len(usable)} of its {len(steps)} steps are left out: NWRITE = 0 omits their atoms")
+        source.warn(f"{len(steps) - len(usable)} of its {len(steps)} steps are left out: NWRITE = 0 omits their atoms")
     if force_field := "ML TOTEN" in text:
-        source.doubt(f"only its {counted(len(usable), 'DFT step')} are read, and not those of VASP's force field")
+        source.warn(f"only its {counted(len(usable), 'DFT step')} are read, and not those of VASP's force field")
     limit = re.search(r"NELM += *(\d+); +NELMIN", text)
     text = text[: ends[-1]]
     if force_field or len(usable) < len(steps):

@@ -10,18 +10,18 @@ from atomnn.training.dataset import ENERGY, PRESENT, SIZE, VIRIAL, WEIGHTS
 
 
 class Labels(NamedTuple):
-    """Those of a `Dataset`, with the first atom of each frame, a `Tally`'s sums, and each term's largest slope."""
+    """Those of a `Dataset`, with the first atom of each frame, the sums of errors, and each term's largest slope."""
 
     table: np.ndarray
     forces: np.ndarray
     starts: np.ndarray
-    tally: np.ndarray
+    metrics: np.ndarray
     limits: np.ndarray
 
 
 @inner
 def _count(error: float, limit: float, sums: np.ndarray) -> float:
-    """Add one error to a row of the tally, and return half the derivative of its penalty."""
+    """Add one error to a row of the running errors, and return half the derivative of its penalty."""
     clipped = min(max(error, -limit), limit)
     sums[0] += clipped * (2 * error - clipped)
     sums[1] += error * error
@@ -40,10 +40,10 @@ def compare(
     forces: np.ndarray,
     virials: np.ndarray,
 ) -> None:
-    """Set the frames' rows of the tally. The outputs, forces and virials become the loss's derivatives."""
+    """Set the frames' rows of the running errors. The outputs, forces and virials become the loss's derivatives."""
     (slopes, intercepts, isolated), limits, first = energies, labels.limits, 0
     for image, place in enumerate(places):
-        row, sums, energy = labels.table[place], labels.tally[place], 0.0
+        row, sums, energy = labels.table[place], labels.metrics[place], 0.0
         size = int(row[SIZE])
         for term in range(3):
             sums[term, 0] = sums[term, 1] = sums[term, 2] = 0

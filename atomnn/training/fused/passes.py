@@ -8,25 +8,25 @@ import numpy as np
 import torch
 
 from atomnn.descriptors.density import Density
-from atomnn.engine.fused.folding import obstacle
+from atomnn.engine.fused.folding import why_not_fused
 from atomnn.jit.lanes import WIDTH
 from atomnn.jit.tasks import share
 from atomnn.kernels import backend_on, cpu
 from atomnn.kernels.cpu.pairs import add_forces, pair_tangents
 from atomnn.model.energy import Model
-from atomnn.training.dataset import Choice, Dataset
+from atomnn.training.dataset import BatchIndices, Dataset
 from atomnn.training.fused.kernels import compiled
 from atomnn.training.fused.loss import Labels, compare
 from atomnn.training.fused.sizes import Sizes
 from atomnn.training.fused.tiling import Tiling, arrange, cut_into_runs
 from atomnn.training.fused.weights import Weights, Whitened, collect, fold
-from atomnn.training.loss import Loss, Tally
+from atomnn.training.loss import Loss, RunningErrors
 from atomnn.training.stacks import Stacks
 
 
 def fits(model: Model) -> bool:
     """Whether the kernels can train this model."""
-    return backend_on(model.device) is cpu and not obstacle(model)
+    return backend_on(model.device) is cpu and not why_not_fused(model)
 
 
 class FusedPass:
@@ -36,10 +36,17 @@ class FusedPass:
     """
 
     def __init__(
-        self, model: Model, stacks: Stacks, dataset: Dataset, loss: Loss, tally: Tally, max_atoms: int, threads: int
+        self,
+        model: Model,
+        stacks: Stacks,
+        dataset: Dataset,
+        loss: Loss,
+        metrics: RunningErrors,
+        max_atoms: int,
+        threads: int,
     ) -> None:
         labels = dataset.table.numpy(), dataset.forces.numpy(), dataset.atom_ranges.starts
-        self._labels, self._store = Labels(*labels, tally.sums.numpy(), np.array(loss.limits())), dataset.store
+        self._labels, self._store = Labels(*labels, metrics.sums.numpy(), np.array(loss.limits())), dataset.store
         self._sizes = dataset.sizes[dataset.own]
         descriptor, architecture = cast(Density, model.descriptor), model.architecture
         shape, n_elements, dtype = descriptor.channels, len(architecture.elements), architecture.dtype
@@ -77,9 +84,9 @@ class FusedPass:
             slopes=self._energies[0],
         )
 
-    def __call__(self, choice: Choice, factors: np.ndarray | None) -> None:
-        """Tally the frames' errors. With `Loss.factors`, also add the loss's gradient to the model's parameters."""
-        places = choice.places.numpy()
+    def __call__(self, indices: BatchIndices, factors: np.ndarray | None) -> None:
+        """Record the frames' errors. With `Loss.factors`, also add the loss's gradient to the model's parameters."""
+        places = indices.places.numpy()
         species, *sublists, vectors, steps, _ = self._store.arrays(places)
         tiling = Tiling(*arrange(species, *sublists, len(self._lone)))
         fold(tiling, self._density, *self._folded)

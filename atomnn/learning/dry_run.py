@@ -9,8 +9,8 @@ from ase import Atoms
 from ase.calculators.singlepoint import SinglePointCalculator
 
 from atomnn.errors import InputError, listed
-from atomnn.learning.handing_out import structure_format
-from atomnn.learning.schooling import KINDS, school
+from atomnn.learning.input_files import structure_format
+from atomnn.learning.retraining import KINDS, retrain
 from atomnn.options import Learning, Options, Reading
 from atomnn.potential import Potential
 from atomnn.reading.labels import with_state
@@ -70,4 +70,4 @@ def check_training(
     briefly = replace(options, training=training | {"epochs": 1})
     with warnings.catch_warnings(action="ignore"):
         for _ in range(1 if student else 2):
-            student, _ = school(student, frames, [], briefly, 0.1, is_last=False)
+            student, _ = retrain(student, frames, [], briefly, 0.1, is_last=False)

@@ -80,7 +80,7 @@ def _settings(training: list[Atoms], roughness: float, is_last: bool) -> dict[st
     }
 
 
-def school(
+def retrain(
     before: Potential | None,
     training: list[Atoms],
     validation: list[Atoms],

@@ -16,7 +16,7 @@ _GOOD_ANYWAY = 0.03  # A validation error over the size of the forces
 _FEWEST_COMPONENTS, _FEWEST_FRAMES = 20, 3
 
 
-def name_unvalidated(training: Sequence[Frame], validation: Sequence[Frame], say: Callable[[str], None]) -> None:
+def warn_of_unvalidated(training: Sequence[Frame], validation: Sequence[Frame], say: Callable[[str], None]) -> None:
     """Warn of every config_type, and any other kind that matters, of which no frame validates.
 
     One or two frames can never stand for all kinds, so then it is enough to `say` so, unless they miss most atoms.
@@ -47,7 +47,7 @@ def name_unvalidated(training: Sequence[Frame], validation: Sequence[Frame], say
             say(text)
 
 
-def name_memorised(sums: ErrorSums, n_training: int, fitted: np.ndarray, say: Callable[[str], None]) -> None:
+def warn_of_overfitting(sums: ErrorSums, n_training: int, fitted: np.ndarray, say: Callable[[str], None]) -> None:
     """Warn of kinds whose forces are far better in training than in validation. The training frames come first.
 
     For a small set of one kind it is enough to `say` so, since its two errors show it.

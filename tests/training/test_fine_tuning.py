@@ -13,7 +13,7 @@ from atomnn.errors import AtomnnWarning
 from atomnn.reading import Reader
 from atomnn.training import run
 from atomnn.training.loop import Trainer
-from atomnn.training.zero import find_shifts
+from atomnn.training.reference_energies import find_shifts
 
 OLD = {"metals": ["Cu", "Au"]}
 

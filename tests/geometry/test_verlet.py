@@ -5,8 +5,8 @@ import pytest
 from ase import Atoms
 from ase.neighborlist import neighbor_list
 
-from atomnn.geometry import candidates, neighbors
-from atomnn.geometry.candidates import VerletList, find_candidates
+from atomnn.geometry import neighbors, verlet
+from atomnn.geometry.verlet import VerletList, find_candidates
 from atomnn.reading.labels import structure
 
 CUTOFF = 3.5
@@ -43,7 +43,7 @@ def check(pairs, images):
 
 @pytest.mark.parametrize("many_atoms", [20_000, 0])
 def test_a_batch_of_any_frames(monkeypatch, many_atoms):
-    monkeypatch.setattr(candidates, "_MANY_ATOMS", many_atoms)
+    monkeypatch.setattr(verlet, "_MANY_ATOMS", many_atoms)
     random = np.random.default_rng(0)
     images = [random_atoms(random) for _ in range(25)]
     species = np.concatenate([atoms.numbers for atoms in images])

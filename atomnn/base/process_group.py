@@ -13,8 +13,8 @@ from atomnn.base.runtime import resolve_device
 Parcel = tuple[dict[str, Any], dict[str, Tensor]]
 
 
-class Team:
-    """A team of one, in which nothing needs sending. `training.ranks.Ranks` is a team of several.
+class ProcessGroup:
+    """A group of one, in which nothing needs sending. `training.ranks.Ranks` is a group of several.
 
     Every rank must make the same calls in the same order.
     """
@@ -48,4 +48,4 @@ class Team:
         """Sum the gradients over the ranks, without the host waiting for the device."""
 
 
-ALONE = Team()
+SINGLE_PROCESS = ProcessGroup()

@@ -5,7 +5,7 @@ from atomnn.options import Options
 from atomnn.training.data import TrainingData
 
 
-def briefing(options: Options, data: TrainingData, cutoff: float | None, n_ranks: int) -> list[str]:
+def summary(options: Options, data: TrainingData, cutoff: float | None, n_ranks: int) -> list[str]:
     """Lines on the data, on the plan, and on the ranks if there are several."""
     shared = [_sharing(options, data, n_ranks)] if n_ranks > 1 else []
     return [*data.facts, _summary(data), _plan(options, data, cutoff), *shared]

@@ -55,7 +55,7 @@ def wanted(atoms: Atoms, options: Examining) -> list[str]:
     return static + ["dynamics"] * ("dynamics" in asked)
 
 
-class Survey:
+class Measurements:
     """Making one does all the relaxing. `problems` says why a measurement is not among `measurements`."""
 
     def __init__(self, calculator: Any, atoms: Atoms, options: Examining, say: Callable[[str], None]) -> None:
@@ -92,17 +92,20 @@ class Survey:
 
     def own_values(self) -> dict[str, Any]:
         """With the guard's verdict on each, if the calculator has a guard."""
-        doubts: dict[int, str | None] = {}
+        guard_warnings: dict[int, str | None] = {}
 
         def label(atoms: Atoms) -> Labels:
             labels = single_point(self._probe.calculator, atoms)
-            doubts[id(atoms)] = self._probe.doubt()
+            guard_warnings[id(atoms)] = self._probe.guard_warning()
             return labels
 
         found = self._values(label, self.measurements)
         if self._probe.is_guarded:
             found["verdicts"] = {
-                name: next((doubt for atoms in own.structures if (doubt := doubts.get(id(atoms)))), "supported")
+                name: next(
+                    (guard_warning for atoms in own.structures if (guard_warning := guard_warnings.get(id(atoms)))),
+                    "supported",
+                )
                 for name, own in self.measurements.items()
                 if name not in found["problems"]
             }

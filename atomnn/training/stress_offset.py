@@ -8,7 +8,7 @@ from ase.units import GPa
 from atomnn.geometry.frames import Frame
 from atomnn.options import Options
 from atomnn.training.dataset import Dataset
-from atomnn.training.loss import Tally
+from atomnn.training.loss import RunningErrors
 
 _PROBE_STEPS, _PROBE_SHARES = 800, (0.2, 0.6)  # The length of the probe, within these shares of the run
 _FEWEST_STEPS = 150  # After a shorter probe, the model's own error would pass for an offset.
@@ -40,15 +40,15 @@ class StressOffset:
         self.probe_epochs = int(share * options.epochs) if possible and share * n_steps >= _FEWEST_STEPS else 0
         self.value, self.excess = 0.0, np.zeros(len(self._frames))
 
-    def update(self, epochs_done: int, tally: Tally) -> None:
+    def update(self, epochs_done: int, metrics: RunningErrors) -> None:
         """Take in the errors of the epoch that has ended."""
         skipped = self.probe_epochs // 2
         if self.value:
-            self.value -= float(np.median(tally.hydrostatic_errors(self._frames)))
+            self.value -= float(np.median(metrics.hydrostatic_errors(self._frames)))
             if abs(self.value) < _SMALLEST:  # The probe's model was at fault, and not the labels.
                 self.value = 0.0
         elif skipped < epochs_done <= self.probe_epochs:
-            self.excess -= tally.hydrostatic_errors(self._frames) / (self.probe_epochs - skipped)
+            self.excess -= metrics.hydrostatic_errors(self._frames) / (self.probe_epochs - skipped)
             median = float(np.median(self.excess))
             limit = max(_SMALLEST, _DEVIATIONS * np.median(np.abs(self.excess - median)))
             if epochs_done == self.probe_epochs and abs(median) > limit:

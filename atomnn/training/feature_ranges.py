@@ -15,19 +15,19 @@ from atomnn.safeguards.uncertainty import Uncertainty
 from atomnn.training.dataset import Dataset
 
 
-class Survey:
+class FeatureRanges:
     """Every atom of some frames. Each rank works on its own, and gets the results of all."""
 
     def __init__(self, model: Model, dataset: Dataset, frames: np.ndarray, max_atoms: int) -> None:
         self._model, self._dataset, self._frames, self._max_atoms = model, dataset, frames, max_atoms
         own = dataset.share(frames)
         species = model.species([dataset.frames[k] for k in own]) if len(own) else own
-        self._frame, self._species = dataset.team.gather(own.repeat(dataset.sizes[own]), species)
+        self._frame, self._species = dataset.world.gather(own.repeat(dataset.sizes[own]), species)
 
     @torch.no_grad()
     def _of_each(self, measure: Callable[[Environments], Tensor], *shape: int) -> np.ndarray:
         parts = [measure(atoms).cpu().numpy() for atoms in self._dataset.chunks(self._frames, self._max_atoms)]
-        return self._dataset.team.gather(np.concatenate([np.empty((0, *shape)), *parts]))[0]
+        return self._dataset.world.gather(np.concatenate([np.empty((0, *shape)), *parts]))[0]
 
     def floor(self) -> Floor:
         """Below the model's energies of these atoms."""

@@ -28,10 +28,10 @@ OFFSET = "it has an arbitrary offset, so compare it only with energies of the sa
 
 
 def unknown_atoms(
-    guard: Guard, elements: list[str], species: np.ndarray, atoms: AtomResults, doubts: np.ndarray, first: int | None
+    guard: Guard, elements: list[str], species: np.ndarray, atoms: AtomResults, flags: np.ndarray, first: int | None
 ) -> str:
-    """A sentence that names them, worst first. `doubts` starts at atom `first`; with None, only elements are named."""
-    unknown = np.flatnonzero(doubts & UNKNOWN) + (start := first or 0)
+    """A sentence that names them, worst first. `flags` starts at atom `first`; with None, only elements are named."""
+    unknown = np.flatnonzero(flags & UNKNOWN) + (start := first or 0)
     own = species[unknown]
     ratios = np.maximum(atoms.novelty[unknown] / guard.novelty[own], atoms.packing[unknown] / guard.packing[own])
     worst = unknown[np.argsort(-ratios, kind="stable")]
@@ -39,23 +39,23 @@ def unknown_atoms(
         who = f"{counted(len(unknown), 'atom')} of {listed([elements[k] for k in np.unique(own)])}"
     else:
         who = f"atom{'s' * (len(worst) > 1)} {listed([f'{i - first} ({elements[species[i]]})' for i in worst])}"
-    cause = next(cause for cause in CAUSES if (doubts & cause).any())
-    atom = worst[(doubts[worst - start] & cause).argmax()]
+    cause = next(cause for cause in CAUSES if (flags & cause).any())
+    atom = worst[(flags[worst - start] & cause).argmax()]
     bound = f"least {guard.fewest[species[atom]]:.2g}" if cause == FEW else f"most {guard.most[species[atom]]:.2g}"
     text = CAUSES[cause].format(f" (a weighted count of {atoms.counts[atom]:.2g}, where training had at {bound})")
     return f"{who} {'are' if len(unknown) > 1 else 'is'} {OUTSIDE}, {text}; {ADVICE}"
 
 
 def local_gaps(
-    elements: list[str], species: np.ndarray, atoms: AtomResults, doubts: np.ndarray
+    elements: list[str], species: np.ndarray, atoms: AtomResults, flags: np.ndarray
 ) -> Iterator[tuple[int, str]]:
     """What an atom's own neighbours show the training data to lack, each with the first atom of which it is true."""
-    found = np.flatnonzero(doubts & LONE)
+    found = np.flatnonzero(flags & LONE)
     for atom in found[firsts(species[found])]:
         symbol = elements[species[atom]]
         text = f"the model was not given the energy of a lone {symbol}, so the energy means nothing"
         yield atom, f"an atom of {symbol} has no neighbour within the cutoff, and {text}"
-    found = np.flatnonzero(doubts & UNMET)
+    found = np.flatnonzero(flags & UNMET)
     for atom in found[firsts(species[found] * len(elements) + atoms.unmet_species[found])]:
         a, b = sorted((species[atom], atoms.unmet_species[atom]))
         yield atom, f"{elements[a]} and {elements[b]} are neighbours, which they never were in training"

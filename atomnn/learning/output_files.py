@@ -12,7 +12,7 @@ from ase import Atoms
 from ase.io.formats import ioformats
 
 from atomnn.errors import InputError, listed, recording_warnings, warn
-from atomnn.learning.handing_out import boxed
+from atomnn.learning.input_files import boxed
 from atomnn.learning.ledger import ANSWER, RESULTS, Job, Ledger
 from atomnn.learning.matching import matched
 from atomnn.options import Learning, Reading

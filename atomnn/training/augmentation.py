@@ -1,4 +1,4 @@
-"""Shaken copies of frames, labelled by the mean of several models."""
+"""Rattled copies of frames, labelled by the mean of several models."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,13 +10,13 @@ from atomnn.engine.prediction import Predictor
 from atomnn.geometry.frames import Frame, batches
 
 _COPIES = 3  # Of each frame
-_CHANGE = 0.6  # Of a frame's forces by the shaking, relative to their size
+_CHANGE = 0.6  # Of a frame's forces by the rattling, relative to their size
 _PROBE, _FARTHEST = 0.01, 0.15  # Å along each axis
 _ATOMS_AT_ONCE = 4096
 _LABELS = {"energy": "energies", "forces": "forces", "stress": "stresses"}
 
 
-def shaken(frames: Sequence[Frame], model: Predictor, random: np.random.Generator) -> list[Frame]:
+def rattled(frames: Sequence[Frame], model: Predictor, random: np.random.Generator) -> list[Frame]:
     """Copies with stale labels. Each moves as far as its forces and stiffness suggest, so a cold one stays cold."""
 
     def moved(frame: Frame, distance: float) -> Frame:

@@ -18,7 +18,7 @@ _SMALL_CELL = 100  # Up to so many atoms, a search is mostly fixed cost, so the 
 _MANY_ATOMS = 20_000  # From here, positions outgrow the cache, so atoms are visited region by region.
 
 
-class Candidates(NamedTuple):
+class SkinList(NamedTuple):
     """The vector of a pair is positions[j] − positions[i] + shifts[shift_index].
 
     positions:   [sites, 3] float64. The atoms come first. Any other site is only a neighbour, as in LAMMPS.
@@ -67,7 +67,7 @@ class Candidates(NamedTuple):
 
 
 @inner
-def pair_vector(pairs: Candidates, i: int, pair: int) -> tuple[float, float, float]:
+def pair_vector(pairs: SkinList, i: int, pair: int) -> tuple[float, float, float]:
     positions, j = pairs.positions, pairs.neighbors[pair]
     x, y, z = positions[j, 0] - positions[i, 0], positions[j, 1] - positions[i, 1], positions[j, 2] - positions[i, 2]
     if not len(pairs.shift_index):
@@ -77,8 +77,8 @@ def pair_vector(pairs: Candidates, i: int, pair: int) -> tuple[float, float, flo
 
 
 @kernel
-def of_vectors(own: np.ndarray, counts: np.ndarray, others: np.ndarray, vectors: np.ndarray) -> Candidates:
-    """`Candidates.of_vectors`, unchecked. One site stands for an element's neighbours, as the vectors place them."""
+def of_vectors(own: np.ndarray, counts: np.ndarray, others: np.ndarray, vectors: np.ndarray) -> SkinList:
+    """`SkinList.of_vectors`, unchecked. One site stands for an element's neighbours, as the vectors place them."""
     n_atoms, n_elements, longest = len(own), 0, 0
     neighbors, index = np.empty(len(others), np.uint32), np.empty(len(others), np.uint32)
     for pair in range(len(others)):
@@ -89,12 +89,12 @@ def of_vectors(own: np.ndarray, counts: np.ndarray, others: np.ndarray, vectors:
     for i in range(n_atoms):
         offsets[i + 1], longest = offsets[i] + counts[i], max(longest, counts[i])
     tiles = into_tiles(species[:n_atoms], WIDTH)
-    return Candidates(np.zeros((len(species), 3)), species, vectors, offsets, neighbors, index, tiles, longest)
+    return SkinList(np.zeros((len(species), 3)), species, vectors, offsets, neighbors, index, tiles, longest)
 
 
 @kernel
 def within_cutoff(
-    pairs: Candidates,
+    pairs: SkinList,
     first: int,
     cutoff: float,
     counts: np.ndarray,
@@ -179,7 +179,7 @@ def _join(arrays: Sequence[np.ndarray]) -> np.ndarray:
     return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
 
 
-def _candidates(frames: Sequence[Frame], halves: Sequence[_HalfList], species: np.ndarray) -> Candidates:
+def _candidates(frames: Sequence[Frame], halves: Sequence[_HalfList], species: np.ndarray) -> SkinList:
     both = list(zip(frames, halves, strict=True))
     positions = _join([f.positions if half.wraps is None else f.positions - half.wraps for f, half in both])
     expect_shapes(species=(species, (len(positions),)))
@@ -188,11 +188,11 @@ def _candidates(frames: Sequence[Frame], halves: Sequence[_HalfList], species: n
     strides, shifts = _join([half.strides for half in halves]), _join([half.shifts for half in halves])
     offsets, (neighbors, index) = np.zeros(len(species) + 1, np.int64), np.empty((2, 2 * len(pairs)), np.uint32)
     longest = both_ways(pairs, images, sizes, strides.reshape(-1, 3), offsets, neighbors, index)
-    found = Candidates(positions, species, shifts, offsets, neighbors, index, _tiles(species, positions), longest)
+    found = SkinList(positions, species, shifts, offsets, neighbors, index, _tiles(species, positions), longest)
     return found.checked(len(species), len(shifts))
 
 
-def find_candidates(frames: Sequence[Frame], species: np.ndarray, cutoff: float, threads: int) -> Candidates:
+def find_candidates(frames: Sequence[Frame], species: np.ndarray, cutoff: float, threads: int) -> SkinList:
     """The pairs of several frames, whose atoms follow one another."""
     return _candidates(frames, [_half_list(frame, cutoff, threads) for frame in frames], species)
 
@@ -243,9 +243,9 @@ class VerletList:
 
     def __init__(self, cutoff: float, species: Callable[[Sequence[Frame]], np.ndarray]) -> None:
         self._cutoff, self._reach, self._species = cutoff, cutoff, species
-        self._last: tuple[Frame, np.ndarray | None, np.ndarray, Candidates] | None = None
+        self._last: tuple[Frame, np.ndarray | None, np.ndarray, SkinList] | None = None
 
-    def __call__(self, frame: Frame, threads: int) -> Candidates:
+    def __call__(self, frame: Frame, threads: int) -> SkinList:
         candidates = self._moved(frame)
         if candidates is None:
             self._last, species = None, self._species([frame])  # Frees the old list first.
@@ -255,7 +255,7 @@ class VerletList:
             self._last = frame, half.wraps, np.linalg.pinv(frame.cell * frame.pbc[:, None]), candidates
         return candidates
 
-    def _moved(self, frame: Frame) -> Candidates | None:
+    def _moved(self, frame: Frame) -> SkinList | None:
         if self._last is None:
             return None
         old, wraps, inverse, candidates = self._last

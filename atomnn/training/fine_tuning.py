@@ -20,11 +20,11 @@ from atomnn.safeguards.coverage import Coverage
 from atomnn.safeguards.floor import Floor
 from atomnn.training.data import TrainingData
 from atomnn.training.dataset import Dataset
-from atomnn.training.survey import Survey
-from atomnn.training.zero import find_shifts, own_error, size_per_atom
+from atomnn.training.feature_ranges import FeatureRanges
+from atomnn.training.reference_energies import find_shifts, own_error, size_per_atom
 
 
-class Origin:
+class BaseModel:
     """The model of `Options.init`. It is left unchanged."""
 
     def __init__(self, options: Options, encoder: nn.Module | None) -> None:
@@ -76,7 +76,7 @@ class Origin:
         return replace(data, elements=elements, isolated_energies=isolated, states=states if trains else before)
 
     @torch.no_grad()
-    def hand_down(self, model: Model, dataset: Dataset, max_atoms: int) -> None:
+    def transfer_weights(self, model: Model, dataset: Dataset, max_atoms: int) -> None:
         """Overwrite a calibrated model's weights with the old ones, and move them to the new data's zero."""
         old, coverage = self._old, self._potential.safeguards.coverage
         model.architecture = replace(model.architecture, lone_count=old.architecture.lone_count)
@@ -100,11 +100,11 @@ class Origin:
             for batch in dataset.batches(frames, max_atoms):
                 predicted = NetworkPass(model, batch.atoms, max_atoms, with_forces=False).totals.energies
                 errors.append((batch.labels.energies - predicted).cpu().numpy())
-            found, gathered = dataset.team.gather(dataset.share(frames), np.concatenate(errors))
+            found, gathered = dataset.world.gather(dataset.share(frames), np.concatenate(errors))
             self._move_zero(model, dataset, gathered[found.argsort()])
         if model.descriptor.cutoff:
             fitted = np.flatnonzero(dataset.weights > 0)
-            self._floor_before = Survey(model.eval(), dataset, fitted, max_atoms).floor()
+            self._floor_before = FeatureRanges(model.eval(), dataset, fitted, max_atoms).floor()
 
     def _move_zero(self, model: Model, dataset: Dataset, errors: np.ndarray) -> None:
         compositions, elements = dataset.compositions[dataset.with_energy], model.network.elements
