@@ -1,20 +1,20 @@
 """The student's static properties beside the teacher's, which come from its labels of the student's structures."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 from ase import Atoms
 
 from atomnn.calculator import Calculator
 from atomnn.inspection.topology import extended_axes
-from atomnn.learning import cells
-from atomnn.learning.ledger import Job
+from atomnn.learning import cells, ordering
 from atomnn.learning.matching import matched
-from atomnn.learning.systems import System
+from atomnn.learning.systems import System, can_mix
 from atomnn.observables.crystal import Crystal
 from atomnn.observables.measurements import Measurements
-from atomnn.observables.probe import Skipped
+from atomnn.observables.probe import Probe, Skipped
+from atomnn.observables.table import Found
 from atomnn.options import Examining, Learning
 from atomnn.potential import Potential
 from atomnn.teachers import Labels
@@ -22,26 +22,90 @@ from atomnn.teachers import Labels
 _MOST_SYSTEMS, _LARGEST_UNIT, _LARGEST_MOLECULE = 4, 40, 100
 _SAME = 1e-5  # Å. Finite differences magnify any more than that.
 _MOST_PRESSURE = 1.0  # GPa. The properties are at zero, where a phase of high pressure may not exist.
+# In the order in which they get labels. A student learns the first kind from such labels, and the second without them.
+_TAUGHT = "geometry", "cell", "vacancies", "migration", "alloy", "elastic", "surfaces"
+_ONLY_COMPARED = "eos", "frequencies", "phonons"
 
 
-class Check:
-    """Of one system, by one student."""
+class Checks:
+    """Of the first few crystals, alloys and molecules, by one student."""
 
-    def __init__(self, student: Potential, system: System, options: Learning) -> None:
-        self._system, self._most = system, max(options.cell_atoms, len(system.atoms))
-        only = ["geometry", "frequencies"]
-        if system.crystal:
-            only = ["eos", "elastic", "phonons", *filter(options.explores, ("vacancies", "surfaces"))]
+    def __init__(self, student: Potential, systems: Sequence[System], options: Learning, number: int) -> None:
+        """`number` is the student's. Each gets random alloys of its own, which no other has learnt."""
+        random = np.random.default_rng([options.seed, number])
         calculator = Calculator(student, dtype="float64", on_extrapolation="ignore")
+        suited = [(system, names) for system in systems if (names := _names(system, options))][:_MOST_SYSTEMS]
+        self._checks = [_Check(calculator, system, names, options) for system, names in suited]
+        if options.explores("alloys"):
+            for k, check in enumerate(self._checks):
+                others = [other.system for other in self._checks[k + 1 :]]
+                check.add_alloys(Probe(calculator), others, options.temperature[0], random)
+
+    def wanted(self, budget: int, to_teach: bool) -> list[Atoms]:
+        """The structures of as many whole measurements as the budget allows, each once."""
+        found: list[Atoms] = []
+        for group in _TAUGHT + _ONLY_COMPARED * (not to_teach):
+            for check in self._checks:
+                for name in check.measured.measurements:
+                    if name.partition("/")[0] == group:
+                        found += check.wanted(name, found, budget - len(found))
+        return found
+
+    def own_values(self) -> list[Found]:
+        return [check.measured.own_values() for check in self._checks]
+
+    def teachers_values(self, labelled: Sequence[Atoms]) -> list[Found | None]:
+        labelled = [atoms for atoms in labelled if atoms.info["config_type"] == "properties"]
+        return [
+            check.measured.values_by(partial(check.label, labelled)) if labelled else None for check in self._checks
+        ]
+
+
+def _names(system: System, options: Learning) -> list[str]:
+    """Of the properties that suit it."""
+    if system.dimensions == 0:
+        return ["geometry", "frequencies"] * (len(system.atoms) <= _LARGEST_MOLECULE and not system.atoms.constraints)
+    if not options.explores("crystal") or options.pressure[0] > _MOST_PRESSURE:
+        return []
+    if not system.crystal or len(system.crystal.primitive) > _LARGEST_UNIT:
+        return ["cell"] * (system.is_alloy and system.is_on_a_lattice)
+    defects = ["vacancies", "migration"] * options.explores("vacancies") + ["surfaces"] * options.explores("surfaces")
+    return ["eos", "elastic", "phonons", *defects]
+
+
+class _Check:
+    """Of one system."""
+
+    def __init__(self, calculator: Calculator, system: System, names: list[str], options: Learning) -> None:
+        self.system, self._most = system, max(options.cell_atoms, len(system.atoms))
         atoms = system.crystal.primitive if system.crystal else system.atoms
-        self.measured = Measurements(
-            calculator, atoms, Examining(only=only, supercell=len(system.atoms) // 2), lambda _: None
-        )
+        examining = Examining(only=names, supercell=max(len(system.atoms) // 2, 2))
+        self.measured = Measurements(calculator, atoms, examining, lambda _: None)
+
+    def add_alloys(
+        self, probe: Probe, others: Sequence[System], temperature: float, random: np.random.Generator
+    ) -> None:
+        system = self.system
+        if system.is_alloy and "cell" in self.measured.measurements:
+            relaxed = self.measured.measurements["cell"].structures[0]
+            swelling = relaxed.get_volume() / len(relaxed) / system.atoms.get_volume() * len(system.atoms)
+            sites = probe, cells.shuffled(cells.scaled(system.atoms, swelling), random)
+            self.measured.add("alloy/ordering", partial(ordering.ordering, *sites, temperature, random))
+            if not any(can_mix(system, other) for other in others):
+                self.measured.add("alloy/mixing", partial(ordering.against_layers, sites[1]))
+        for other in others:
+            if can_mix(system, other):
+                name = f"mixing with {other.atoms.get_chemical_formula('metal', empirical=True)}"
+                self.measured.add(
+                    f"alloy/{name}", partial(ordering.mixing, name, probe, system.atoms, other.atoms, random)
+                )
 
     def _enlarged(self, atoms: Atoms) -> Atoms:
         """As large as the other cells, since a teacher's k-points may have been chosen for those."""
-        crystal = self._system.crystal
+        crystal = self.system.crystal
         if crystal and len(atoms) == len(crystal.primitive) and extended_axes(atoms).all():
+            if 2 * len(atoms) > self._most:
+                return atoms.copy()
             relaxed = self.measured.measurements["cell"].structures[0]
             change = np.linalg.solve(relaxed.cell.array, atoms.cell.array)
             image = cells.roundest(relaxed, self._most, Crystal.of(relaxed).conventional.cell.array)
@@ -51,40 +115,23 @@ class Check:
             return image
         return atoms.copy() if extended_axes(atoms).all() else cells.roundest(atoms, self._most)
 
-    def wanted(self, budget: int) -> list[Atoms]:
-        """The structures of as many whole measurements as the budget allows, each once."""
-        found: list[Atoms] = []
-        least = 0.7 * cells.tightness(self._system.atoms)
-        for _, measurement in sorted(self.measured.measurements.items(), key=lambda item: item[0] == "phonons"):
-            new: list[Atoms] = []
-            for atoms in map(self._enlarged, measurement.structures[: budget + 3]):
-                if not any(matched(atoms, other, Labels(0, other.positions, None), _SAME) for other in found + new):
-                    new.append(atoms)
-            is_sound = all(len(atoms) <= self._most and cells.tightness(atoms) > least for atoms in new)
-            if is_sound and len(found + new) <= budget and len(measurement.structures) <= budget + 3:
-                found += new
-        for atoms in found:
-            atoms.info = self._system.atoms.info | {"config_type": "properties"}
-        return found
+    def wanted(self, name: str, others: list[Atoms], budget: int) -> list[Atoms]:
+        """What one measurement needs beside the `others`. Nothing, if that is too much or is not fit for a teacher."""
+        structures, new = self.measured.measurements[name].structures, list[Atoms]()
+        if len(structures) > 2 * budget + 3:
+            return []
+        for atoms in map(self._enlarged, structures):
+            if not any(matched(atoms, other, Labels(0, other.positions, None), _SAME) for other in others + new):
+                atoms.info = self.system.atoms.info | {"config_type": "properties"}
+                new.append(atoms)
+        least = 0.7 * cells.tightness(self.system.atoms)
+        is_sound = all(len(atoms) <= self._most and cells.tightness(atoms) > least for atoms in new)
+        return new if is_sound and len(new) <= budget else []
 
-    def teachers_values(self, jobs: Sequence[Job]) -> dict[str, Any]:
-        def label(atoms: Atoms) -> Labels:
-            large = self._enlarged(atoms)
-            for job in jobs:
-                if isinstance(job.answer, Labels) and (own := matched(large, job.atoms, job.answer, _SAME)):
-                    return Labels(own.energy * len(atoms) / len(large), own.forces[: len(atoms)], own.stress)
-            raise Skipped("the teacher has not labelled its structures")
-
-        return self.measured.values_by(label)
-
-
-def checks(student: Potential, systems: Sequence[System], options: Learning) -> Iterator[tuple[str, Check]]:
-    """For the first few crystals and molecules, by their place."""
-    with_crystals = options.explores("crystal") and options.pressure[0] <= _MOST_PRESSURE
-    suited = [
-        system
-        for system in systems
-        if (system.crystal and with_crystals and len(system.crystal.primitive) <= _LARGEST_UNIT)
-        or (system.dimensions == 0 and len(system.atoms) <= _LARGEST_MOLECULE and not system.atoms.constraints)
-    ]
-    return ((str(system.place), Check(student, system, options)) for system in suited[:_MOST_SYSTEMS])
+    def label(self, labelled: Sequence[Atoms], atoms: Atoms) -> Labels:
+        large = self._enlarged(atoms)
+        for other in labelled:
+            labels = Labels(*map(other.calc.results.get, Labels._fields))
+            if own := matched(large, other, labels, _SAME):
+                return Labels(own.energy * len(atoms) / len(large), own.forces[: len(atoms)], own.stress)
+        raise Skipped("the teacher has not labelled its structures")

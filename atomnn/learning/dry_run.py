@@ -10,7 +10,7 @@ from ase.calculators.singlepoint import SinglePointCalculator
 
 from atomnn.errors import InputError, listed
 from atomnn.learning.input_files import structure_format
-from atomnn.learning.retraining import KINDS, retrain
+from atomnn.learning.retraining import KINDS, next_student
 from atomnn.options import Learning, Options, Reading
 from atomnn.potential import Potential
 from atomnn.reading.labels import with_state
@@ -70,4 +70,4 @@ def check_training(
     briefly = replace(options, training=training | {"epochs": 1})
     with warnings.catch_warnings(action="ignore"):
         for _ in range(1 if student else 2):
-            student, _ = retrain(student, frames, [], briefly, 0.1, is_last=False)
+            student, _ = next_student(student, frames, [], briefly, 0.1, is_last=False)

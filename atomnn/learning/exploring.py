@@ -9,6 +9,7 @@ from ase import Atoms
 
 from atomnn.calculator import Calculator
 from atomnn.learning import cells
+from atomnn.learning.ordering import swap
 from atomnn.learning.simulation import Leg, Simulator
 from atomnn.learning.systems import System, alloys
 from atomnn.options import Learning
@@ -19,14 +20,20 @@ _STRIDES = 20  # Of a leg
 _LINDEMANN = 0.125  # The ratio at which a crystal melts, roughly
 _SUPERCOOLED, _SUPERHEATED = 0.65, 1.3  # Of the melting point
 _MOST_HEATINGS, _MOST_SLABS, _MOST_ALLOYS = 12, 3, 6
+_STAGES, _SWEEPS = 3, 2  # Of swaps in an alloy
+_FLEXIBLE = 30  # The degrees of freedom from which a molecule has as much to teach as a liquid
 
 
 @dataclass
 class Findings:
-    """`frames` say in their `info` where they are from. `legs` has a line for each leg within the conditions asked."""
+    """`frames` say in their `info` where they are from. `legs` has a line for each leg within the conditions asked.
+
+    `shares` multiply the usual share of the labels that a kind of frame gets.
+    """
 
     frames: list[Atoms] = field(default_factory=list)
     legs: list[dict[str, Any]] = field(default_factory=list)
+    shares: dict[str, float] = field(default_factory=dict)
 
 
 def explore(
@@ -62,7 +69,7 @@ class _Tour:
         findings: Findings,
     ) -> None:
         self._system, self._earlier, self._options = system, earlier, options
-        self._random, self._findings = random, findings
+        self._student, self._random, self._findings = student, random, findings
         self._strides = round(_STRIDES * effort * (3 if system.n_molecules else 1))
         self._low, self._high = options.temperature
         self._hottest = max(_SUPERHEATED * self._high, self._high + 200 * bool(system.n_molecules))
@@ -71,6 +78,7 @@ class _Tour:
     def finite(self) -> None:
         """A molecule, a cluster, a wire or a slab, or a crystal whose fixed atoms hold its cell."""
         kind, atoms = ("molecule", "surface", "surface", "solid")[self._system.dimensions], self._system.atoms
+        self._share(kind, 2 if self._system.dimensions else min((3 * len(atoms) - 5) / _FLEXIBLE, 1))
         for temperature in np.linspace(self._low, self._hottest, 4).repeat([1, 1, 2, 4]):
             start = atoms if self._system.dimensions else cells.twisted(atoms, self._random)
             self._run(kind, [temperature], lambda start=start: start)  # type: ignore[misc]
@@ -81,14 +89,21 @@ class _Tour:
         top = max(self._low, min(self._hottest, _SUPERHEATED * melting))
         if options.explores("crystal"):
             self._run("solid", np.linspace(self._low, top, 4), lambda: solid)
-        if "melt" in (options.explore or ["melt"] * (self._high > _SUPERCOOLED * melting)):
+        if (is_asked := "melt" in (options.explore or ())) or (
+            not options.explore and self._high > _SUPERCOOLED * melting
+        ):
+            # The less likely it is to melt within the temperatures asked for, the less its liquid matters.
+            self._share("liquid", 1 if is_asked else np.clip(self._high / (_SUPERHEATED * melting), 0, 1) ** 4)
             coolest = np.clip(_SUPERCOOLED * melting, self._low, self._high)
             for temperatures in ([self._hottest, self._high, coolest], [self._hottest, self._high, self._high]):
                 temperatures[2] = self._random.uniform(coolest, temperatures[2])
                 self._run("liquid", temperatures, lambda: self._melt(solid, melting), self._earlier_liquid())
         if not system.is_plain_solid or (self._low > melting and not options.explore):
             return
-        defects = [("solid", cells.shuffled(solid, self._random))] * self._is_ordered_alloy()
+        defects = list[tuple[str, Atoms]]()
+        if options.explores("alloys") and system.is_alloy:
+            defects.append(("solid", cells.shuffled(solid, self._random)))
+            self._order(cells.shuffled(solid, self._random))
         if options.explores("vacancies") and len(solid) > 1:
             sites = [self._random.choice(np.flatnonzero(solid.numbers == z)) for z in np.unique(solid.numbers)]
             defects += [("vacancy", solid[np.arange(len(solid)) != site]) for site in sites]
@@ -100,9 +115,16 @@ class _Tour:
             warmest = max(self._low, min(self._hottest, melting))
             self._run(kind, [self._random.triangular(self._low - 1e-9, warmest, warmest)], start.copy)
 
-    def _is_ordered_alloy(self) -> bool:
-        system = self._system
-        return self._options.explores("alloys") and system.is_metal and len(set(system.atoms.numbers)) > 1
+    def _order(self, atoms: Atoms) -> None:
+        """Swaps at the lowest temperature, in turn with dynamics. Diffusion alone would take far too long."""
+        for _ in range(_STAGES):
+            atoms.calc = self._student
+            swap(atoms, self._low, _SWEEPS * len(atoms), self._random)
+            leg = self._simulator.leg(atoms.copy(), self._low, self._options.pressure[0], max(_STRIDES // 5, 2))
+            self._keep("alloy", leg, self._low, self._options.pressure[0], False)
+
+    def _share(self, kind: str, factor: float) -> None:
+        self._findings.shares[kind] = max(self._findings.shares.get(kind, 0), factor)
 
     def _settle(self) -> tuple[Atoms, float]:
         """The cell when cold, and a guess at the melting point from how far the atoms vibrate there."""

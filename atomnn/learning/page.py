@@ -29,9 +29,13 @@ def advice(summary: dict[str, Any]) -> str:
 
 def what_was_checked(summary: dict[str, Any]) -> str:
     """Of a run without a job."""
-    counts = [f"{count} {kind}" for kind, count in summary.get("fresh_frames", {}).items()]
-    checked = f"The last fresh labels were of {listed(counts, 8)} frames. " if counts else ""
-    return f"{checked}Other uses were not checked; for a barrier or any other answer, give your script as a job."
+    text = "The final model was not tested on any label that it never saw."
+    if counts := [f"{count} {kind}" for kind, count in summary.get("fresh_frames", {}).items()]:
+        text = f"Checked on labels that it never saw: the forces of {listed(counts, 8)} frames"
+        text += "".join(f"; {own}" for own in summary.get("compared", [])) + "."
+    if "compared" not in summary:  # From a release whose last training took in every label
+        text = ""
+    return f"{text} Other uses were not checked; for any other answer, give your script as a job.".strip()
 
 
 def sections(
@@ -62,8 +66,8 @@ def sections(
     for found, reference in properties:
         yield tag("h2", f"Properties of {found['formula']}")
         text = (
-            "The reference is the teacher, where labels were left for it; other values are unchecked. The model was "
-            "also trained on the structures behind the teacher's values."
+            "The reference is the teacher, where labels were left for it; other values are unchecked. The model "
+            "never saw those labels."
         )
         yield tag("p", f"In cells as small as the labelled ones. {text if reference else ''}")
         yield from of_properties.sections(found, reference)
@@ -82,8 +86,8 @@ def _errors(measured: list[tuple[int, dict[str, Any]]]) -> Iterator[Html]:
         axes.set(xlabel="labels spent", ylabel=f"{term} RMSE, {unit}")
     grid[0].legend(frameon=False)
     caption = (
-        "Each student on the next round's labels, before it was trained on them. Those frames are picked for being new "
-        "to it, and the final model is trained longer, so a simulation will usually do better."
+        "Each student on the next round's labels, which it had not seen. Those frames are picked for being new "
+        "to it, so a simulation will usually do better."
     )
     yield from figure("Error against labels spent", drawing, caption)
 

@@ -2,8 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Mapping, Sequence
-from types import MappingProxyType
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -22,18 +21,9 @@ from atomnn.training import train
 _IN_A_ROUND, _AT_THE_END = (4e4, 10, 2e6), (2.8e5, 40, 5e6)
 _FEWEST_EPOCHS, _MOST_EPOCHS = 3, 1500
 _COLLISION = 1000.0  # eV/Å
-_EVERY_PICK, _EVERY_GIVEN = 12, 20
-KINDS = (
-    "solid",
-    "liquid",
-    "vacancy",
-    "surface",
-    "molecule",
-    "own",
-    "job",
-    "visited",
-    *UNEXPLORED,
-)  # The values of config_type
+_STATIC = 30.0  # The weight of the energy of a structure that a property rests on
+# The values of config_type
+KINDS = "solid", "liquid", "vacancy", "surface", "alloy", "molecule", "own", "job", "visited", *UNEXPLORED
 _NEIGHBOURS, _HIDDEN = 60, [32, 32]
 
 
@@ -41,20 +31,6 @@ def is_wild(atoms: Atoms) -> bool:
     """Whether a label shows that its frame was absurd after all. The user's own runs may have collisions."""
     is_users = atoms.info.get("config_type") in ("own", "job", "visited")
     return bool(np.abs(atoms.get_forces()).max() > (_COLLISION if is_users else 2 * MOST_FORCE))
-
-
-def split(given: Sequence[Atoms], labelled: Sequence[Atoms]) -> tuple[list[Atoms], list[Atoms]]:
-    """For training and for validation. A frame keeps its side, so no student has ever fitted those that validate."""
-    training: list[Atoms] = []
-    validation: list[Atoms] = []
-    for k, atoms in enumerate(given):
-        is_known = set(atoms.numbers) <= {z for other in training[-_EVERY_GIVEN:] for z in other.numbers}
-        (validation if k % _EVERY_GIVEN == _EVERY_GIVEN - 1 and is_known and len(atoms) > 1 else training).append(atoms)
-    for atoms in labelled:
-        is_held = atoms.info["job"] % _EVERY_PICK == 0 and atoms.info["config_type"] not in UNEXPLORED
-        if not is_wild(atoms):
-            (validation if is_held else training).append(atoms)
-    return training, validation
 
 
 def first_cutoff(systems: Sequence[System]) -> float | None:
@@ -80,44 +56,47 @@ def _settings(training: list[Atoms], roughness: float, is_last: bool) -> dict[st
     }
 
 
-def retrain(
+def next_student(
     before: Potential | None,
-    training: list[Atoms],
-    validation: list[Atoms],
+    given: list[Atoms],
+    labelled: list[Atoms],
     options: Learning,
     roughness: float,
     is_last: bool,
-    places: Mapping[int, int] = MappingProxyType({}),
 ) -> tuple[Potential, list[str]]:
-    """The next student, and training's warnings about the labels. `roughness` is the force error over the forces.
-
-    `places` has, by their `id`, where the user's own frames are in labels.xyz.
-    """
-    settings, given = _settings(training, roughness, is_last), options.training or {}
+    """With training's warnings about the labels. `roughness` is the force error over the forces."""
+    frames = [_named(atoms, "labels.xyz", k) for k, atoms in enumerate(given)] + list(map(_weighted, labelled))
+    settings, own = _settings(frames, roughness, is_last), options.training or {}
     settings |= {"seed": options.seed, "threads": options.threads}
     if before is None:
         settings |= {"preset": options.preset, "cutoff": options.cutoff}
         settings |= {"hidden": _HIDDEN} if options.preset == "default" else {}
-    settings |= given | ({} if is_last else {"epochs": min(settings["epochs"], given.get("epochs") or _MOST_EPOCHS)})
+    settings |= own | ({} if is_last else {"epochs": min(settings["epochs"], own.get("epochs") or _MOST_EPOCHS)})
     if weights := settings.get("group_weights"):  # Some kinds come only in later rounds.
-        present = {atoms.info.get("config_type") for atoms in training + validation}
+        present = {atoms.info.get("config_type") for atoms in frames}
         settings["group_weights"] = {kind: weight for kind, weight in weights.items() if kind in present}
     with warnings.catch_warnings(record=True, action="always") as caught:
-        fitted, held_out = ([_named(atoms, places) for atoms in part] for part in (training, validation))
-        student = train(fitted, init=before, validation=held_out or 0, progress=False, **settings)
-    # Fresh labels say more than this validation does.
-    kinds = [own for own in caught if issubclass(own.category, AtomnnWarning) and own.category is not ValidationWarning]
-    # A student that starts from a good one may well end with a higher loss on these frames.
+        student = train(frames, init=before, validation=0, progress=False, **settings)
+    # Fresh labels say more than a validation set would.
+    kinds = [
+        text for text in caught if issubclass(text.category, AtomnnWarning) and text.category is not ValidationWarning
+    ]
     return student, [
-        str(own.message) for own in kinds if "learning_rate" in given or "learning_rate" not in str(own.message)
+        str(text.message) for text in kinds if "learning_rate" in own or "learning_rate" not in str(text.message)
     ]
 
 
-def _named(atoms: Atoms, places: Mapping[int, int]) -> Atoms:
-    """With a name, so that training's warnings point to something that the user can find, and a weight."""
+def _named(atoms: Atoms, name: str, index: int | None) -> Atoms:
+    """So that training's warnings point to something that the user can find."""
     image = copy.copy(atoms)
-    name = ("labels.xyz", places[id(atoms)]) if id(atoms) in places else (f"job {atoms.info.get('job', 0):04}", None)
-    image.info = atoms.info | {keys.NAME: name}
-    if id(atoms) not in places and (largest := np.abs(atoms.get_forces()).max()) > 2 * MOST_FORCE:
+    image.info = atoms.info | {keys.NAME: (name, index)}
+    return image
+
+
+def _weighted(atoms: Atoms) -> Atoms:
+    image = _named(atoms, f"job {atoms.info.get('job', 0):04}", None)
+    if (largest := np.abs(atoms.get_forces()).max()) > 2 * MOST_FORCE:
         image.info["weight"] = (MOST_FORCE / largest) ** 2  # Or one collision would outweigh all other frames
+    if atoms.info.get("config_type") == "properties":
+        image.info["energy_weight"] = _STATIC
     return image

@@ -17,7 +17,8 @@ from atomnn.learning.jobs.finishing import finish as finish_job
 from atomnn.learning.jobs.loop import JobLoop
 from atomnn.learning.labelling import Labeller
 from atomnn.learning.ledger import Ledger, as_plain
-from atomnn.learning.loop import Loop
+from atomnn.learning.loop import MenuLoop
+from atomnn.learning.retraining import first_cutoff
 from atomnn.learning.systems import systems_of
 from atomnn.options import Learning, read_config
 from atomnn.potential import Potential, load
@@ -57,7 +58,9 @@ def learn(
         ledger = Ledger(folder, settings.resume)
         settings = Learning.checked(ledger.state.get("settings", {}) | given)
         loop = _set_up(atoms, source, executor, ledger, settings, say, held)
-        if loop.is_finished():
+        loop.collect_late_outputs()
+        # A job is always run again, since a function can change in ways that do not show.
+        if isinstance(loop, MenuLoop) and ledger.state["finished"] and (ledger.folder / "model.safetensors").exists():
             potential = load(ledger.folder / "model.safetensors")
         elif reason := loop.run():
             held.close()
@@ -76,7 +79,7 @@ def _set_up(
     options: Learning,
     say: Callable[[str], None],
     held: ExitStack,
-) -> Loop:
+) -> MenuLoop | JobLoop:
     """Every fault in the input shows before anything is written."""
     state, name = ledger.state, teacher.name if teacher else "files"
     if state.get("teacher", name) != name and ledger.answered():
@@ -95,8 +98,8 @@ def _set_up(
 
     now = {"structures": list(map(as_plain, structures)), "settings": inputs.settings_of(options)}
     now |= {"inputs": [inputs.fingerprint(given), inputs.fingerprint(own)]}
-    parts = ledger, systems, given, own, options, labeller, say
-    loop = JobLoop(job, structures, *parts) if job else Loop(*parts)
+    parts = systems, own, ledger, given, options, labeller, say
+    loop = JobLoop(job, structures, *parts) if job else MenuLoop(*parts)
     if "settings" in state:  # With the defaults of options that an earlier release lacked
         state["settings"] = inputs.settings_of(Learning.checked(state["settings"]))
     if job and (state.get("job", {}).get("identity"), state.get("structures")) != (job.identity, now["structures"]):
@@ -107,11 +110,10 @@ def _set_up(
         dry_run.check_training(student or loop.student, explored, given, options)
         # Errors under other conditions say nothing of when to stop under these.
         state |= now | {"since": len(state["rounds"]), "finished": False}
-        state.pop("teachers_values", None)
         for images, file in ((given, "data.traj"), (own, "from.traj")):
             if images:
                 ledger.write_frames(ledger.private / file, images)
-    state["teacher"] = name
+    state |= {"teacher": name, "cutoff": first_cutoff(systems) or state.get("cutoff")}
     ledger.save()
     if student:
         loop.adopt(student)

@@ -92,8 +92,12 @@ class Simulator:
         return len(np.unique(contacts(atoms, _DETACHED * max(self._tightness, 1))[0])) < len(atoms)
 
     def has_flowed(self, start: Atoms, end: Atoms) -> bool:
+        """All elements must have. A crystal through which one of them diffuses is still a solid."""
         before, after = _paths([start, end])
-        return bool(np.median(np.linalg.norm(after - before, axis=1)) > _FLOWING * self._system.spacing)
+        moves = np.linalg.norm(after - before, axis=1)
+        return bool(
+            min(np.median(moves[start.numbers == z]) for z in set(start.numbers)) > _FLOWING * self._system.spacing
+        )
 
     def amplitude(self, frames: list[Atoms]) -> float:
         """Lindemann's ratio, for the element that vibrates least."""

@@ -24,11 +24,11 @@ SPENT = "allowed are spent"
 Round = dict[str, Any]
 
 
-def compared(student: Potential, images: Sequence[Atoms], written: Sequence[Atoms] = ()) -> Comparison:
-    """The guard is not asked, since these frames were picked for being new. `written` are those of labels.xyz."""
+def compared(student: Potential, images: Sequence[Atoms], places: Sequence[int] = ()) -> Comparison:
+    """The guard is not asked, since these frames were picked for being new. `places` are theirs in labels.xyz."""
     frames = Reader().labelled_frames(images)
-    if places := {id(atoms): k for k, atoms in enumerate(written)}:
-        frames = [replace(own, source="labels.xyz", index=places[id(a)]) for own, a in zip(frames, images, strict=True)]
+    if places:
+        frames = [replace(frame, source="labels.xyz", index=k) for frame, k in zip(frames, places, strict=True)]
     return Comparison.of(frames, student.predictor().predict(frames, 1)[0])
 
 
@@ -36,7 +36,7 @@ def fresh_errors(student: Potential, images: Sequence[Atoms]) -> dict[str, dict[
     """By kind, and for "all": the RMSE of energy and force, the RMS force, the mean error of energy, and the count."""
     if not (images := [atoms for atoms in images if atoms.info["config_type"] not in UNEXPLORED]):
         return {}
-    images = list(map(_at_the_core, images))
+    images = list(map(at_the_core, images))
     comparison, kinds = compared(student, images), np.array([atoms.info["config_type"] for atoms in images])
     _, labels, values = comparison.values(0)
     offsets, found = (values - labels).ravel(), {}
@@ -48,7 +48,7 @@ def fresh_errors(student: Potential, images: Sequence[Atoms]) -> dict[str, dict[
     return found
 
 
-def _at_the_core(atoms: Atoms) -> Atoms:
+def at_the_core(atoms: Atoms) -> Atoms:
     """A cut's seams are not the user's system, so the forces there are left out."""
     if CORE not in atoms.info:
         return atoms

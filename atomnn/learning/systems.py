@@ -72,6 +72,16 @@ class System:
         """Whether atoms can be taken out or exchanged: it is bulk, and has no molecules and no stated charge."""
         return self.is_free_bulk and not self.n_molecules and not _is_fixed(self.atoms)
 
+    @property
+    def is_alloy(self) -> bool:
+        return self.is_plain_solid and self.is_metal and len(set(self.atoms.numbers)) > 1
+
+    @property
+    def is_on_a_lattice(self) -> bool:
+        """Whether its sites are those of a crystal, whichever element is on each."""
+        sites = Atoms(np.ones(len(self.atoms), int), self.atoms.positions, cell=self.atoms.cell, pbc=True)
+        return len(Crystal.of(sites).primitive) <= _LARGEST_UNIT
+
     def slabs(self, most: int) -> list[Atoms]:
         """Thin ones, of at most so many atoms. A compound that is no metal gets only those with like faces."""
         found = []
@@ -167,7 +177,7 @@ def _box(given: Atoms, copies: float, volume: float, random: np.random.Generator
 
 def alloys(systems: Sequence[System], count: int, random: np.random.Generator) -> Iterator[System]:
     """Random alloys between pairs of the systems that differ only by metals, or that have the same structure."""
-    pairs = [(a, b) for a, b in itertools.permutations(systems, 2) if _can_mix(a, b)]
+    pairs = [(a, b) for a, b in itertools.permutations(systems, 2) if can_mix(a, b)]
     order, shares = random.permutation(len(pairs)), (random.permutation(count) + random.random(count)) / max(count, 1)
     for k, share in enumerate(shares if pairs else ()):
         host, guest = pairs[order[k % len(pairs)]]
@@ -176,7 +186,7 @@ def alloys(systems: Sequence[System], count: int, random: np.random.Generator) -
         yield replace(host, atoms=atoms, place=None, crystal=None)
 
 
-def _can_mix(a: System, b: System) -> bool:
+def can_mix(a: System, b: System) -> bool:
     if not (a.is_plain_solid and b.is_plain_solid):
         return False
     elements = np.union1d(a.atoms.numbers, b.atoms.numbers)

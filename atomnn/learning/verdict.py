@@ -7,32 +7,36 @@ from typing import Any
 import numpy as np
 
 from atomnn.errors import counted, listed
-from atomnn.learning.stopping import FEWEST_FRESH, Round
-from atomnn.observables.table import Found, at, rows
+from atomnn.learning.stopping import FEWEST_FRESH
+from atomnn.observables.table import Found, Row, at, rows
 
 _POOR_FORCES, _GOOD_ANYWAY = 0.25, 0.02  # Of the RMS force, and in eV/Å
 _MOST_DOUBTED = 0.05
 _OTHER_ZERO = 0.2  # eV/atom
 # Measurement -> the difference from the teacher that is let pass: relative, or else in the value's own unit
-_TOLERANCES = {"cell": (0.015, 0), "eos": (0.15, 3), "elastic": (0.2, 8), "vacancies": (0.1, 0.15)}
+_TOLERANCES = {"cell": (0.015, 0), "eos": (0.15, 3), "elastic": (0.2, 8), "vacancies": (0.03, 0.05)}
+_TOLERANCES |= {"migration": (0.05, 0.05), "alloy": (0.1, 2)}
 _TOLERANCES |= {"surfaces": (0.1, 0.05), "phonons": (0.1, 0), "frequencies": (0.05, 40)}
+_WORDS = {"cell": "lattice", "eos": "bulk modulus", "elastic": "elastic constants", "vacancies": "vacancy energies"}
+_WORDS |= {"migration": "migration barriers", "surfaces": "surface energies", "phonons": "highest phonon"}
+
+Compared = Sequence[tuple[Found, Found | None]]
 
 
 def concerns(
-    rounds: Sequence[Round], legs: Sequence[dict[str, Any]], properties: Sequence[tuple[Found, Found | None]]
+    errors: dict[str, dict[str, float]], legs: Sequence[dict[str, Any]], properties: Compared
 ) -> Iterator[str]:
-    """`legs` are the final model's own runs, and `properties` its values with the teacher's."""
-    measured = [own["errors"] for own in rounds if own.get("errors")]
-    if not measured:
-        yield "no label was left to measure the model with"
-    elif (count := measured[-1]["all"]["frames"]) < FEWEST_FRESH:
-        yield f"the last error rests on {counted(count, 'fresh label')}, which is too few to confirm anything"
+    """Of the final model: its errors on labels that it never saw, its own runs, and its values with the teacher's."""
+    if not errors:
+        yield "no label was left to test the final model with"
+    elif (count := int(errors["all"]["frames"])) < FEWEST_FRESH:
+        yield f"its test rests on {counted(count, 'fresh label')}, which is too few to confirm anything"
     elif poor := [
         f"{kind} frames ({1e3 * own['force']:.0f} meV/Å, where the forces are {1e3 * own['size']:.0f})"
-        for kind, own in measured[-1].items()
+        for kind, own in errors.items()
         if kind != "all" and own["force"] > max(_POOR_FORCES * own["size"], _GOOD_ANYWAY)
     ]:
-        yield f"the last error on fresh labels was large for {listed(poor)}"
+        yield f"the error on fresh labels was large for {listed(poor)}"
     for (kind, fault), count in Counter((leg["config_type"], leg["fault"]) for leg in legs if leg["fault"]).items():
         coldest = min(leg["temperature"] for leg in legs if (leg["config_type"], leg["fault"]) == (kind, fault))
         yield f"{counted(count, 'run')} of the {kind} {fault}, at {coldest:.0f} K" + " and above" * (count > 1)
@@ -46,14 +50,31 @@ def concerns(
             yield f"the model gives no value for the {listed(failed)} of {found['formula']}"
 
 
-def _differences(found: Found, reference: Found | None) -> Iterator[str]:
+def _pairs(found: Found, reference: Found | None) -> Iterator[tuple[str, Row, float, float | None]]:
+    """Each value that is judged, after the name of its measurement and with the teacher's."""
     for row in rows(found):
-        own, theirs = at(found, row.path), at(reference, row.path)
-        tolerances = _TOLERANCES.get(row.source.partition("/")[0])
-        if not (tolerances and isinstance(own, float) and isinstance(theirs, float)) or row.label == "energy":
-            continue
-        if not np.abs(own - theirs) <= max(tolerances[0] * abs(theirs), tolerances[1]):
+        group, own = row.source.partition("/")[0], at(found, row.path)
+        if group in _TOLERANCES and isinstance(own, float) and row.label != "energy":
+            yield group, row, own, at(reference, row.path)
+
+
+def _differences(found: Found, reference: Found | None) -> Iterator[str]:
+    for group, row, own, theirs in _pairs(found, reference):
+        relative, absolute = _TOLERANCES[group]
+        if theirs is not None and not np.abs(own - theirs) <= max(relative * abs(theirs), absolute):
             yield f"{row.label} ({own:{row.style}} against {theirs:{row.style}} {row.unit})"
+
+
+def compared(properties: Compared) -> Iterator[str]:
+    """For each structure, the properties that the teacher has labelled. Of one that it has in part, those parts."""
+    for found, reference in properties:
+        pairs, words = list(_pairs(found, reference)), list[str]()
+        for group in dict.fromkeys(pair[0] for pair in pairs):
+            own = [(row.label, theirs) for name, row, _, theirs in pairs if name == group]
+            labels = [label for label, theirs in own if theirs is not None]
+            words += [_WORDS.get(group, group)] if len(labels) == len(own) and group != "alloy" else labels
+        if words:
+            yield f"the {listed(words, 12)} of {found['formula']}"
 
 
 def other_zero(errors: dict[str, dict[str, float]]) -> str | None:

@@ -70,8 +70,11 @@ class Measurements:
                 self.problems[group] = "failed: it needs the relaxed structure"
                 continue
             for name, plan in self._attempt(group, lambda: list(self._plans(group)), self.problems) or []:  # noqa: B023
-                if measurement := self._attempt(name, plan, self.problems):
-                    self.measurements[name] = measurement
+                self.add(name, plan)
+
+    def add(self, name: str, plan: Callable[[], Measurement]) -> None:
+        if measurement := self._attempt(name, plan, self.problems):
+            self.measurements[name] = measurement
 
     def structures(self, static: bool = False) -> Iterator[tuple[str, Atoms]]:
         """Each once, with the name of the first measurement that needs it."""

@@ -58,6 +58,8 @@ def rows(found: Found) -> Iterator[Row]:
         yield Row(f"vacancy {name}", "eV", ("vacancy_sites", name, "energy"), f"vacancies/{name}")
     yield from (Row(f"migration {k}", "eV", ("migration", k), f"migration/{k}") for k in found.get("migration") or ())
     yield from (Row(f"surface ({k})", "J/m²", ("surfaces", k), f"surfaces/{k}") for k in found.get("surfaces") or ())
+    for name in found.get("alloy") or ():
+        yield Row(f"energy of {name}", "meV/atom", ("alloy", name), f"alloy/{name}", ".1f")
     for k in range(len(found.get("frequencies") or ())):
         yield Row(f"mode {k + 1}", "cm⁻¹", ("frequencies", k), "frequencies", ".1f")
     if run := found.get("dynamics"):

@@ -5,7 +5,7 @@ training. The covariance keeps its largest axes and one variance for all the res
 as one layer of the network.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -82,6 +82,11 @@ class Uncertainty:
     def novelty(self, features: Tensor, atoms: Environments) -> Tensor:
         """[atoms]"""
         return self.whitened(features, atoms).norm(dim=1)
+
+    def scaled_to(self, errors: np.ndarray, stated: np.ndarray, least: float = 0) -> Self:
+        """With the size at which its interval holds [atoms, 3] true errors, for which it now states [atoms]."""
+        factor = np.quantile(np.abs(errors) / stated[:, None], INTERVAL) / SIGMAS
+        return replace(self, size=self.size * max(factor, least))
 
     def laws(self, usual_packing: np.ndarray) -> np.ndarray:
         """[elements, 8] for `expected_error`, with the packing up to which an error does not rise."""

@@ -14,7 +14,7 @@ from atomnn.model.energy import Model
 from atomnn.safeguards import Safeguards
 from atomnn.safeguards.coverage import Coverage
 from atomnn.safeguards.limits import Limits
-from atomnn.safeguards.uncertainty import INTERVAL, SIGMAS, Uncertainty
+from atomnn.safeguards.uncertainty import Uncertainty
 from atomnn.training.dataset import Dataset
 from atomnn.training.feature_ranges import FeatureRanges
 
@@ -96,8 +96,8 @@ def fit_errors(spread: Uncertainty, seen: Sample, unseen: Sample) -> Uncertainty
 
     _, power, sizes = min(map(fit, _POWERS), key=lambda found: found[0])
     law = replace(law, size=sizes, power=power * ones)
-    ratios = np.abs(errors) / law.errors(novelty, forces, species)[:, None]
-    return replace(law, size=sizes * max(np.quantile(ratios[held == held.max()], INTERVAL) / SIGMAS, 1e-6))
+    last = held == held.max()
+    return law.scaled_to(errors[last], law.errors(novelty, forces, species)[last], least=1e-6)
 
 
 def _spread(model: Model, chunks: Iterator[Environments], world: ProcessGroup) -> Uncertainty:

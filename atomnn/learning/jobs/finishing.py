@@ -1,27 +1,20 @@
 """The end of a job's run: the record of its answer, and what the report shows of it."""
 
-import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from ase import Atoms
 
 from atomnn.errors import counted
 from atomnn.learning import page
-from atomnn.learning.finishing import summarise
+from atomnn.learning.finishing import summarise, write_results
 from atomnn.learning.jobs import results
 from atomnn.learning.jobs.estimates import Record
 from atomnn.learning.jobs.judging import Answer
 from atomnn.learning.jobs.loop import JobLoop
-from atomnn.learning.stopping import compared
 from atomnn.potential import Potential
-from atomnn.reading import Reader
-from atomnn.report import write_report
 from atomnn.report.markup import Html, figure, table, tag
 from atomnn.report.plots import panels
-from atomnn.safeguards.uncertainty import INTERVAL, SIGMAS
 
 _MOST_ROWS, _MOST_PANELS = 100, 6
 
@@ -31,29 +24,14 @@ def finish(loop: JobLoop, reason: str) -> Potential:
     answer, ledger = loop.answer, loop.ledger
     assert answer
     loop.say(f"Stopping, since {reason}")
-    student = _calibrated(answer.student, answer.unseen)
-    summary = summarise(loop, reason, [*answer.concerns, *filter(None, [ledger.state.get("other_zero")])])
-    student.record["training"] |= (summary := summary | {"job": loop.job.name})
+    student, labelled = answer.student, ledger.labelled()
+    summary = summarise(loop, reason, answer.concerns, loop.latest_errors()) | {"job": loop.job.name}
+    student.record["training"] |= summary
     student.record["job"] = _record(answer, loop.job.name, not summary["concerns"])
-
-    labelled, model = ledger.labelled(), ledger.folder / "model.safetensors"
-    unseen = {atoms.info["job"] for atoms in answer.unseen}
-    seen = [atoms for atoms in labelled if atoms.info["round"] < len(ledger.state["rounds"]) or not unseen]
-    parts = {"train": loop.given + seen, "validation": [atoms for atoms in labelled if atoms.info["job"] in unseen]}
-    parts["train"] = [own for own in parts["train"] if set(own.symbols) <= set(student.elements)]
-    loop.write_labels()
-    with warnings.catch_warnings(action="ignore"):
-        sets = {name: compared(student, own, loop.given + labelled) for name, own in parts.items() if own}
+    seen = [atoms for atoms in labelled if atoms.info["round"] < len(loop.rounds) or not answer.unseen]
     records = [*(own for own in loop.records() if own is not answer.record), answer.record | {"error": _errors(answer)}]
-    lead = [
-        *_sections(student.record["job"], records),
-        *page.sections(summary, ledger.state["rounds"], labelled, [], []),
-    ]
-    write_report(ledger.folder / "report.html", str(model), student, sets, [], [], lead)
-    student.save(model)
-    ledger.state["finished"] = True
-    ledger.save()
-    return student
+    lead = [*_sections(student.record["job"], records), *page.sections(summary, loop.rounds, labelled, [], [])]
+    return write_results(loop, student, seen, answer.unseen, lead, loop.said)
 
 
 def _errors(answer: Answer) -> list[float]:
@@ -67,20 +45,6 @@ def _record(answer: Answer, name: str, is_confirmed: bool) -> dict[str, Any]:
     record = {"result": result, "error": results.shaped(errors, result), "confirmed": is_confirmed}
     noise = results.shaped(answer.estimate.noise, result) if answer.estimate else None
     return record | {"noise": noise, "name": name, "fresh_labels": len(answer.unseen)}
-
-
-def _calibrated(student: Potential, unseen: Sequence[Atoms]) -> Potential:
-    """Its stated errors rest on frames that it has learnt by heart, so they are scaled to those of the unseen ones."""
-    if not unseen:
-        return student
-    found, _ = student.predictor().predict(Reader().unlabelled_frames(unseen), 1)
-    errors = np.abs(np.vstack(found.forces) - np.vstack([atoms.get_forces() for atoms in unseen]))  # type: ignore[arg-type]
-    ratios = errors / np.concatenate(found.force_uncertainties)[:, None]  # type: ignore[arg-type]
-    law = student.safeguards.uncertainty
-    law = replace(law, size=law.size * max(np.quantile(ratios, INTERVAL) / SIGMAS, 1))
-    student.safeguards = replace(student.safeguards, uncertainty=law)
-    student.record["training"]["uncertainty"] = f"calibrated on {counted(len(errors), 'validation atom')}"
-    return student
 
 
 def _sections(job: dict[str, Any], records: Sequence[Record]) -> Iterator[Html]:

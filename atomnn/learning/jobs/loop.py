@@ -1,14 +1,13 @@
 """The rounds of a job: run it with the student, label what it met, train, and see how far its answer moved."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from ase import Atoms
 
+from atomnn.cutting import in_small_cells
 from atomnn.errors import InputError, counted
 from atomnn.learning import dry_run
 from atomnn.learning.jobs import picking, results
@@ -16,11 +15,12 @@ from atomnn.learning.jobs.estimates import Record
 from atomnn.learning.jobs.judging import Answer, is_good, judge
 from atomnn.learning.jobs.recording import Limits, Run, run_job
 from atomnn.learning.jobs.sources import UserJob
-from atomnn.learning.loop import Loop, posed
-from atomnn.learning.retraining import first_cutoff, is_wild
-from atomnn.learning.stopping import FEWEST_FRESH, SPENT, reason_to_stop
+from atomnn.learning.menu import Menu
+from atomnn.learning.retraining import first_cutoff
+from atomnn.learning.rounds import Rounds
+from atomnn.learning.stopping import FEWEST_FRESH, reason_to_stop
 from atomnn.learning.systems import System
-from atomnn.potential import Potential, load
+from atomnn.potential import Potential
 
 _SEEDS, _FEWEST, _ROUND, _LONG_ROUND = 6, 3, 4, 8  # labels
 _GROWTH = 0.25  # A round adds this share of the labels so far, if that is more.
@@ -31,32 +31,33 @@ _LITTLE_DECAY = 0.01
 _MOST_FAILURES = 3  # In a row, at one place
 
 
-class JobLoop(Loop):
-    """The menu of `Loop` is explored beside the job if there are `systems`. `structures` only serve as seeds."""
+class JobLoop(Rounds):
+    """The menu is explored beside the job if there are `systems` or candidates. `structures` only serve as seeds."""
 
-    def __init__(self, job: UserJob, structures: Sequence[Atoms], *of_the_loop: Any) -> None:
-        super().__init__(*of_the_loop)
-        self.job, self._structures = job, structures
+    def __init__(
+        self,
+        job: UserJob,
+        structures: Sequence[Atoms],
+        systems: Sequence[System],
+        own: list[Atoms],
+        *of_the_rounds: Any,
+    ) -> None:
+        super().__init__(*of_the_rounds)
+        self.job, self._structures, self._menu = job, structures, Menu(self, systems, own)
         self.answer: Answer | None = None
-
-    def is_finished(self) -> bool:
-        """Never without running the job, since a function can change in ways that do not show."""
-        super().is_finished()
-        return False
+        self.said: list[str] = []  # The last training's warnings
 
     def records(self) -> list[Record]:
         """Of this job's earlier runs."""
-        return [own["job"] for own in self._rounds[self._state["job"]["since"] :] if "job" in own]
+        return [own["job"] for own in self.rounds[self.state["job"]["since"] :] if "job" in own]
 
     def run(self) -> str | None:
-        if len(self._rounds) == self._state["job"]["since"] and (not self._rounds or self._rounds[-1]["trained"]):
+        if len(self.rounds) == self.state["job"]["since"] and not self.is_open:
             self._begin()
         while True:
-            if self._rounds and not self._rounds[-1]["trained"]:
-                if not self._label():
+            if self.is_open:
+                if not self.take_labels():
                     return None
-                self.screen()
-                self._measure()
                 self._train()
             elif self.screen():  # An output has come late, or has been corrected.
                 self._train()
@@ -73,23 +74,28 @@ class JobLoop(Loop):
         if not starts:
             raise InputError(f"atoms overlap in every structure of the job {self.job.name}")
         dry_run.check_states(starts, self.given)
-        dry_run.check_training(self.student, self._small(starts[:1], 1), self.given, self.options)
-        self._state["cutoff"] = first_cutoff([System(atoms, None) for atoms in starts[:1]])
+        dry_run.check_training(
+            self.student,
+            in_small_cells(starts[:1], 1, self.options.cell_atoms, None, self.random(9)),
+            self.given,
+            self.options,
+        )
+        self.state["cutoff"] = self.state["cutoff"] or first_cutoff([System(atoms, None) for atoms in starts[:1]])
         if self.student is None and self.given:
             self.say(f"Training on the {counted(len(self.given), 'frame')} given")
             self._train()
-        if structures := self._first_labels(run, [atoms for atoms in starts if not self._knows(atoms, False)]):
-            self.ledger.add_round(list(map(posed, structures)), legs=[])
+        if structures := self._first_labels(run, [atoms for atoms in starts if not self.knows(atoms)]):
+            self.add_round(structures)
 
     def _first_labels(self, run: Run, new: list[Atoms]) -> list[Atoms]:
-        left, kinds = self.options.labels - len(self.ledger.jobs), len({own.get_chemical_formula() for own in new})
+        left, kinds = self.labels_left, len({own.get_chemical_formula() for own in new})
         count = min(max(int(np.clip(left // 3, 2, _SEEDS)), 3 * kinds) * bool(new), left)
-        found = self._small(picking.seeds(run, new, count, self._random(1)), count) if count else []
-        return found + (self._seeds(_FEWEST, left - count) if self.systems and left > count else [])
+        found = self.for_the_teacher(picking.seeds(run, new, count, self.random(1)), count) if count else []
+        return found + (self._menu.seeds(_FEWEST, left - count) if self._menu.systems and left > count else [])
 
     def _run(self, student: Potential | None, limits: Limits, repeat: int = 0) -> Run:
         with (self.ledger.folder / "job.log").open("w", encoding="utf-8") as log:
-            return run_job(self.job, student, limits, self._random(2 + repeat), log, shaking=repeat > 0)
+            return run_job(self.job, student, limits, self.random(2 + repeat), log, shaking=repeat > 0)
 
     def _limits(self) -> Limits:
         """A young student gets little time. A job that has used it up with a good one gets ten times as much."""
@@ -100,12 +106,12 @@ class JobLoop(Loop):
     def _next_round(self) -> str | None:
         """Run the job with the new student. Then add a round, or say why not."""
         assert self.student
-        run, left = self._run(self.student, limits := self._limits()), self.options.labels - len(self.ledger.jobs)
+        run, left = self._run(self.student, limits := self._limits()), self.labels_left
         if run.error and not run.calls:
             raise self._blamed(run.error, "before it calculated anything")
         record, before = self._record(run, limits), None
-        if self.records() and "job" in self._rounds[-1]:
-            students = load(self._asked(len(self._rounds))), self.student
+        if self.records() and "job" in self.rounds[-1]:
+            students = self.asking_student(), self.student
             before = judge(students, [*self.records(), record], run, self.ledger, self.options)
             self._say_answer(before)
             if not before.concerns:
@@ -113,20 +119,14 @@ class JobLoop(Loop):
                 return "the answer has settled, and the teacher agrees on fresh labels"
         self._check_failures(run, record, limits, left)
         self.answer = self._unchecked(record, before)
-        if not run.problem and run.result is None and (reason := reason_to_stop(self._rounds, self.options)):
+        if not run.problem and run.result is None and (reason := reason_to_stop(self.rounds, self.options)):
             return reason
         if left <= 0:
-            return f"the {counted(self.options.labels, 'label')} {SPENT}"
+            return self.all_spent
         if not (structures := self._pick(run, record, left)):
             return "atoms overlap in every structure that the job met"
-        self.student.save(self._asked(len(self._rounds) + 1))
-        self.ledger.add_round(structures, legs=[], job=record)
-        self._asked(len(self._rounds) - 2).unlink(missing_ok=True)
+        self.add_round(structures, job=record)
         return None
-
-    def _asked(self, round_: int) -> Path:
-        """The student whose run a round labels."""
-        return self.ledger.private / f"asked-{round_}.safetensors"
 
     def _record(self, run: Run, limits: Limits) -> Record:
         """A run is repeated if it is long, or if it once gave two results with one student."""
@@ -170,7 +170,7 @@ class JobLoop(Loop):
             if earlier["place"] != record["place"]:
                 break
             same += 1
-        is_unknown = isinstance(run.error, InputError) and not self._knows(run.ends[-1].snapshot.atoms(), False)
+        is_unknown = isinstance(run.error, InputError) and not self.knows(run.ends[-1].snapshot.atoms())
         if run.error and not is_unknown:
             is_late = left < self.options.labels / 2 and same > 1
             if _is_mistake(run.error) or is_late or same >= _MOST_FAILURES + (not is_good(self.latest_errors())):
@@ -191,19 +191,19 @@ class JobLoop(Loop):
         """Also notes in the record which labels, old or new, are of the frames that the result rests on."""
         assert self.student
         spent, record["decisive"], record["pairs"] = len(self.ledger.jobs), [], []
-        if new := [atoms for atoms in picking.sane(run, run.ends, "seed") if not self._knows(atoms, False)]:
+        if new := [atoms for atoms in picking.sane(run, run.ends, "seed") if not self.knows(atoms)]:
             dry_run.check_states([*new, *self.ledger.labelled()], self.given)
-            return list(map(posed, self._first_labels(run, new)))
+            return self._first_labels(run, new)
         decisive = [] if run.is_long or run.problem else picking.decisive(run)
         size = max(_LONG_ROUND if run.is_long else _ROUND, round(_GROWTH * spent), min(len(decisive) + 1, _LONG_ROUND))
         size = left if left < size + _FEWEST else size
-        others = self._from_the_menu(min(size, left - size)) if (self.systems or self._own) and left > size else []
+        others = self._menu.frames(min(size, left - size))[0] if self._menu and left > size else []
         earlier = [job.atoms for job in self.ledger.jobs]
-        picked = picking.pick(self.student, run, size, earlier, not is_good(self.latest_errors()), self._random(1))
+        picked = picking.pick(self.student, run, size, earlier, not is_good(self.latest_errors()), self.random(1))
         # It went astray at once, or all its frames have labels. Frames close to those must then do.
         if len(picked) < FEWEST_FRESH and (starts := picking.sane(run, run.starts, "")):
-            picked += picking.seeds(run, starts, size - len(picked), self._random(1), picking.VISITED)
-        structures = list(map(posed, self._small(picked, size) + others))
+            picked += picking.seeds(run, starts, size - len(picked), self.random(1), picking.VISITED)
+        structures = self.for_the_teacher(picked, size) + others
 
         numbers = {}
         for visit in decisive:
@@ -216,27 +216,25 @@ class JobLoop(Loop):
                 record["pairs"].append([k, *(numbers[visit.call] for visit in pair)])
         return structures
 
-    def _train(self, is_needed: bool = True) -> None:
+    def _train(self) -> None:
         """Every student may be the last, so each is trained in full."""
-        labelled = self.learnable(is_last=len(self.ledger.jobs) >= self.options.labels)
-        labelled = [atoms for atoms in labelled if not is_wild(atoms)]
-        record = self._rounds[-1].get("job") if self._rounds else None
+        labelled = self.learnable(is_last=self.labels_left <= 0)
+        record = self.rounds[-1].get("job") if self.rounds else None
         is_static = not (record and record["is_long"])
         # The job's frames get as many steps as all others together, and the decisive ones a third of those.
         of_job = [atoms for atoms in labelled if atoms.info["config_type"] in (picking.USED, picking.VISITED, "seed")]
         decisive = [atoms for atoms in of_job if record and atoms.info["job"] in record["decisive"]]
         of_job += decisive * (len(of_job) // (2 * len(decisive)) if decisive else 0)
-        rest = self.given + [atoms for atoms in labelled if not any(atoms is other for other in of_job)]
-        copies = max(round(sum(map(len, rest)) / max(sum(map(len, of_job)), 1)), 1)
+        rest = [atoms for atoms in labelled if not any(atoms is other for other in of_job)]
+        copies = max(round(sum(map(len, self.given + rest)) / max(sum(map(len, of_job)), 1)), 1)
         training = rest + of_job * copies
 
-        n_atoms = sum(map(len, training))
+        n_atoms = sum(map(len, self.given + training))
         settings: dict[str, Any] = {"epochs": int(np.clip(_ATOMS_SEEN / max(n_atoms, 1), _FEWEST_EPOCHS, _MOST_EPOCHS))}
         if is_static:  # A few frames are to be met closely, and not to be smoothed.
             settings["weight_decay"] = _LITTLE_DECAY
-        with warnings.catch_warnings(action="ignore"):
-            student, _ = self._retrain(training, [], is_last=True, settings=settings)
-        self._finish_round(student)
+        student, self.said = self.retrained(training, is_last=True, **settings)
+        self.close_round(student)
 
 
 def _is_mistake(error: Exception) -> bool:

@@ -32,12 +32,12 @@ def as_atoms(visit: Visit, kind: str) -> Atoms:
     return image
 
 
-def is_same(first: Atoms, second: Atoms) -> bool:
+def is_same(first: Atoms, second: Atoms, within: float = _SAME) -> bool:
     """But for a shift of the whole."""
-    if not np.array_equal(first.numbers, second.numbers) or np.abs(first.cell.array - second.cell.array).max() > _SAME:
+    if not np.array_equal(first.numbers, second.numbers) or np.abs(first.cell.array - second.cell.array).max() > within:
         return False
     moves = first.positions - second.positions
-    return bool(np.abs(moves - moves.mean(0)).max() < _SAME)
+    return bool(np.abs(moves - moves.mean(0)).max() < within)
 
 
 def sane(run: Run, visits: Iterable[Visit], kind: str) -> list[Atoms]:

@@ -1,0 +1,233 @@
+"""What every round does: label, screen, measure and retrain. Each step starts from what the ledger holds."""
+
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ase import Atoms
+
+from atomnn.cutting import in_small_cells
+from atomnn.errors import InputError, counted, listed, warn
+from atomnn.inspection.topology import extended_axes
+from atomnn.learning import verdict
+from atomnn.learning.input_files import hand_out
+from atomnn.learning.labelling import Labeller
+from atomnn.learning.ledger import Job, Ledger
+from atomnn.learning.output_files import collect
+from atomnn.learning.retraining import is_wild, next_student
+from atomnn.learning.screening import screen, without_energy
+from atomnn.learning.stopping import SPENT, fresh_errors, gain
+from atomnn.options import Learning
+from atomnn.potential import Potential, load
+from atomnn.reading.labels import with_state
+
+_FIRST_ROUGHNESS, _ROUNDS_BACK = 0.1, 2
+
+
+class Rounds(ABC):
+    """`given` are the user's labelled frames. Without a labeller, files are used."""
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        given: list[Atoms],
+        options: Learning,
+        labeller: Labeller | None,
+        say: Callable[[str], None],
+    ) -> None:
+        self.ledger, self.given, self.options, self.say, self._labeller = ledger, given, options, say, labeller
+        self.state, self.rounds = ledger.state, ledger.state["rounds"]
+        self.student = load(self._file(self.state["student"])) if "student" in self.state else None
+
+    @abstractmethod
+    def run(self) -> str | None:
+        """Why it stopped, or None if it waits for files."""
+
+    @property
+    def labels_left(self) -> int:
+        return self.options.labels - len(self.ledger.jobs)
+
+    @property
+    def all_spent(self) -> str:
+        """As a reason to stop."""
+        return f"the {counted(self.options.labels, 'label')} {SPENT}"
+
+    @property
+    def is_open(self) -> bool:
+        """Whether the last round still waits for its labels or its training."""
+        return bool(self.rounds) and not self.rounds[-1]["trained"]
+
+    def collect_late_outputs(self) -> None:
+        if self._labeller is None and self.rounds and not self.is_open:
+            collect(self.ledger, self.options, self.say)
+
+    def take_labels(self) -> bool:
+        """Of the open round, and measure the student on them. False if it must wait for files."""
+        jobs = self.ledger.latest_jobs()
+        try:
+            if self._labeller:
+                self.say(f"Round {len(self.rounds)}: labelling {counted(len(jobs), 'frame')}")
+                self._labeller.label(self.ledger.jobs, bool(self.ledger.answered()))
+            elif not self._exchange(jobs):
+                return False
+        finally:
+            self.write_labels()
+        self.screen()
+        self._measure()
+        return True
+
+    def _exchange(self, jobs: list[Job]) -> bool:
+        hand_out([job for job in jobs if job.answer is None], self.options)
+        reasons = collect(self.ledger, self.options, self.say)
+        own = {job.name: reasons[job.name] for job in jobs if job.name in reasons}
+        faults = [f"job {name}: {reason}" for name, reason in own.items() if reason]
+        if len(own) == len(jobs):
+            if faults:
+                raise InputError(f"no output of this round can be used; {listed(faults, 3)}")
+            return False
+        for text in faults:
+            warn(f"{text}, so it is left out")
+        if missing := [name for name, reason in own.items() if not reason]:
+            warn(f"there is no output for job {listed(missing, 50)}; one that comes later will still be used")
+        return True
+
+    def write_labels(self) -> None:
+        ledger, aside = self.ledger, self.ledger.set_aside
+        rejected = [job.labelled() for job in ledger.answered() if job.name in aside]
+        for name, images in (("set_aside.xyz", rejected), ("labels.xyz", self.given + ledger.labelled())):
+            if images:
+                ledger.write_frames(ledger.folder / name, images)
+            else:
+                (ledger.folder / name).unlink(missing_ok=True)
+
+    def screen(self) -> bool:
+        """Judge the new labels, if there are any. Those set aside or unproven are judged again in their light."""
+        judged, answered = self.state["judged"], self.ledger.answered()
+        if all(job.name in judged for job in answered):
+            return False
+        jobs = [job for job in answered if judged.get(job.name, "new") or int(job.name) in self.state["unproven"]]
+        believed = [job.labelled() for job in answered if not any(job is other for other in jobs)]
+
+        def train(more: list[Atoms]) -> Potential:
+            return self.retrained([own for own in believed if not is_wild(own)] + more, is_last=False)[0]
+
+        with warnings.catch_warnings(action="ignore"):
+            reasons, unproven = screen([job.labelled() for job in jobs], believed, self.given, self.student, train)
+        self.state["unproven"] = [int(jobs[k].name) for k in sorted(unproven)]
+        for k, job in enumerate(jobs):
+            if k in reasons and not judged.get(job.name):
+                warn(f"job {job.name} is set aside, since {reasons[k]}. Its files are in {job.folder}")
+            elif k not in reasons and judged.get(job.name):
+                self.say(f"Job {job.name} is used after all, since later labels bear it out")
+            judged[job.name] = reasons.get(k, "")
+        self.ledger.save()
+        self.write_labels()
+        return True
+
+    def _measure(self) -> None:
+        latest = self.rounds[-1]
+        images = [atoms for atoms in self.ledger.labelled() if atoms.info["round"] == len(self.rounds)]
+        if wild := [str(atoms.info["job"]) for atoms in images if is_wild(atoms)]:
+            self.say(f"The forces of job {listed(wild)} are too large to train on")
+        if self.student is None:
+            return
+        with warnings.catch_warnings(action="ignore"):
+            images = [atoms for atoms in images if not is_wild(atoms)]
+            latest["errors"] = fresh_errors(self.student, images)
+            if latest["errors"] and (file := self._file(self.state["student"] - _ROUNDS_BACK)).exists():
+                earlier = load(file)
+                if earlier.elements == self.student.elements:
+                    latest["gain"] = gain(fresh_errors(earlier, images), latest["errors"])
+        if own := latest["errors"].get("all"):
+            cut = sum(bool(leg["fault"]) for leg in latest["legs"])
+            self.say(
+                f"Round {len(self.rounds)}: {latest['spent']} labels spent. Error on the fresh ones: "
+                f"{1e3 * own['energy']:.1f} meV/atom and {1e3 * own['force']:.0f} meV/Å, of forces of "
+                f"{1e3 * own['size']:.0f}" + f". {counted(cut, 'run')} cut short" * bool(cut)
+            )
+        is_first = not any(own.get("errors") for own in self.rounds[:-1])
+        if self.given and is_first and (text := verdict.other_zero(latest["errors"])):
+            self.state["other_zero"] = text
+            warn(text)
+
+    def latest_errors(self) -> dict[str, dict[str, float]]:
+        return next((own["errors"] for own in self.rounds[::-1] if own.get("errors")), {})
+
+    def learnable(self, is_last: bool) -> list[Atoms]:
+        """An energy that no other label bears out yet waits for the last training. Once learnt, it is not judged."""
+        waiting, labelled = () if is_last else self.state["unproven"], self.ledger.labelled()
+        return [without_energy(own) if own.info["job"] in waiting else own for own in labelled if not is_wild(own)]
+
+    def retrained(self, labelled: list[Atoms], is_last: bool, **settings: Any) -> tuple[Potential, list[str]]:
+        """The student after more training on these and the given frames, and the warnings of that."""
+        if not self.given + labelled:
+            raise InputError("the teacher has given no label that can be trained on; check the structure and its units")
+        cutoff = self.options.cutoff or self.state.get("cutoff")
+        options = replace(self.options, cutoff=cutoff, training=settings | (self.options.training or {}))
+        own = self.latest_errors().get("all")
+        roughness = own["force"] / max(own["size"], 1e-3) if own else _FIRST_ROUGHNESS
+        return next_student(self.student, self.given, labelled, options, roughness, is_last)
+
+    def close_round(self, student: Potential) -> None:
+        if self.rounds and any(job.answer for job in self.ledger.latest_jobs()):
+            self.rounds[-1]["trained"] = True
+        self.adopt(student)
+
+    def adopt(self, student: Potential) -> None:
+        """It is read back, so that a resumed run goes on exactly as this one does."""
+        number = self.state.get("student", 0) + 1
+        student.save(self._file(number))
+        self.state["student"] = number
+        self.ledger.save()
+        self._file(number - _ROUNDS_BACK - 1).unlink(missing_ok=True)
+        self.student = load(self._file(number))
+
+    def _file(self, student: int) -> Path:
+        return self.ledger.private / f"{student}.safetensors"
+
+    def add_round(self, structures: Sequence[Atoms], **facts: Any) -> None:
+        """The student that asks for them is kept, so that its answers can be compared with the labels."""
+        if self.student:
+            self.student.save(self._asking_file(len(self.rounds) + 1))
+        self.ledger.add_round(list(structures), **{"legs": []} | facts)
+        self._asking_file(len(self.rounds) - 1).unlink(missing_ok=True)
+
+    def asking_student(self) -> Potential:
+        """The one whose runs the last round labels."""
+        return load(self._asking_file(len(self.rounds)))
+
+    def _asking_file(self, round_: int) -> Path:
+        return self.ledger.private / f"asked-{round_}.safetensors"
+
+    def random(self, purpose: int) -> np.random.Generator:
+        return np.random.default_rng([self.options.seed, len(self.rounds), purpose])
+
+    def knows(self, atoms: Atoms) -> bool:
+        """Whether the student can calculate it at all."""
+        if self.student is None or not set(atoms.symbols) <= set(self.student.elements):
+            return False
+        try:
+            self.student.check_state(with_state(atoms, "", None))
+        except InputError:
+            return False
+        return True
+
+    def for_the_teacher(self, frames: Sequence[Atoms], count: int) -> list[Atoms]:
+        """Large frames give way to cuts, up to `count` in all."""
+        student = self.student if all(map(self.knows, frames)) else None
+        return list(map(posed, in_small_cells(list(frames), count, self.options.cell_atoms, student, self.random(9))))
+
+
+def posed(atoms: Atoms) -> Atoms:
+    """As a teacher wants it: inside its cell, free, and with no charge left over where an atom was taken out."""
+    image, axes = atoms.copy(), extended_axes(atoms)
+    image.constraints = []
+    if image.cell.rank == 3 and not axes.all() and not atoms.constraints:
+        image.center(axis=np.flatnonzero(~axes).tolist())
+    if image.info["config_type"] in ("vacancy", "properties") and axes.any() and "initial_charges" in image.arrays:
+        image.arrays["initial_charges"] -= image.arrays["initial_charges"].mean()
+    return image
