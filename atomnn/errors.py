@@ -28,6 +28,10 @@ class ExtrapolationWarning(AtomnnWarning):
     """A prediction rests on something that the training data did not cover."""
 
 
+class LossWarning(AtomnnWarning):
+    """Training ended with a higher loss than it began with."""
+
+
 class ValidationWarning(AtomnnWarning):
     """A validation error, or the uncertainty that rests on it, promises more than the model can keep."""
 

@@ -25,7 +25,7 @@ def rattled(atoms, seed):
 
 
 def particle(seed):
-    return [rattled(Decahedron("Cu", *size((6, 4, 1), (5, 3, 1))), 10 * seed + k) for k in range(2)]
+    return [rattled(Decahedron("Cu", *size((7, 4, 1), (5, 3, 1))), 10 * seed + k) for k in range(2)]
 
 
 def crack(seed):

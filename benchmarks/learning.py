@@ -29,6 +29,7 @@ def learnt(name, atoms, teacher, labels=None, **options):
     potential = atomnn.learn(atoms, teacher, output=folder, seed=SEED, threads=1, **options)
     record = potential.record["training"]
     print(f"{name}: {record['teacher_calls']} labels in {time.process_time() - start:.0f} CPU s; {record['stopped']}")
+    print(*(f"  {text}\n" for text in record["concerns"]), end="")
     return potential
 
 
@@ -95,6 +96,18 @@ def cu3au():
             print(f"        {key}:", *(f"{site} {value:.3f}" for site, value in found[key].items()))
 
 
+def pt3ni():
+    atoms = bulk("Pt", a=3.84, cubic=True)
+    atoms.symbols[0] = "Ni"
+    only, potential = size("vacancies,migration", "cell"), learnt("pt3ni", atoms, "emt", 120)
+    own = atomnn.properties(potential, atoms, reference="emt", only=only, progress=False)
+    for key in size(("vacancies", "migration"), ()):
+        print(
+            f"  {key}:",
+            *(f"{site} {value:.3f} ({own['reference'][key][site]:.3f})" for site, value in own[key].items()),
+        )
+
+
 def salt(name, labels):
     """The test frames have 72 atoms, and come from the model's own runs."""
     (unit, kelvin), teacher = SALTS[name], Teacher.of("sevennet").calculator()
@@ -144,14 +157,14 @@ def flexible():
     hundred_picoseconds(learnt("ether", ether, "xtb", temperature=(300, 500)), ether, 500, "xtb")
 
 
-def evenly(student, frames, count, errors):
+def evenly(student, frames, count, *_):
     return [frames[k] for k in np.unique(np.linspace(0, len(frames) - 1, count + 2)[1:-1].astype(int))]
 
 
-def hottest(student, frames, count, errors):
+def hottest(student, frames, count, *_):
     """Evenly spaced in the hottest quarter."""
     frames = sorted(frames, key=lambda atoms: -atoms.info["temperature"])
-    return evenly(student, frames[: max(len(frames) // 4, count + 2)], count, errors)
+    return evenly(student, frames[: max(len(frames) // 4, count + 2)], count)
 
 
 def baselines():
@@ -166,15 +179,21 @@ def baselines():
     runs = (crystal, emt, 300, 10), (crystal[1:], emt, 900, 10), (crystal, emt, 2200, 20, True)
     tests = dict(zip(("crystal", "vacancy", "melt"), (sampled(*run) for run in runs), strict=True)) | {"surface": faces}
     tests = {kind: labelled(frames, emt) for kind, frames in tests.items()}
-    for picker in (atomnn.learning.loop.pick, evenly, hottest):
+    for picker in (atomnn.learning.menu.pick, evenly, hottest):
         for labels in size((30, 60), [7]):
-            with patch("atomnn.learning.loop.pick", picker):
+            with patch("atomnn.learning.menu.pick", picker):
                 potential = learnt(f"{picker.__name__}-{labels}", alloy(), "emt", labels, temperature=(300, 2200))
             found = {kind: 1e3 * atomnn.evaluate(potential, frames).force_rmse for kind, frames in tests.items()}
             print("  force RMSE in meV/Å:", *(f"{kind} {value:.1f}" for kind, value in found.items()))
 
 
-CASES = {"cu3au": (cu3au,), "baselines": (baselines,), "water": (water, "sevenn"), "ether": (flexible, "tblite")}
+CASES = {
+    "cu3au": (cu3au,),
+    "pt3ni": (pt3ni,),
+    "baselines": (baselines,),
+    "water": (water, "sevenn"),
+    "ether": (flexible, "tblite"),
+}
 for name in SALTS:
     CASES[name] = (lambda name=name: salt(name, 100), "sevenn")
     CASES[f"{name}-free"] = (lambda name=name: salt(name, None), "sevenn")

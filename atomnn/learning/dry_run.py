@@ -70,4 +70,4 @@ def check_training(
     briefly = replace(options, training=training | {"epochs": 1})
     with warnings.catch_warnings(action="ignore"):
         for _ in range(1 if student else 2):
-            student, _ = next_student(student, frames, [], briefly, 0.1, is_last=False)
+            student, _ = next_student(student, frames, [], briefly, "interim", 0.1)

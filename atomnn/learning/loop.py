@@ -147,7 +147,7 @@ class MenuLoop(Rounds):
         """A short training, unless the long one follows."""
         student = self.student
         if student is None or not (self._reason_to_stop() and self._has_taught()):
-            student, _ = self.retrained(self.learnable(is_last=False), is_last=False)
+            student, _ = self.retrained(self.learnable(is_last=False), "interim")
         self.close_round(student)
 
     def _train_final(self, reason: str) -> None:
@@ -159,7 +159,7 @@ class MenuLoop(Rounds):
         digest.update(b"".join(own.calc.results["forces"].tobytes() for own in labelled))
         if self.state.get("final", {}).get("labels") != digest.hexdigest():
             self.say(f"Stopping, since {reason}. Training on all the labels")
-            student, said = self.retrained(labelled, is_last=True)
+            student, said = self.retrained(labelled, "final")
             self.state["final"] = {"labels": digest.hexdigest(), "warnings": said}
             self.adopt(student)
 

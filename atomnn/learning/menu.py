@@ -44,7 +44,7 @@ class Menu:
             return False
         return bool(self._rounds.rounds) or not student.predictor().predict([with_state(atoms, "", None)], 1)[1]
 
-    def _new_seeds(self, systems: Sequence[System], count: int) -> list[Atoms]:
+    def _new_seeds(self, systems: Sequence[System], count: int, kind: str = "seed") -> list[Atoms]:
         random, found = self._rounds.random(1), list[Atoms]()
         mixtures = list(alloys(systems, count // 3, random)) if self._options.explores("alloys") else []
         shares = np.array_split(range(count - len(mixtures)), len(systems))
@@ -52,7 +52,7 @@ class Menu:
             found += seeds(system, len(share), self._options, random)
         found += [list(seeds(system, 2, self._options, random))[k % 2] for k, system in enumerate(mixtures)]
         for atoms in found:
-            atoms.info["config_type"] = "seed"
+            atoms.info["config_type"] = kind
         return list(map(posed, found))
 
     def explore(self, count: int) -> Findings:
@@ -79,8 +79,8 @@ class Menu:
         errors, n = {kind: own["force"] for kind, own in rounds.latest_errors().items()}, count - len(picked)
         chosen = pick(rounds.student, frames, n, errors, findings.shares, rounds.random(3) if fairly else None)
         picked += rounds.for_the_teacher(chosen, n)
-        if self.systems and len(chosen) < min(n, 2):  # All the runs failed almost at once.
-            picked += self._new_seeds(self.systems, count - len(picked))
+        if self.systems and len(chosen) < (n if fairly else min(n, 2)):  # The runs failed almost at once.
+            picked += self._new_seeds(self.systems, count - len(picked), "rattled" if fairly else "seed")
         return self.new(picked), findings.legs
 
     def _downhill(self, system: System) -> list[Atoms]:

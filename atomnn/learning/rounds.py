@@ -113,7 +113,7 @@ class Rounds(ABC):
         believed = [job.labelled() for job in answered if not any(job is other for other in jobs)]
 
         def train(more: list[Atoms]) -> Potential:
-            return self.retrained([own for own in believed if not is_wild(own)] + more, is_last=False)[0]
+            return self.retrained([own for own in believed if not is_wild(own)] + more, "interim")[0]
 
         with warnings.catch_warnings(action="ignore"):
             reasons, unproven = screen([job.labelled() for job in jobs], believed, self.given, self.student, train)
@@ -162,7 +162,7 @@ class Rounds(ABC):
         waiting, labelled = () if is_last else self.state["unproven"], self.ledger.labelled()
         return [without_energy(own) if own.info["job"] in waiting else own for own in labelled if not is_wild(own)]
 
-    def retrained(self, labelled: list[Atoms], is_last: bool, **settings: Any) -> tuple[Potential, list[str]]:
+    def retrained(self, labelled: list[Atoms], length: str, **settings: Any) -> tuple[Potential, list[str]]:
         """The student after more training on these and the given frames, and the warnings of that."""
         if not self.given + labelled:
             raise InputError("the teacher has given no label that can be trained on; check the structure and its units")
@@ -170,7 +170,7 @@ class Rounds(ABC):
         options = replace(self.options, cutoff=cutoff, training=settings | (self.options.training or {}))
         own = self.latest_errors().get("all")
         roughness = own["force"] / max(own["size"], 1e-3) if own else _FIRST_ROUGHNESS
-        return next_student(self.student, self.given, labelled, options, roughness, is_last)
+        return next_student(self.student, self.given, labelled, options, length, roughness)
 
     def close_round(self, student: Potential) -> None:
         if self.rounds and any(job.answer for job in self.ledger.latest_jobs()):

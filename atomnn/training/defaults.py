@@ -48,6 +48,9 @@ _WITH_A_COMMITTEE = (
 _CONDENSED = 80.0  # Å³ for each atom, at most
 _MOST_ATOMS_FOR_A_COMMITTEE = 150_000
 
+# For `retrain`: the fewest atoms seen, the epochs that a larger set gets, the most atoms seen, and the most epochs
+SHORT_RUNS = {"interim": (4e4, 10, 2e6, 1500), "final": (2.8e5, 40, 5e6, 1500), "each round": (3e5, 0, 3e5, 600)}
+
 _LEARNING_RATES = {"soap": 5e-3, "adam": 1e-2}
 _ATOMS_PER_BATCH = 250
 _ATOMS_PER_ELEMENT = 25  # Every element adds to the optimiser's work, which a larger batch shares out.
@@ -94,6 +97,21 @@ def with_defaults(options: Options, data: TrainingData, device: torch.device, ha
     }
     defaults = {name: value for name, value in defaults.items() if getattr(options, name) is None}
     return replace(options, **defaults, **_descriptor(options, preset, data))
+
+
+def for_a_short_run(sizes: list[int], length: tuple[float, ...], roughness: float) -> dict[str, Any]:
+    """What differs from the preset when a few dozen frames of these sizes get a tenth of its steps, or less.
+
+    Smaller batches give back some steps. What the model cannot fit acts as noise, and calls for more weight decay.
+    """
+    (least, epochs, most, most_epochs), n_atoms, size = length, sum(sizes), float(np.mean(sizes))
+    return {
+        "epochs": int(np.clip(np.clip(epochs * n_atoms, least, most) / n_atoms, 3, most_epochs)),
+        "batch_size": max(1, round(np.clip(n_atoms / 80, 130, _ATOMS_PER_BATCH) / size)),
+        "weight_decay": round(float(np.clip(1.3 * roughness, 0.03, 0.25)) * min(1, 6000 / n_atoms) ** 0.75, 5),
+        "energy_weight": max(30, round(size)),
+        "hidden": list(PRESETS["default"][0].hidden),
+    }
 
 
 def _preset(options: Options, data: TrainingData, has_encoder: bool) -> Preset:

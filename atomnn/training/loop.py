@@ -1,6 +1,5 @@
 """The one training loop."""
 
-import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -29,7 +28,7 @@ from atomnn.training.stress_offset import StressOffset
 
 Row = dict[str, Any]
 
-_ONE_FRAMES_SHARE, _FAR_BETTER = 0.3, 0.5  # Of the validation atoms, and of the loss
+_FEWEST_TO_TRIM = 4  # validation frames
 _NUMBERS = ("epoch", "step", "best_epoch", "lowest_loss", "best_errors", "best_offset")
 
 
@@ -137,9 +136,9 @@ class Trainer:
                 on_step()
         with self.optimizer.averaged():
             row = self._row(np.concatenate([step.frames for step in steps]), dropped)
-            loss = row["validation_loss"] or 0.0
+            loss = self._loss_for_ranking()
             self.lowest_loss = min(self.lowest_loss, loss)
-            if self.is_as_good(loss, self.lowest_loss) or self._loses_by_one_frame():
+            if self.is_as_good(loss, self.lowest_loss):
                 self.best_epoch = self.epoch
                 self.best_errors, self.best_offset = self.errors(), self.offset.value
                 self.best = {name: tensor.clone() for name, tensor in self.model.state_dict().items()}
@@ -149,23 +148,12 @@ class Trainer:
         """Of two validation losses. A few frames rank models poorly, so the later wins within a standard error."""
         return later <= earlier * (1 + max(len(self.dataset.validation), 16) ** -0.5)
 
-    def _loses_by_one_frame(self) -> bool:
-        """Whether this is the last epoch, and far better than the best on all validation frames but one.
-
-        The error on a frame unlike any other is a matter of luck, and can favour an epoch that has learnt little.
-        """
-        frames, sizes = self.dataset.validation, self.dataset.sizes
-        if self.epoch < self.schedule.n_epochs or not self.best:
-            return False
-        worst = frames[np.argmax(self.metrics.frame_losses(frames) * sizes[frames])]
-        if sizes[worst] > _ONE_FRAMES_SHARE * sizes[frames].sum():
-            return False
-        losses = []
-        for weights in (self.best, copy.deepcopy(self.model.state_dict())):
-            self.model.load_state_dict(weights)
-            self.measure(frames)
-            losses.append(self.metrics.loss(frames[frames != worst]))
-        return losses[1] < _FAR_BETTER * losses[0]
+    def _loss_for_ranking(self) -> float:
+        """Of the validation frames but the worst. The error on a frame unlike any other is a matter of luck."""
+        frames, _ = self.sampler.partition(self.dataset.validation, self.metrics)
+        if len(frames) >= _FEWEST_TO_TRIM:
+            frames = np.delete(frames, np.argmax(self.metrics.frame_losses(frames) * self.dataset.sizes[frames]))
+        return self.metrics.loss(frames) if len(frames) else 0.0
 
     def run_through(self, frames: np.ndarray, schedule: Schedule, rate: float, on_step: Callable[[], None]) -> None:
         """Epochs with no validation, at this share of the learning rate. It falls to zero, so nothing is averaged."""

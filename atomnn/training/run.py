@@ -11,7 +11,7 @@ from ase.symbols import Symbols
 from ase.units import GPa
 
 from atomnn.base.runtime import keeping_random_state
-from atomnn.errors import TrainingError, counted, warn
+from atomnn.errors import LossWarning, TrainingError, counted, warn
 from atomnn.evaluation import Comparison, ErrorSums
 from atomnn.geometry.frames import Frame
 from atomnn.inspection.labels import unfitted_energies
@@ -145,7 +145,7 @@ class Run:
             warn(message)
         if trainer.metrics.loss(dataset.training) > 2 * self.history[0]["train_loss"]:
             verdict = "fits this data worse than the one it started from" if self._origin else "is of no use"
-            warn(f"the loss is higher than before training, so the model {verdict}; lower learning_rate")
+            warn(f"the loss is higher than before training, so the model {verdict}; lower learning_rate", LossWarning)
         elif trainer.options.energy_weight and trainer.options.force_weight:
             fitted = self._fitted()
             errors = trainer.metrics.frame_errors(fitted)

@@ -19,7 +19,7 @@ from support import ROOT, emt
 
 import atomnn
 from atomnn import InputError, TrainingError
-from atomnn.learning import exploring
+from atomnn.learning import exploring, loop, rounds, verdict
 
 pytestmark = pytest.mark.filterwarnings("ignore::atomnn.errors.AtomnnWarning")
 SMALL = {"labels": 9, "cell_atoms": 8, "training": {"epochs": 8}, "explore": "vacancies", "threads": 1}
@@ -82,6 +82,43 @@ def test_it_spends_what_is_allowed_and_keeps_every_label():
         learn("emt", resume=True, labels=15)
     with pytest.raises(InputError, match="began with other structures"):
         learn(teacher, bulk("Au"), resume=True)
+
+
+@pytest.fixture
+def trainings(monkeypatch):
+    """The jobs whose labels each training takes."""
+    taken, train = [], rounds.next_student
+    monkeypatch.setattr(rounds, "next_student", lambda *a: taken.append({own.info["job"] for own in a[2]}) or train(*a))
+    return taken
+
+
+def test_the_stated_errors_are_of_labels_that_the_final_model_never_saw(trainings):
+    potential = learn("emt", labels=12, training={"epochs": 40})
+    unseen = [atoms for atoms in labels() if atoms.info["job"] not in set.union(*trainings)]
+    assert [atoms.info["job"] for atoms in unseen] == [10, 11, 12]
+    found = potential.predict(unseen)
+    errors = np.vstack(found.forces) - np.vstack([atoms.get_forces() for atoms in unseen])
+    assert potential.record["training"]["fresh_force_rmse"] == pytest.approx(np.sqrt(np.mean(errors**2)), rel=1e-3)
+    assert np.mean(np.abs(errors) <= 1.65 * np.concatenate(found.force_uncertainties)[:, None]) > 0.88
+
+
+def test_a_model_that_fails_its_test_learns_it_and_is_tested_once_more(trainings, monkeypatch):
+    monkeypatch.setattr(loop, "reason_to_stop", lambda rounds, _: "enough" if len(rounds) > 1 else None)
+    monkeypatch.setattr(verdict, "concerns", lambda *_: iter(["it is poor"]))
+    learn("emt", labels=24)
+    by_round = [{a.info["job"] for a in labels() if a.info["round"] == k} for k in range(1, 6)]
+    assert list(map(bool, by_round)) == [True, True, True, True, False]
+    assert trainings[-2:] == [set.union(*by_round[:2]), set.union(*by_round[:3])]
+
+
+def test_a_diatomic_beside_a_slab_gets_few_labels_and_none_comes_twice():
+    slab = fcc111("Pt", (2, 2, 2), vacuum=6)
+    learn(
+        "emt", [slab, molecule("O2"), molecule("O2")], labels=36, explore=None, cell_atoms=64, training={"epochs": 30}
+    )
+    explored = [atoms for atoms in labels() if atoms.info["config_type"] in ("surface", "molecule")]
+    assert sum(len(atoms) == 2 for atoms in explored) < len(explored) / 3
+    assert len({atoms.positions.tobytes() for atoms in labels()}) == len(labels())
 
 
 def test_a_poor_model_is_called_poor():

@@ -27,5 +27,5 @@ def test_it_stops_when_the_error_falls_by_less_than_seven_percent_at_100_labels(
 
 
 def test_one_fresh_label_confirms_nothing():
-    assert not list(concerns(rounds([0.011]), [], []))
-    assert "too few" in next(concerns(rounds([0.011], 1), [], []))
+    assert not list(concerns(rounds([0.011])[0]["errors"], [], []))
+    assert "too few" in next(concerns(rounds([0.011], 1)[0]["errors"], [], []))

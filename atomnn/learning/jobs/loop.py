@@ -26,7 +26,6 @@ _SEEDS, _FEWEST, _ROUND, _LONG_ROUND = 6, 3, 4, 8  # labels
 _GROWTH = 0.25  # A round adds this share of the labels so far, if that is more.
 _SCOUTING, _FIRST_LIMITS = Limits(2000, 50), Limits(20_000, 1500)
 _REPEATS = 2
-_ATOMS_SEEN, _FEWEST_EPOCHS, _MOST_EPOCHS = 3e5, 3, 600
 _LITTLE_DECAY = 0.01
 _MOST_FAILURES = 3  # In a row, at one place
 
@@ -227,13 +226,9 @@ class JobLoop(Rounds):
         of_job += decisive * (len(of_job) // (2 * len(decisive)) if decisive else 0)
         rest = [atoms for atoms in labelled if not any(atoms is other for other in of_job)]
         copies = max(round(sum(map(len, self.given + rest)) / max(sum(map(len, of_job)), 1)), 1)
-        training = rest + of_job * copies
-
-        n_atoms = sum(map(len, self.given + training))
-        settings: dict[str, Any] = {"epochs": int(np.clip(_ATOMS_SEEN / max(n_atoms, 1), _FEWEST_EPOCHS, _MOST_EPOCHS))}
-        if is_static:  # A few frames are to be met closely, and not to be smoothed.
-            settings["weight_decay"] = _LITTLE_DECAY
-        student, self.said = self.retrained(training, is_last=True, **settings)
+        # A few static frames are to be met closely, and not to be smoothed.
+        settings = {"weight_decay": _LITTLE_DECAY} if is_static else {}
+        student, self.said = self.retrained(rest + of_job * copies, "each round", **settings)
         self.close_round(student)
 
 
