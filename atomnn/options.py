@@ -152,15 +152,14 @@ class Options(Reading):
 
 
 PROPERTIES = "cell", "eos", "elastic", "phonons", "vacancies", "migration", "surfaces", "geometry", "frequencies"
-_KEYS_OF_PROPERTIES = {"volume": "cell", "lattice": "cell", "bulk_modulus": "eos"}
 
 
-def _names(*choices: str, others: dict[str, str] | None = None) -> Check:
-    """Some of these words, in a list or with commas between them. `others` are more ways to say them."""
+def _names(*choices: str) -> Check:
+    """Some of these words, in a list or with commas between them."""
 
     def check(name: str, value: Any) -> list[str]:
         words = list_of(text)(name, value.replace(",", " ").split() if isinstance(value, str) else value)
-        return [choice(*choices)(f"each entry of {name}", (others or {}).get(word, word)) for word in words or [""]]
+        return [choice(*choices)(f"each entry of {name}", word) for word in words or [""]]
 
     return check
 
@@ -171,7 +170,7 @@ class Examining(Reading):
 
     only: Sequence[str] | None = _option(
         None,
-        _names(*PROPERTIES, "dynamics", others=_KEYS_OF_PROPERTIES),
+        _names(*PROPERTIES, "dynamics"),
         f"Some of: {', '.join(PROPERTIES)}, dynamics.",
         str,
         "NAME,...",
@@ -222,7 +221,7 @@ class Learning(Reading):
     cell_atoms: int = _option(64, integer(2, 5000), "The most atoms in a cell that learn builds.", int, "N")
     explore: Sequence[str] | None = _option(
         None,
-        _names(*_EXPLORED, others={"liquid": "melt", "solid": "crystal"}),
+        _names(*_EXPLORED),
         f"Some of: {', '.join(_EXPLORED)}. The default follows the structure and the temperatures.",
         str,
         "NAME,...",

@@ -140,7 +140,7 @@ def hundred_picoseconds(potential, atoms, kelvin, teacher, pressure=None):
 
 
 def water():
-    potential = learnt("water", molecule("H2O"), "sevennet", temperature=300, explore="liquid")
+    potential = learnt("water", molecule("H2O"), "sevennet", temperature=300, explore="melt")
     count = size(32, 4)
     box = cells.packed([molecule("H2O")] * count, 30 * count, np.random.default_rng(0))
     hundred_picoseconds(potential, box, 300, "sevennet", 0)

@@ -31,7 +31,8 @@ class Descriptor(nn.Module, ABC):
 
     # Name -> (default, check) of each setting. The settings are stored in the model, as JSON.
     defaults: ClassVar[dict[str, tuple[Any, Check]]]
-    per_shell: ClassVar[bool] = False  # The other name under which a subclass may set `per_sublist`
+    # Whether the expansion has a row for each sublist, and not for each atom
+    per_sublist: ClassVar[bool] = False
     # Added to each feature's variance, so that one that barely varies in training is not blown up.
     variance_floor: ClassVar[float] = 1e-3
     # The tensors that `inherit` hands down element by element. It copies any other whole.
@@ -49,11 +50,6 @@ class Descriptor(nn.Module, ABC):
         within_limit("features", self.n_features, 10**5)
         self.register_buffer("mean", torch.zeros(len(elements), self.n_features))
         self.register_buffer("scale", torch.ones(len(elements), self.n_features))
-
-    @property
-    def per_sublist(self) -> bool:
-        """Whether the expansion has a row for each sublist, and not for each atom."""
-        return self.per_shell
 
     @property
     def cutoff(self) -> float | None:

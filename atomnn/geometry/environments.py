@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from operator import attrgetter
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -182,14 +181,6 @@ class Environments:
     def pair_atoms(self) -> Tensor:
         """[pairs] the central atom of each pair."""
         return self.sublist_atoms.index_select(0, self.pair_sublists)
-
-    # Users' descriptors may also call a sublist a shell.
-    shell_counts = property(attrgetter("sublist_counts"))
-    shell_species = property(attrgetter("sublist_species"))
-    shell_rows = property(attrgetter("sublist_rows"))
-    shell_offsets = property(attrgetter("sublist_offsets"))
-    shell_atoms = property(attrgetter("sublist_atoms"))
-    pair_shells = property(attrgetter("pair_sublists"))
 
 
 def _offsets(counts: Tensor) -> Tensor:

@@ -22,14 +22,14 @@ OPTIONS = {
 }
 
 
-class ByShell(Moments):
-    """With a row for each element of an atom's neighbours, and in the other words for that."""
+class BySublist(Moments):
+    """With a row for each element of an atom's neighbours."""
 
-    per_shell = True
+    per_sublist = True
 
     def expand(self, atoms):
-        rows = atoms.vectors.new_zeros(len(atoms.shell_species), self.n_features)
-        return rows.index_add(0, atoms.pair_shells, self.terms(atoms.vectors))
+        rows = atoms.vectors.new_zeros(len(atoms.sublist_species), self.n_features)
+        return rows.index_add(0, atoms.pair_sublists, self.terms(atoms.vectors))
 
 
 @pytest.fixture(autouse=True)
@@ -57,10 +57,10 @@ def test_fine_tuning_starts_from_its_parameters(metals):
     np.testing.assert_allclose(tuned.predict(atoms).forces, old.predict(atoms).forces, atol=1e-8)
 
 
-def test_a_row_for_each_shell():
-    descriptor = ByShell(["Cu", "Ag", "Au"], {"cutoff": 3.6})
+def test_a_row_for_each_sublist():
+    descriptor = BySublist(["Cu", "Ag", "Au"], {"cutoff": 3.6})
     atoms = next(make_trainer(alloys(2), **OPTIONS).dataset.chunks(np.arange(2), 99))
-    sums = torch.zeros_like(atoms.atom_rows).index_add(0, atoms.shell_atoms, descriptor.rows(atoms))
+    sums = torch.zeros_like(atoms.atom_rows).index_add(0, atoms.sublist_atoms, descriptor.rows(atoms))
     torch.testing.assert_close(sums, atoms.atom_rows)
 
 

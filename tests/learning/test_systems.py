@@ -49,7 +49,7 @@ def test_seeds_keep_a_molecules_bonds_and_differ(seed):
 
 
 def test_a_molecule_becomes_a_liquid_only_on_request():
-    (alone,), (liquid,) = systems(molecule("H2O")), systems(molecule("H2O"), explore="liquid")
+    (alone,), (liquid,) = systems(molecule("H2O")), systems(molecule("H2O"), explore="melt")
     assert (alone.dimensions, liquid.dimensions, liquid.n_molecules) == (0, 3, 21)
     assert len(covalent_bonds(liquid.atoms, 1.5)) == 42
 

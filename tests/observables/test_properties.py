@@ -81,7 +81,7 @@ def test_the_command(cli, model_file, tmp_path):
     assert all(atoms.info["extrapolated"] for atoms in used if atoms.info["config_type"] == "surfaces")
     assert not any(atoms.calc for atoms in used)
 
-    found = json.loads(cli(*arguments, "--only", "volume", "--json")[1])
+    found = json.loads(cli(*arguments, "--only", "cell", "--json")[1])
     assert found["model"]["volume"] == pytest.approx(found["reference"]["volume"], rel=0.03)
 
 

@@ -48,7 +48,7 @@ def test_other_files_are_refused_by_name(tmp_path, monkeypatch):
     safetensors.torch.save_file({"x": torch.zeros(1)}, tmp_path / "foreign")
     storage.write(tmp_path / "checkpoint", "checkpoint", {}, {})
     with monkeypatch.context() as patch:
-        patch.setattr(storage, "FORMAT_VERSION", 99)
+        patch.setattr(storage.container, "FORMAT_VERSION", 99)
         storage.write(tmp_path / "newer", "model", {}, {})
     messages = {"pickle": "damaged", "foreign": "not an atomnn", "checkpoint": "is a checkpoint", "newer": "upgrade"}
     for name, message in (messages | {"absent": "no such"}).items():
