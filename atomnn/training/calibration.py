@@ -82,9 +82,12 @@ def fit_errors(spread: Uncertainty, seen: Sample, unseen: Sample) -> Uncertainty
     law = replace(spread, size=ones, force_scale=max(float(np.sqrt(np.mean(forces**2))), 1e-3) * ones)
     held = (np.arange(len(species)) >= len(seen.species)).astype(int)
     weights = np.where(held, 1, min(1, max(held.sum(), 300) / max(len(seen.species), 1)))
-    # Without the floor, atoms whose force is zero by symmetry would decide the fit.
+    # Without the floor, atoms whose force is zero by symmetry would decide the fit. Each element has its own, from its
+    # other atoms and one average atom, since a common floor would hide how much smaller one element's errors are.
     squares = np.mean(errors**2, 1)
-    lengths = np.sqrt(squares + 0.01 * np.average(squares, weights=weights) + 1e-12)
+    average = np.average(squares, weights=weights)
+    totals, numbers = (np.bincount(species, weights * w, len(ones)) for w in (squares, squares > 1e-6 * average))
+    lengths = np.sqrt(squares + 0.01 * ((totals + average) / (numbers + 1))[species] + 1e-12)
 
     def fit(power: float) -> tuple[float, float, np.ndarray]:
         """The negative log-likelihood of exponentially distributed lengths, and the elements' relative sizes."""

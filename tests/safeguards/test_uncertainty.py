@@ -38,22 +38,31 @@ def test_the_stated_error_follows_the_true_one():
     assert spearmanr(rms(result.force_uncertainties), rms(errors))[0] > 0.7
 
 
-def test_calibration_follows_errors_of_another_form_and_takes_its_scale_from_validation(potential):
-    """The errors are linear in novelty and force, which the law is not, and twice as large in validation."""
-    random = np.random.default_rng(0)
+def made_up_errors(random, sizes, count=20_000):
+    """Errors that are linear in novelty and force, which the law is not, and their true standard deviations."""
+    species, novelty = random.integers(len(sizes), size=count), random.lognormal(0, 0.5, count)
+    forces = random.normal(size=(count, 3)) * random.lognormal(0, 1, (count, 1))
+    true = np.array(sizes)[species] * novelty * (1 + 0.2 * np.linalg.norm(forces, axis=1))
+    return Sample(species, novelty, forces, true[:, None] * random.normal(size=(count, 3))), true
 
-    def sample(factor):
-        species, novelty = random.integers(2, size=5000), random.lognormal(0, 0.5, 5000)
-        forces = random.normal(size=(5000, 3)) * random.lognormal(0, 1, (5000, 1))
-        true = factor * np.array([0.01, 0.03])[species] * novelty * (1 + 0.2 * np.linalg.norm(forces, axis=1))
-        return Sample(species, novelty, forces, true[:, None] * random.normal(size=(5000, 3))), true
 
-    law, (fresh, true) = fit_errors(potential.safeguards.uncertainty, sample(1)[0], sample(2)[0]), sample(2)
-    stated = law.errors(fresh.novelty, fresh.forces, fresh.species)
-    for element in range(2):
-        inside = np.abs(fresh.errors) < 1.645 * stated[:, None]
-        assert inside[fresh.species == element].mean() == pytest.approx(0.9, abs=0.04)
-    assert np.median(np.abs(np.log(stated / true))) < 0.15
+@pytest.mark.parametrize("ratio", [1, 3, 10])
+def test_calibration_holds_for_each_element_and_takes_its_scale_from_validation(potential, ratio):
+    random, sizes = np.random.default_rng(0), np.array([0.01, 0.01 * ratio])
+    (seen, _), (unseen, _), (fresh, true) = (made_up_errors(random, factor * sizes) for factor in (1, 2, 2))
+    stated = fit_errors(potential.safeguards.uncertainty, seen, unseen).errors(
+        fresh.novelty, fresh.forces, fresh.species
+    )
+    inside = np.abs(fresh.errors) < 1.645 * stated[:, None]
+    assert [inside[fresh.species == element].mean() for element in range(2)] == pytest.approx([0.9, 0.9], abs=0.01)
+    assert np.median(np.abs(np.log(stated / true))) < 0.08
+
+
+def test_an_element_that_symmetry_held_still_keeps_an_error(potential):
+    sample, _ = made_up_errors(np.random.default_rng(0), [0.01, 0])
+    sample.forces[sample.species == 1] = 0
+    sizes = fit_errors(potential.safeguards.uncertainty, sample, sample).size
+    assert sizes[1] > 0.1 * sizes[0]
 
 
 def test_it_is_stored_and_is_the_same_for_a_turned_and_shuffled_structure(potential, model_file):
