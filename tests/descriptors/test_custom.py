@@ -39,9 +39,11 @@ def registered(monkeypatch):
 
 @pytest.mark.parametrize("optimizer", ["soap", "adam"])
 def test_it_trains_its_parameters_resumes_loads_and_selects(optimizer, tmp_path, monkeypatch):
-    images, options = alloys(20, metals=["Cu"]), OPTIONS | {"optimizer": optimizer}
+    # Frame 17 is far more squeezed than the rest. Were the split to hold it out, its error would be most of the RMSE.
+    images = alloys(20, metals=["Cu"])
+    options = OPTIONS | {"optimizer": optimizer, "validation": alloys(3, start=20, metals=["Cu"])}
     potential, start = train(images, **options), make_trainer(images, **options).model.descriptor
-    assert atomnn.evaluate(potential, images).force_rmse < 0.5 * np.std([atoms.get_forces() for atoms in images])
+    assert atomnn.evaluate(potential, images).force_rmse < 0.2 * np.std([atoms.get_forces() for atoms in images])
     assert not any(map(torch.equal, potential.model.descriptor.parameters(), start.parameters()))
     assert interrupt(monkeypatch, Trainer, "run_epoch", 9, lambda: train(images, output=tmp_path, **options))
     train(images, output=tmp_path, resume=True, **options)

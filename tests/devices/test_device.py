@@ -82,17 +82,18 @@ def test_a_wait_is_noticed(wait):
 
 
 @pytest.mark.parametrize(
-    "options",
+    ("options", "most"),
     [
-        {},
-        {"group_norm": 2, "huber": 0.1, "isolated_energies": {"Au": 3}, "accumulate": 2},
-        {"descriptor": "behler"},
-        {"descriptor": "ani"},
-        {"descriptor": None},
+        ({}, 700),
+        ({"group_norm": 2, "huber": 0.1, "isolated_energies": {"Au": 3}, "accumulate": 2}, 1600),
+        ({"descriptor": "behler"}, 1150),
+        ({"descriptor": "ani"}, 1050),
+        ({"descriptor": None}, 215),
     ],
     ids=str,
 )
-def test_a_step_never_waits_and_its_operations_do_not_grow_with_the_batch(options):
+def test_a_step_never_waits_and_its_operations_do_not_grow_with_the_batch(options, most):
+    """Each operation is a launch on a GPU. `most` is a few percent above what a step takes."""
     structures = [*alloys(16), *alloys(2, repeat=(2, 2, 2))]
     data = [structures] if options.get("descriptor", "density") else feature_images(18)
     trainer = make_trainer(*data, device=DEVICE, dtype="float32", optimizer="adam", batch_size=16, epochs=9, **options)
@@ -105,7 +106,7 @@ def test_a_step_never_waits_and_its_operations_do_not_grow_with_the_batch(option
             trainer.take_step(step)
         counts.append(counting.count)
     assert 0 < counts[0] <= counts[1] == counts[2] == counts[3]
-    assert options or counts[1] < 700
+    assert counts[1] <= most
 
 
 def test_nan_is_caught_when_the_losses_are_logged():
