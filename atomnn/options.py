@@ -67,7 +67,7 @@ class Reading:
     force_unit: str | None = _option(None, unit, "If not energy/length. For gradients, -Ha/Bohr.", str, "UNIT")
     stress_unit: str | None = _option(None, unit, "If not energy/length³. For VASP's sign, -kbar.", str, "UNIT")
     elements: Sequence[str] | None = _option(
-        None, _elements, "Of the types in turn, if a file lacks names.", str, "O,H"
+        None, _elements, "The elements of atom types 1, 2, ..., if a file does not name them.", str, "O,H"
     )
 
     @classmethod
@@ -101,8 +101,10 @@ class Options(Reading):
     )
     epochs: int | None = _option(None, integer(0), "Passes over the data. The default follows its size.", int, "N")
     seed: int = _option(0, integer(0, 2**63 - 1), "Seed of the split, the weights and the shuffle.", int, "N")
-    accumulate: int = _option(1, integer(1), "Batches whose gradients add up to one step.", int, "N")
-    max_atoms: int | None = _option(None, integer(1), "Most atoms whose graph is in memory at once.", int, "N")
+    accumulate: int = _option(1, integer(1), "Batches whose gradients are summed for each optimizer step.", int, "N")
+    max_atoms: int | None = _option(
+        None, integer(1), "The most atoms to work on at once. Fewer need less memory.", int, "N"
+    )
     keep: float = _option(
         1.0, number(above=0, high=1), "Train on this fraction of the frames, those that fit best.", float, "FRACTION"
     )
@@ -115,7 +117,7 @@ class Options(Reading):
     overwrite: bool = _option(False, boolean, "Replace a model in the output folder.", bool)
     device: Any = _option("cpu", anything, "A torch device, such as cpu or cuda.", str, "DEVICE")
     threads: int | None = _option(
-        None, integer(1, 1024), "CPU threads. Training takes as many as a batch can occupy.", int, "N"
+        None, integer(1, 1024), "CPU threads. By default, training uses as many as a batch can keep busy.", int, "N"
     )
 
     distributed: bool | None = _option(None, boolean, "Under torchrun, train one model on all of its ranks.")
@@ -183,7 +185,13 @@ class Examining(Reading):
         str,
         "MODE",
     )
-    supercell: int = _option(100, integer(2, 5000), "Least atoms for phonons and vacancies. MD gets twice.", int, "N")
+    supercell: int = _option(
+        100,
+        integer(2, 5000),
+        "The fewest atoms in a supercell for phonons and vacancies. MD uses twice as many.",
+        int,
+        "N",
+    )
     temperature: float | None = _option(None, number(1, 1e5), "Also run MD at constant pressure.", float, "K")
     pressure: float = _option(0.0, number(-100, 1e4), "The pressure of that run.", float, "GPa")
     picoseconds: float = _option(20.0, number(above=0, high=1e5), "The length of that run.", float, "PS")
@@ -215,8 +223,12 @@ class Learning(Reading):
     """The options of `learn`."""
 
     output: Path | None = _option(None, _folder, "Folder for the model, the labels and the report.", Path, "DIR")
-    temperature: tuple[float, float] = _option("300", _range(1, 1e5), "What the model is for, in K.", str, "LOW:HIGH")
-    pressure: tuple[float, float] = _option("0", _range(-100, 1e4), "The same in GPa.", str, "LOW:HIGH")
+    temperature: tuple[float, float] = _option(
+        "300", _range(1, 1e5), "The temperature, or the range of them, that the model is for, in K.", str, "LOW:HIGH"
+    )
+    pressure: tuple[float, float] = _option(
+        "0", _range(-100, 1e4), "The pressure, or the range of them, in GPa.", str, "LOW:HIGH"
+    )
     labels: int = _option(1000, integer(1, 100_000), "The most calls of the teacher, for any purpose.", int, "N")
     cell_atoms: int = _option(64, integer(2, 5000), "The most atoms in a cell that learn builds.", int, "N")
     explore: Sequence[str] | None = _option(
@@ -235,14 +247,16 @@ class Learning(Reading):
     data: Any = _option(None, anything, "Frames that the same teacher has labelled.", list[Path], "FILE")
     init: Any = _option(None, anything, "A model to start from.", Path, "MODEL")
     from_: Any = _option(None, anything, "Frames of your own simulation to pick from.", list[Path], "FILE")
-    workers: int = _option(1, integer(1, 1024), "Processes that label side by side.", int, "N")
+    workers: int = _option(1, integer(1, 1024), "Processes that run the teacher in parallel.", int, "N")
     seed: int = _option(0, integer(0, 2**63 - 1), "Seed of the structures, the runs and the training.", int, "N")
     threads: int | None = _option(None, integer(1, 1024), "CPU threads.", int, "N")
     resume: bool = _option(False, boolean, "Go on with the run in the output folder.", bool)
 
     tolerance: float = _option(0.01, number(0), "A force RMSE on fresh labels, in eV/Å, that is good enough.")
     job_calls: int = _option(2_000_000, integer(1), "The most calculations in one run of a job.")
-    structure_file: str = _option("structure.xyz", text, "For the teacher files: the name, and so the format.")
+    structure_file: str = _option(
+        "structure.xyz", text, "With --teacher files: the name of each job's input file, which sets its format."
+    )
     preset: str = _option("default", choice("fast", "default", "accurate"), "The model's size.")
     cutoff: float | None = _option(None, number(1, 20), "Radius of an atom's environment.")
     training: dict[str, Any] | None = _option(None, table_of(anything), "More options of train.")

@@ -118,7 +118,7 @@ class Potential:
         if state == "uncalibrated":
             warn(
                 "force_uncertainty is uncalibrated, since the model had no validation frames with forces; "
-                "it ranks atoms, but is probably too small"
+                "it shows which atoms are less certain than others, but its values are probably too small"
             )
         elif state == "none":
             warn("force_uncertainty is NaN, since the model is from an unfinished run")
@@ -136,7 +136,10 @@ class Potential:
     def save(self, path: PathLike) -> None:
         """Write one safetensors file, atomically."""
         if not self.network.is_as_built():
-            warn(f"{path} will not give this potential back: it holds weights, and not changes to the networks' layers")
+            warn(
+                f"{path} will not give this potential back when it is loaded: the file holds the weights, but not "
+                "your changes to the networks' layers"
+            )
         tensors = storage.prefixed("model", self.model.state_dict())
         tensors |= {name: torch.from_numpy(array) for name, array in self.safeguards.arrays().items()}
         storage.write(path, "model", self.describe(), tensors)

@@ -51,7 +51,7 @@ def learn(
     show(f"{record['teacher']} was called {record['teacher_calls']} times. The run stopped since {record['stopped']}.")
     if record["fresh_force_rmse"] is not None:
         errors = f"{1e3 * record['fresh_energy_rmse']:.1f} meV/atom and {1e3 * record['fresh_force_rmse']:.0f} meV/Å"
-        show(f"RMSE on the last fresh labels, before they were trained on: {errors}.")
+        show(f"RMSE on the newest labels, measured before the model was trained on them: {errors}.")
     for name, reason in record.get("set_aside", {}).items():
         show(f"Job {name} was not trained on, since {reason}. Its label is in {output / 'set_aside.xyz'}")
     if job := potential.record.get("job"):
@@ -125,11 +125,14 @@ def evaluate(
 def properties(
     models: Annotated[list[str], typer.Argument(metavar="MODEL...", help="Model files, or a teacher such as emt.")],
     structure: Annotated[Path, typer.Option(metavar="FILE", help="A crystal or a molecule. It need not be relaxed.")],
-    reference: Annotated[str | None, typer.Option(metavar="TEACHER", help=f"Beside the model: {TEACHERS}.")] = None,
+    reference: Annotated[
+        str | None, typer.Option(metavar="TEACHER", help=f"A calculator to compare the model with: {TEACHERS}.")
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     report: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Also write a page of curves.")] = None,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="OUT", help="Write the structures behind the values.")
+        Path | None,
+        typer.Option("--output", "-o", metavar="OUT", help="Write the structures that the values were computed from."),
     ] = None,
     **flags: Any,
 ) -> None:

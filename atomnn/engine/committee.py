@@ -58,7 +58,8 @@ class Committee:
             if max(energies) - min(energies) > self._tolerance:
                 yield (
                     f"the members of the committee differ by over {self._tolerance:.2g} eV/atom on a structure that "
-                    "they all know. Their labels probably had other zeros of energy, and then the mean has none of them"
+                    "they all know. They were probably trained on labels with different zeros of energy, so their "
+                    "mean energy matches none of those"
                 )
 
 

@@ -10,21 +10,23 @@ from atomnn.errors import counted, listed
 
 OUTSIDE = "outside what the model knows"
 ADVICE = (
-    "do not trust the result, but label frames like this one and train again with them (atomnn learn --from does "
-    "both, and atomnn select picks)"
+    "do not trust the result. If the structure is intended, label frames like it and train again: atomnn select picks "
+    "such frames, and atomnn learn --from also labels them and trains"
 )
-# A count of neighbours may go in the braces.
+# Each says what was measured, and not what may have brought it about. Coordination numbers may go in the braces.
 CAUSES = {
-    SQUEEZED: "so close to others that the ZBL repulsion takes over",
-    FEW: "with too few neighbours{}, as in a cluster or a stretched cell, or at a surface",
-    MANY: "with too many neighbours{}, as under pressure",
-    LOPSIDED: "with neighbours more to one side than in training, as at a surface or a broken bond",
-    BELOW_FLOOR: "with an energy so far below any in training that the floor holds it up",
-    ARRANGED: (
-        "with neighbours arranged as they never were in training, as in another phase, under strain or when hotter"
-    ),
+    SQUEEZED: "so close to other atoms that the short-range ZBL repulsion takes over from the network",
+    FEW: "with fewer or more distant neighbours than in the training data{}",
+    MANY: "with more or closer neighbours than in the training data{}",
+    LOPSIDED: "with neighbours more to one side than in the training data",
+    BELOW_FLOOR: "with an energy so far below any in the training data that it was raised to a lower limit",
+    ARRANGED: "with neighbours at distances or angles unlike those in the training data",
 }
-OFFSET = "it has an arbitrary offset, so compare it only with energies of the same composition"
+UNDETERMINED = (
+    "the training data do not determine the energy of {}, since their own compositions vary too little. It has an "
+    "arbitrary offset, so compare it only with energies of the same composition"
+)
+_NOTABLE = 1.05  # A coordination number within this factor of the training data's does not explain a warning.
 
 
 def unknown_atoms(
@@ -39,11 +41,24 @@ def unknown_atoms(
         who = f"{counted(len(unknown), 'atom')} of {listed([elements[k] for k in np.unique(own)])}"
     else:
         who = f"atom{'s' * (len(worst) > 1)} {listed([f'{i - first} ({elements[species[i]]})' for i in worst])}"
-    cause = next(cause for cause in CAUSES if (flags & cause).any())
-    atom = worst[(flags[worst - start] & cause).argmax()]
-    bound = f"least {guard.fewest[species[atom]]:.2g}" if cause == FEW else f"most {guard.most[species[atom]]:.2g}"
-    text = CAUSES[cause].format(f" (a weighted count of {atoms.counts[atom]:.2g}, where training had at {bound})")
+    text = _cause(guard, elements, species[unknown], atoms.counts[unknown], flags[unknown - start])
     return f"{who} {'are' if len(unknown) > 1 else 'is'} {OUTSIDE}, {text}; {ADVICE}"
+
+
+def _cause(guard: Guard, elements: list[str], species: np.ndarray, counts: np.ndarray, flags: np.ndarray) -> str:
+    """The most telling one among these unknown atoms."""
+    for cause in (cause for cause in CAUSES if (flags & cause).any()):
+        if cause not in (FEW, MANY):
+            return CAUSES[cause]
+        bounds = (guard.fewest if cause == FEW else guard.most)[species]
+        margins = _NOTABLE * counts - bounds if cause == FEW else _NOTABLE * bounds - counts
+        if margins[atom := margins.argmin()] < 0:
+            numbers = (
+                f" (one {elements[species[atom]]} has a distance-weighted coordination number of {counts[atom]:.3g}, "
+                f"and the {'lowest' if cause == FEW else 'highest'} in training was {bounds[atom]:.3g})"
+            )
+            return CAUSES[cause].format(numbers if np.isfinite(bounds[atom]) else "")
+    return CAUSES[ARRANGED]
 
 
 def local_gaps(
@@ -53,17 +68,18 @@ def local_gaps(
     found = np.flatnonzero(flags & LONE)
     for atom in found[firsts(species[found])]:
         symbol = elements[species[atom]]
-        text = f"the model was not given the energy of a lone {symbol}, so the energy means nothing"
+        text = f"training was not given the energy of a lone {symbol}, so do not trust the energy"
         yield atom, f"an atom of {symbol} has no neighbour within the cutoff, and {text}"
     found = np.flatnonzero(flags & UNMET)
     for atom in found[firsts(species[found] * len(elements) + atoms.unmet_species[found])]:
         a, b = sorted((species[atom], atoms.unmet_species[atom]))
-        yield atom, f"{elements[a]} and {elements[b]} are neighbours, which they never were in training"
+        text = "are neighbours, which they never were in the training data; do not trust the result"
+        yield atom, f"{elements[a]} and {elements[b]} {text}"
 
 
 def unfixed(elements: list[str], counts: np.ndarray) -> str:
     formula = "".join(f"{symbol}{n:.0f}" for symbol, n in zip(elements, counts, strict=True) if n)
-    return f"the training energies do not fix the energy of the composition {formula}: {OFFSET}"
+    return UNDETERMINED.format(f"the composition {formula}")
 
 
 def firsts(rows: np.ndarray) -> np.ndarray | slice:

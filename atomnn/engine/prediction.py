@@ -125,7 +125,7 @@ class Predictor:
                 first_unknown = first_unknown or (self.name_unknown(outcome), batch[found[0]])
                 n_unknown += len(found)
         if first_unknown:
-            more = f". Unknown atoms are in {counted(n_unknown - 1, 'more frame')}" * (n_unknown > 1)
+            more = f". Such atoms are also in {counted(n_unknown - 1, 'more frame')}" * (n_unknown > 1)
             gaps[first_unknown[0] + more] = first_unknown[1]
         gaps |= others
 
@@ -154,7 +154,9 @@ class Predictor:
         if found & FAULT:
             frame = frames[(by_frame & FAULT > 0).argmax()]
             self._model.prepare(frame)  # Names two atoms that are in one place.
-            raise InputError(f"{frame.name}: the prediction is not finite; it is too far from the training data")
+            raise InputError(
+                f"{frame.name}: the prediction is not finite; the structure is too far from the training data"
+            )
         gaps: dict[str, Frame] = {}
         if found & (LONE | UNMET | UNFIXED):
             local = messages.local_gaps(self._elements, species, atoms, by_atom)

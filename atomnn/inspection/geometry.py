@@ -70,8 +70,8 @@ def overlaps(frames: Sequence[Frame]) -> list[str]:
     found.sort(key=lambda entry: entry[0])
     _, _, (i, j), distance = found[0]
     return [
-        f"{frame_names([entry[1] for entry in found])}: atoms overlap, closer than {_OVERLAP} of their covalent radii. "
-        f"In the first of these, atoms {i} and {j} are {distance:.2f} Å apart"
+        f"{frame_names([entry[1] for entry in found])}: atoms overlap, closer than {_OVERLAP} times the sum of their "
+        f"covalent radii. In the first of these, atoms {i} and {j} are {distance:.2f} Å apart"
     ]
 
 

@@ -54,13 +54,18 @@ def _unbalanced(
 def net_forces(frames: Sequence[Frame]) -> Iterator[str]:
     """The model's forces always sum to zero, so it cannot learn a net force."""
     text = "the forces do not sum to zero, but to as much as {:.2g} eV/Å. "
-    return _unbalanced(frames, net_force, text + "Usual causes are constraints, an external field and a coarse grid")
+    return _unbalanced(
+        frames, net_force, text + "Usual causes are constraints, an external field and a coarse DFT grid"
+    )
 
 
 def net_torques(frames: Sequence[Frame]) -> Iterator[str]:
     """Nor can it learn a torque on a molecule."""
     text = "the forces would turn the molecule, with a torque of up to {:.2g} eV. "
-    causes = "Usual causes are forces in other axes than the positions, a field and a lost cell"
+    causes = (
+        "Usual causes are forces given in other axes than the positions, an external field, and a periodic structure "
+        "whose cell is missing"
+    )
     return _unbalanced([frame for frame in frames if not frame.pbc.any()], net_torque, text + causes)
 
 
@@ -107,7 +112,7 @@ def far_energies(frames: Sequence[Frame]) -> Iterator[str]:
         far = far[np.argsort(-np.abs(residuals[far]), kind="stable")]
         yield (
             f"{frame_names([frames[k] for k in far.tolist()])}: the energy is far from the rest, by as much as "
-            f"{residuals[far[0]]:+.3g} eV/atom, as with mixed DFT settings or a failed calculation"
+            f"{residuals[far[0]]:+.3g} eV/atom. Look for mixed DFT settings or a failed calculation"
         )
 
 

@@ -76,10 +76,13 @@ def _by_fit(frames: list[Frame]) -> Iterator[tuple[str, str]]:
     # The stress is held against the energies where they have spoken, since the forces may be at fault.
     reference = energy if energy is not None and _is_wrong(energy) else 1.0
     if stress is not None and _is_wrong(stress) and _is_wrong(stress / reference) and not _can_meet(sample, designs):
-        causes = ["a flipped virial or a pressure needs --stress-unit=-eV/A^3"] * (stress < 0)
+        causes = ["for pressures, or virials of the other sign, give --stress-unit=-eV/A^3"] * (stress < 0)
         if _is_wrong(abs(stress)):
-            causes.append("GPa would give 160 and kbar 1600 (--stress-unit), a virial the volume (--virial-key)")
-        causes += ["or the forces are at fault (--force-unit)"] * (energy is None)
+            causes.append(
+                "values in GPa would be 160 times too large and in kbar 1600 times (see --stress-unit), and virials "
+                "too large by the cell's volume (see --virial-key)"
+            )
+        causes += ["or else the forces are wrong (see --force-unit)"] * (energy is None)
         yield "stress", f"the stresses {_how(stress)} that the forces imply: {'; '.join(causes)}"
 
 

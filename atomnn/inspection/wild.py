@@ -43,7 +43,7 @@ def _named(frames: Sequence[Frame], wild: np.ndarray, sizes: np.ndarray, what: s
         worst = np.flatnonzero(wild)[np.argsort(-sizes[wild], kind="stable")]
         yield (
             f"{frame_names([frames[k] for k in worst])}: the {what} far larger than the geometry explains, at up to "
-            f"{sizes[worst[0]]:.3g} {unit}, as with a wrong unit or a failed calculation"
+            f"{sizes[worst[0]]:.3g} {unit}. Look for a wrong unit or a failed calculation"
         )
 
 

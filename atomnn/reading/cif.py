@@ -97,4 +97,4 @@ def _missing_angles(source: Source, tags: dict[str, Any]) -> dict[str, float]:
     if given <= {90} and len(rotations) == 1 and not may_be_hexagonal and fits(right):
         source.warn(f"it lacks {listed(missing)}, so 90° is taken, as the CIF standard says")
         return right
-    raise InputError(f"its cell lacks {listed(missing)}, and its symmetry does not settle that")
+    raise InputError(f"its cell lacks {listed(missing)}, and its symmetry does not determine what is missing")

@@ -92,5 +92,8 @@ def _frames(
             weights = row.get("atom_pref", np.ones(n_atoms))[real]
             atoms.arrays["forces"] = np.where(weights[:, None] == 0, np.nan, row["force"][real])
             if len(np.unique(weights[weights != 0])) > 1:
-                source.warn("its atom_pref weighs atoms unequally; all but those of weight 0 count the same")
+                source.warn(
+                    "its atom_pref gives atoms unequal weights, which are not used: forces with a weight of 0 are "
+                    "left out, and all others count the same"
+                )
         yield atoms

@@ -130,7 +130,7 @@ def _converted(frame: Frame, label: str, key: str, value: Any, scales: Scales, n
             notes.fact("Labels that are NaN are left out")
             return None
         if label == "forces":
-            notes.fact("Atoms with a NaN in their force count in no loss or error of the forces")
+            notes.fact("Forces that hold a NaN are left out of the loss and of the errors, atom by atom")
             array[missing.any(1)] = np.nan
     if label in scales.assumed:
         text = f"it states no unit for its {label}, so that is taken to follow from its units of energy and length"
@@ -161,7 +161,7 @@ def _refuse_rivals(frame: Frame, found: dict[str, list[tuple[str, str, np.ndarra
         if others and not all(np.allclose(other[2], first[2], 0, _ROUNDING[name], equal_nan=True) for other in others):
             flags = " or ".join(dict.fromkeys(f"--{label}-key" for label, _, _ in (first, *others)))
             names = [repr(key) for _, key, _ in (first, *others)]
-            remedy = f"choose with {flags}" if len(set(names)) > 1 else "delete the calculator's or the other"
+            remedy = f"choose with {flags}" if len(set(names)) > 1 else "delete one of the two values"
             faults.append(f"{listed(names)} give different values for the {name}; {remedy}")
     if faults:
         raise InputError(f"{frame.name}: {'. Also, '.join(faults)}")

@@ -49,7 +49,7 @@ class Notes:
     def warnings(self) -> list[str]:
         for source, label, key in self._passed_over:
             if (source, label.replace("virial", "stress")) not in self._taken:
-                self.warn(source, None, f"{key!r} is not read as a label; --{label}-key would take it")
+                self.warn(source, None, f"{key!r} is not read as a label; --{label}-key would read it")
         self._passed_over = {}
         return list(self._warnings)
 

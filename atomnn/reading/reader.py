@@ -135,7 +135,7 @@ class Reader:
         if stated:
             self.notes.fact(f"Took the units as stated: {', '.join(f'{q} in {u}' for q, (_, u) in stated.items())}")
         if vague := vague_units(atoms):
-            self.notes.warn(source, None, f"the unit {vague[:40]!r} is not applied, since its key does not say to what")
+            self.notes.warn(source, None, f"the unit {vague[:40]!r} is not applied, since its key names no quantity")
         return scales
 
     def _labelled(self, source: Structures) -> Iterator[tuple[str, Frame, Atoms]]:

@@ -45,7 +45,9 @@ def _stated_factor(name: str, key: str, unit: str, given: dict[str, float]) -> f
     """An option may still reverse the sign, or name a unit that is spelt in an unknown way."""
     quantity = name.replace("virial", "energy")
     if "atom" in unit.lower().replace("atomic", ""):
-        raise InputError(f"{key} states the unit {unit[:40]!r}, but a label must be that of the whole frame")
+        raise InputError(
+            f"{key} states the unit {unit[:40]!r}, but a label must be that of the whole frame, not per atom"
+        )
     try:
         found = factor(_OPTIONS[quantity], _ATOMIC[quantity] if unit.lower() in ("au", "a.u", "a.u.") else spelt(unit))
     except InputError as error:

@@ -37,7 +37,7 @@ def state_of(atoms: Atoms, name: str = "the structure") -> State:
         if multiplicity is not None and not abs(abs(total) + 1 - multiplicity) < 0.5:
             raise InputError(
                 f"{name} states a multiplicity of {multiplicity:g}, but its initial magnetic moments add up to "
-                f"{total:.3g}, which means {abs(total) + 1:.3g}; correct one of the two, or delete it"
+                f"{total:.3g}, which means a multiplicity of {abs(total) + 1:.3g}; correct one of the two, or delete it"
             )
         if is_finite:
             of_moments = _whole(abs(total) + 1)

@@ -70,7 +70,7 @@ def write_frames(path: Path, images: Iterable[Atoms]) -> int:
             file.write(_as_text(image))
             count += 1
     if left_out:
-        warn(f"extended XYZ cannot hold {listed(list(left_out))}, so the frames are written without")
+        warn(f"extended XYZ cannot hold {listed(list(left_out))}, so the frames are written without those entries")
     return count
 
 

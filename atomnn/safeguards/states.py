@@ -76,8 +76,9 @@ class States:
             stated = [f"a {key} of {value:g}" for key, value in frame.state.stated().items()]
             raise InputError(
                 f"{frame.name}: it states {listed(stated)}, but the model was trained{of_it} only with "
-                f"{in_words(known)}, and would answer for that. Train a model on frames in this state; if those of "
-                "this model were, let them state it"
+                f"{in_words(known)}, and its result would be for that state. Train a model on frames in the state "
+                "that you want. If this model's frames were in that state, put their charge and multiplicity in "
+                "atoms.info and train again"
             )
         if len(fitting) > 1 and (name in self.by_formula or asked not in fitting):
             raise InputError(
@@ -93,8 +94,8 @@ class States:
         guess = frame.state.of_moments
         if guess and guess > 2 and not any(_fits(replace(frame, state=State(charge, guess)), own) for own in fitting):
             return (
-                f"the initial magnetic moments suggest a multiplicity of {guess:g}, but the result is that of the "
-                f"training frames, which count as {in_words(fitting)}"
+                f"the initial magnetic moments suggest a multiplicity of {guess:g}, but the model ignores them, and "
+                f"its result is for the state of its training frames, which count as {in_words(fitting)}"
             )
         return None
 
@@ -105,7 +106,7 @@ class States:
         if multiplicity is not None and (known := self.of_lone.get(symbol, multiplicity)) != multiplicity:
             raise InputError(
                 f"{frame.name}: it states a multiplicity of {multiplicity:g}, but the model has the energy of a lone "
-                f"{symbol} atom with {known:g}"
+                f"{symbol} atom only for a multiplicity of {known:g}"
             )
 
     def as_plain(self) -> dict[str, Any]:

@@ -64,7 +64,10 @@ def gather(data: Data, energies: Energies | None, options: Options, split: Split
     isolation = split.isolation if split else max(ISOLATION, cutoff)
     frames, isolated, of_lone = _take_isolated(frames, isolation, options)
     if near := [frame for frame in frames if is_isolated(frame)]:
-        text = f"one atom that has images within the cutoff of {cutoff:g} Å is a crystal, and not an isolated atom"
+        text = (
+            f"its one atom has periodic images within the cutoff of {cutoff:g} Å, so it counts as a crystal, and not "
+            "as an isolated atom"
+        )
         reader.notes.fact(f"{frame_names(near)}: {text}")
     if not frames:
         raise InputError("there is nothing to train on: every labelled frame is an isolated atom")
@@ -132,7 +135,9 @@ def _take_isolated(
     if unknown := sorted(given.keys() - atomic_numbers.keys()):
         raise InputError(f"isolated_energies names {unknown[0]!r}, which is not the symbol of an element")
     if given and frames[0].features is not None:
-        raise InputError("isolated_energies needs structures, since precomputed features do not say who is alone")
+        raise InputError(
+            "isolated_energies needs structures, since precomputed features do not show which atoms are isolated"
+        )
     rest, ions = list[Frame](), list[Frame]()
     lone: dict[str, list[Frame]] = {}
     for frame in frames:

@@ -120,7 +120,8 @@ def _preset(options: Options, data: TrainingData, has_encoder: bool) -> Preset:
     conflicts["precomputed features"] = frames[0].features is not None
     if (conflict := next((name for name, is_there in conflicts.items() if is_there), None)) and options.committee:
         raise InputError(
-            f"the option committee does not go with {conflict}, since its members learn structures from scratch"
+            f"the option committee does not go with {conflict}, since each member of a committee is trained from "
+            "scratch, on structures"
         )
     n_atoms = sum(map(len, frames))
     if options.preset == "accurate" and not conflict and options.committee != 0 and options.epochs is None:

@@ -115,9 +115,10 @@ class BaseModel:
             shifts = find_shifts(compositions, errors, self._is_new, tolerance)
             if size <= tolerance and not is_settled:
                 warn(
-                    f"the model to start from is off by {size:.2f} eV/atom on these frames. They are new to it, so "
-                    "that is taken for its error and not for another zero of energy. If the labels do have another "
-                    "zero, shift them, or add frames that it knows"
+                    f"the model to start from is off by {size:.2f} eV/atom on these frames. They are unlike its "
+                    "training data, so the difference is treated as its error, and not as another zero of energy. If "
+                    "your labels do have another zero, as from other DFT settings, shift their energies, or add some "
+                    "frames that are like its training data"
                 )
         for symbol, shift in zip(elements, shifts, strict=True):
             getattr(model.network, f"intercept_{symbol}").add_(shift)
@@ -132,12 +133,16 @@ class BaseModel:
             model.lone_energies[elements.index(symbol)] = lone[symbol]
         model.architecture = replace(model.architecture, isolated_energies=lone)
         text = (
-            "the labels seem to have another zero of energy, so the model's has moved by "
-            f"{listed([f'{shift:+.3f} eV for {symbol}' for symbol, shift in moved.items()], 10)}. If the zero is in "
-            "truth the same, that is the old model's error on these frames; add frames that it knows"
+            "the labels seem to have another zero of energy than the model to start from, so the model's energy per "
+            f"atom has moved by {listed([f'{shift:+.3f} eV for {symbol}' for symbol, shift in moved.items()], 10)}. "
+            "If both were computed with the same settings, this shift is wrong; to prevent it, add some frames that "
+            "are like the old model's training data"
         )
         if guessed:
-            text += f". The energy of a lone {listed(guessed)} has moved with it; isolated_energies sets it anew"
+            text += (
+                f". The energy of a lone {listed(guessed)} has moved by the same amount; to set it yourself, give "
+                "isolated_energies"
+            )
         warn(text)
 
     def _widened(self, array: np.ndarray, filling: float) -> np.ndarray:

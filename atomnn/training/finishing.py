@@ -51,14 +51,14 @@ class Finishing:
             model = random_model(trainer.model.architecture, seed).to(trainer.model.device)
             calibrate(model, trainer.dataset, options)
             member = Trainer(model, trainer.dataset, replace(options, seed=seed), trainer.scale, trainer.threads)
-            self._teach(member, self._training, *_MEMBER, f"Member {count} of the committee's {options.committee}")
+            self._teach(member, self._training, *_MEMBER, f"Training committee member {count} of {options.committee}")
             members.append(self._predictor(model))
 
         model, lessons = copy.deepcopy(trainer.model), self._frames(self._training) + self._copies(members, random)
         dataset = trainer.dataset.of_others(lessons + self._frames(self._validation), len(lessons), model)
         settings = replace(options, weight_decay=_STUDENTS_DECAY * options.weight_decay)
         student = Trainer(model, dataset, settings, trainer.scale, trainer.threads)
-        self._teach(student, dataset.training, *_STUDENT, "Learning the committee's mean")
+        self._teach(student, dataset.training, *_STUDENT, "Training the model on the committee's mean predictions")
 
         before, loss = copy.deepcopy(trainer.model.state_dict()), self._validation_loss()
         errors = trainer.metrics.errors(self._validation).force_rmse if len(self._validation) else None

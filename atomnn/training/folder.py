@@ -64,7 +64,10 @@ class Folder:
             before = _described(header["hardware"], header["identity"]["max_atoms"])
             if before != (now := _described(_hardware(trainer), self._identity["max_atoms"])):
                 text = f"the checkpoint is from {before}, and the run goes on with {now}"
-                warn(f"{text}. That rounds differently, so the model will not be exactly that of an unbroken run")
+                warn(
+                    f"{text}. That changes the rounding, so the model will differ slightly from that of a run that "
+                    "was never interrupted"
+                )
         return header, tensors
 
     def begin(self, history: list[Row]) -> None:

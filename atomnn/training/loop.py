@@ -201,7 +201,8 @@ class Trainer:
             row |= {f"{name}_{term}_rmse": getattr(errors, f"{term}_rmse") for term in TERMS}
         if not (math.isfinite(row["train_loss"] + (row["validation_loss"] or 0)) and self._is_finite()):
             raise TrainingError(
-                f"the loss turned NaN or infinite in epoch {self.epoch}; lower learning_rate, or look for wild labels"
+                f"the loss turned NaN or infinite in epoch {self.epoch}; lower learning_rate, or look for wild labels "
+                "with atomnn inspect"
             )
         return row
 

@@ -15,7 +15,7 @@ def as_before(options: Options, given: dict[str, Any], earlier: dict[str, Any], 
         return options
     saved, hardware = earlier["identity"] | earlier["reading"], earlier["hardware"]
     if saved["validation"] == "given" and "validation" not in given:
-        raise InputError("the run validated on frames of their own; to resume it, give them again as validation")
+        raise InputError("the run had separate validation frames; to resume it, give them again as validation")
     if saved.pop("init") and "init" not in given:
         raise InputError("the run started from another model; to resume it, give that again as init")
     if hardware["device"] == device.type:

@@ -87,7 +87,7 @@ class Run:
                 self.history.append(row | {"seconds": round(end - start, 4)})
                 if trainer.stop_early(self.history):
                     progress.shorten(trainer.schedule.n_steps)
-                    progress.say(f"Only the training error still falls, so the run ends after epoch {self._n_epochs}")
+                    progress.say(f"The validation error has stalled, so the run ends after epoch {self._n_epochs}")
                 progress.epoch(row, self._n_epochs)
                 if folder and (end >= next_save or trainer.epoch == self._n_epochs):
                     # The checkpoint first, because a model without one cannot be resumed.
@@ -139,8 +139,9 @@ class Run:
         if offset := trainer.best_offset:
             message = (
                 f"the stress labels are {abs(offset) / GPa:.2f} GPa more {'tensile' if offset > 0 else 'compressive'} "
-                "than the energies imply, in all frames alike, as with Pulay stress. The model follows the energies. "
-                "The stress errors of its training leave this offset out, and those of evaluate include it"
+                "than the energies imply, by the same amount in all frames. Pulay stress from too small a basis can "
+                "do that. The model follows the energies, so its stress lacks this offset. The stress errors that "
+                "training reports leave the offset out, and those of evaluate include it"
             )
             warn(message)
         if trainer.metrics.loss(dataset.training) > 2 * self.history[0]["train_loss"]:
@@ -241,12 +242,15 @@ class Run:
 
     def _list(self, dropped: list[Row]) -> None:
         where = f" (all are in {self._folder.dropped})" if self._folder else ""
-        self._progress.say(f"{counted(len(dropped), 'frame')} kept being dropped{where}:")
+        self._progress.say(
+            f"{counted(len(dropped), 'frame')} kept being dropped by the option keep, for fitting worst{where}:"
+        )
         for row in dropped[:_MOST_FRAMES_SHOWN]:
             self._progress.say(f"  {row['file']}, frame {row['index']}: relative loss {row['relative_loss']:.3g}")
         rest = self._trainer.metrics.errors(np.flatnonzero(self._shares_dropped() <= 0.5))
         self._progress.say(
-            f"The final errors include those frames, and the epochs' did not.\nErrors without them: {rest}"
+            "The final errors include those frames, and the errors shown for each epoch did not.\n"
+            f"Errors without them: {rest}"
         )
 
     def _warn_of_lost_kinds(self) -> None:
@@ -257,7 +261,8 @@ class Run:
             frame = dataset.frames[int(np.argmax(kinds == kind))]
             group = f" with config_type {frame.group!r}" if frame.group else ""
             message = (
-                f"keep dropped {lost[kind]:.0f} of the {totals[kind]} frames of {Symbols(frame.numbers).formula:hill}"
-                f"{group}, so the model has not learnt them. If their labels are sound, raise keep"
+                f"the option keep dropped {lost[kind]:.0f} of the {totals[kind]} frames of "
+                f"{Symbols(frame.numbers).formula:hill}{group}, so the model has not learnt them. If their labels are "
+                "correct, raise keep"
             )
             warn(message)

@@ -146,7 +146,7 @@ def _set_up(
 ) -> Run:
     """Calibrate the model, check the data, and say what is to come."""
     if isinstance(dataset.store, StreamedStore):
-        progress.say(f"The features exceed memory = {options.memory:g} GiB, so they stream from disk")
+        progress.say(f"The dataset needs more than memory = {options.memory:g} GiB, so its batches stream from disk")
     scale = calibrate(model, dataset, options)
     if origin:
         origin.transfer_weights(model, dataset, options.max_atoms or 1)

@@ -32,7 +32,7 @@ def _plan(settings: Options, data: TrainingData, cutoff: float | None) -> str:
     plan = f"{counted(settings.epochs, 'epoch')} in batches of {counted(batch_size, 'frame')}"
     if cutoff is None:
         return f"{plan}."
-    caveat = " No frame has forces, so nothing will tell how good the model's forces are."
+    caveat = " No frame has forces, so the errors of the model's forces cannot be measured."
     return f"{plan}, with a cutoff of {cutoff:g} Å." + caveat * all(frame.forces is None for frame in data.training)
 
 

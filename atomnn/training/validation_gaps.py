@@ -38,8 +38,9 @@ def warn_of_unvalidated(training: Sequence[Frame], validation: Sequence[Frame], 
         names = [f"{name!r} ({counted(len(part), 'frame')})" for _, name, part in missing]
         share = sum(len(frames[k]) for _, _, part in missing for k in part) / atoms
         text = (
-            f"validation has no frame like {listed(names)}, with {share:.0%} of the training atoms. Its errors and "
-            "force_uncertainty do not speak for those; validate on more frames, or add more of that kind"
+            f"validation has no frame like {listed(names)}. Such frames hold {share:.0%} of the training atoms, and "
+            "the validation errors and force_uncertainty may be wrong for them; validate on more frames, or add more "
+            "of that kind"
         )
         if len(validation) >= _FEWEST_FRAMES or share > 2 / 3:
             warn(text, ValidationWarning)
@@ -62,8 +63,9 @@ def warn_of_overfitting(sums: ErrorSums, n_training: int, fitted: np.ndarray, sa
                 found.append(f"{name!r} ({1e3 * small:.0f} meV/Å in training, {1e3 * large:.0f} in validation)")
     if found:
         text = (
-            f"the model has memorised {listed(found, 3)}. Expect the larger error on new frames; more frames of that "
-            "kind would lower it"
+            "the model is overfitted: its force RMSE is far lower in training than in validation for "
+            f"{listed(found, 3)}. Expect the larger error on new frames; more training frames of that kind would "
+            "lower it"
         )
         if len(every) > 1 or len(sums.frames) - n_training >= _FEWEST_FRAMES:
             warn(text, ValidationWarning)

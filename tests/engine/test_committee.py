@@ -43,7 +43,7 @@ def test_the_guard_of_any_member_speaks(members, images):
     knows_more = train([*images, *alloys(6, rattle=0.3)], validation=0)
     with pytest.raises(atomnn.ExtrapolationWarning, match="outside what the model knows"):
         atomnn.Calculator([knows_more, members[0]], on_extrapolation="stop").get_forces(alloy(5, rattle=0.3))
-    with pytest.warns(atomnn.ExtrapolationWarning, match="too few neighbours"):
+    with pytest.warns(atomnn.ExtrapolationWarning, match="fewer or more distant neighbours"):
         atomnn.Calculator(members).get_forces(Icosahedron("Cu", 2))
 
 
@@ -62,5 +62,5 @@ def test_members_that_do_not_match_are_refused(members):
 def test_members_on_other_zeros_of_energy_get_a_warning(members):
     moved = members[1].to()
     moved.network.intercept_Cu.data -= 2
-    with pytest.warns(atomnn.ExtrapolationWarning, match="other zeros of energy"):
+    with pytest.warns(atomnn.ExtrapolationWarning, match="different zeros of energy"):
         atomnn.Calculator([members[0], moved]).get_forces(alloy(0))

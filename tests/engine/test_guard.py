@@ -8,21 +8,23 @@ from ase import Atoms
 from ase.build import bulk, fcc111
 from ase.cluster import Icosahedron
 from ase.neighborlist import neighbor_list
+from scipy.optimize import brentq
 from scipy.spatial.distance import mahalanobis
 from support import alloy, alloys, emt, train, unguarded, with_results
 
 import atomnn
 from atomnn import ExtrapolationWarning
+from atomnn.engine import guard
 from atomnn.geometry.environments import Environments
 from atomnn.reading.labels import structure
 from atomnn.safeguards.packing import Packing, packing_numbers
 
 STRANGERS = {
-    "cluster": (Icosahedron("Cu", 2), "too few neighbours"),
-    "expanded": (bulk("Au", a=4.08 * 1.8 ** (1 / 3)), "too few neighbours"),
-    "sheet": (fcc111("Ag", (2, 2, 1), vacuum=8, periodic=True), "too few neighbours"),
+    "cluster": (Icosahedron("Cu", 2), "fewer or more distant neighbours"),
+    "expanded": (bulk("Au", a=4.08 * 1.8 ** (1 / 3)), "fewer or more distant neighbours"),
+    "sheet": (fcc111("Ag", (2, 2, 1), vacuum=8, periodic=True), "fewer or more distant neighbours"),
     "slab": (fcc111("Cu", (2, 2, 6), vacuum=8, periodic=True), "neighbours"),
-    "squeezed": (bulk("Cu", a=3.55), "too many neighbours"),
+    "squeezed": (bulk("Cu", a=3.55), "more or closer neighbours"),
 }
 each_stranger = pytest.mark.parametrize(("atoms", "cause"), STRANGERS.values(), ids=STRANGERS)
 
@@ -32,6 +34,26 @@ def test_every_path_says_what_is_strange_and_what_to_do(potential, atoms, cause,
     for predict in (potential.predict, atomnn.Calculator(potential).get_forces):
         with pytest.warns(ExtrapolationWarning, match=f"outside what the model knows, with .*{cause}.*atomnn select"):
             predict(atoms)
+
+
+def test_the_coordination_numbers_in_a_warning_are_true_and_differ(potential, images):
+    """A novel atom that is barely beyond the data's count gets another explanation."""
+
+    def coordination(atoms):
+        i, distances = neighbor_list("id", atoms, potential.cutoff)
+        return np.bincount(i, (1 - (distances / potential.cutoff) ** 2) ** 2)
+
+    highest = max(coordination(atoms)[atoms.symbols == "Cu"].max(initial=0) for atoms in images)
+
+    def message(excess):
+        side = brentq(lambda a: coordination(bulk("Cu", "sc", a))[0] - excess * highest, 1.5, 4)
+        predictor = potential.predictor()
+        outcome = predictor.on_frames([structure(bulk("Cu", "sc", side), "cubic", 0)], 1)
+        assert outcome.flags[0] & guard.MANY
+        return predictor.name_unknown(outcome._replace(flags=outcome.flags & (guard.MANY | guard.ARRANGED)))
+
+    assert f"coordination number of {1.2 * highest:.3g}, and the highest in training was {highest:.3g})" in message(1.2)
+    assert "with neighbours at distances or angles unlike those in the training data;" in message(1.01)
 
 
 @each_stranger
@@ -120,5 +142,5 @@ def test_a_lone_atom_among_the_data_opens_no_limit(images):
     plain, with_lone = (train(images, validation=frames, epochs=1) for frames in (held, [*held, lone]))
     for name, limit in vars(plain.safeguards.limits).items():
         np.testing.assert_allclose(getattr(with_lone.safeguards.limits, name), limit, rtol=1e-5)
-    with pytest.warns(ExtrapolationWarning, match="too few neighbours"):
+    with pytest.warns(ExtrapolationWarning, match="fewer or more distant neighbours"):
         with_lone.predict(Atoms("Cu2", [[0, 0, 0], [0, 0, 2.5]]))

@@ -102,7 +102,7 @@ def test_lammps_warns_of_a_crystal_that_only_its_packing_gives_away(folder, pote
     atoms = bulk("Au", a=4.5, cubic=True) * 2
     assert not potential.predictor().on_frames([structure(atoms, "test", 0)], 1).atoms.below_floor.any()
     process = run_lammps(folder, script_for(atoms, exported(potential, folder), 0), 1)
-    assert "32 atoms of Au are outside what the model knows, with too few neighbours" in process.stderr
+    assert "32 atoms of Au are outside what the model knows, with fewer or more distant neighbours" in process.stderr
 
 
 @pytest.mark.parametrize("style", ["real", "lj"])

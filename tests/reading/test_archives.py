@@ -61,7 +61,7 @@ def test_an_atom_whose_atom_pref_is_zero_has_no_force(tmp_path):
         expected = np.where(np.arange(8)[:, None] == k, np.nan, IMAGES[k].get_forces())
         assert atoms.get_forces() == pytest.approx(expected, nan_ok=True)
     np.save(folder / "atom_pref.npy", weights + 1)
-    with pytest.warns(AtomnnWarning, match="weighs atoms unequally"):
+    with pytest.warns(AtomnnWarning, match="gives atoms unequal weights"):
         atomnn.read(tmp_path, elements=METALS)
     np.save(folder / "energy.npy", [1.0])
     with pytest.raises(InputError, match="its energy has 1 numbers, for 2 frames"):

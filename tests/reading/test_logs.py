@@ -234,14 +234,14 @@ def test_casteps_search_for_a_transition_state_gives_the_geometries_that_it_prin
     )
     text += castep_energy(0) + castep_energy(0) + found(0, "Energy") + castep_energy(1) + found(1, "Energy")
     text += castep_energy(5) + castep_energy(2) + castep_energy(6) + found(2, "Energy of transition state")
-    with pytest.warns(AtomnnWarning, match="whose atoms it does not print"):
+    with pytest.warns(AtomnnWarning, match="for which the file has no positions"):
         assert_steps(read(text + CASTEP_END), range(3), 1, 1)
 
 
 @pytest.mark.parametrize("move", ["", " Starting MD iteration 1 ...\n" + CASTEP.partition("\n")[2]])
 def test_castep_gives_no_frame_for_atoms_that_moved_unseen(read, move):
     text = CASTEP + castep_atoms(0) + castep_energy(0) + castep_forces(0) + move + castep_energy(1) + castep_forces(1)
-    with pytest.warns(AtomnnWarning, match="whose atoms it does not print"):
+    with pytest.warns(AtomnnWarning, match="for which the file has no positions"):
         assert_steps(read(text + CASTEP_END), [0], 1, 1)
 
 

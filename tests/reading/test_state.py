@@ -47,7 +47,7 @@ def test_initial_charges_state_a_molecules_charge_and_not_a_crystals():
         (water(charge=1, total_charge=0), "charge=1 and total_charge=0"),
         (water(spin=1, multiplicity=3), "spin=1 and multiplicity=3"),
         (water([-0.8, 0.4, 0.4], charge=1), "initial charges add up to"),
-        (water(None, [2, 0, 0], total_spin=1), "moments add up to 2, which means 3"),
+        (water(None, [2, 0, 0], total_spin=1), "moments add up to 2, which means a multiplicity of 3"),
         (water(None, [[0, 1, 0], [0, -1, 0], [0, 0, 0]], multiplicity=3), "moments add up to 0"),
     ],
 )

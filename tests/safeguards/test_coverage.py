@@ -37,7 +37,7 @@ def test_only_compositions_that_the_data_cannot_fix_get_a_warning(one_compositio
     nearly = ordered(22) * (4, 4, 4)
     del nearly[0]
     for atoms, formula in ((ordered(20, "Cu4Au4"), "Cu4Au4"), (nearly, "Cu383Au128")):
-        with pytest.warns(ExtrapolationWarning, match=f"do not fix the energy of the composition {formula}"):
+        with pytest.warns(ExtrapolationWarning, match=f"do not determine the energy of the composition {formula}"):
             potential.predict(atoms)
 
 

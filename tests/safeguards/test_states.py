@@ -96,7 +96,7 @@ def test_no_state_means_the_only_one_trained(tmp_path):
     with pytest.raises(InputError, match="only with charge 1"):
         energy(model, stating("H2O", charge=0))
     assert energy(model, stating(Atoms("O"), charge=0, multiplicity=3)) == pytest.approx(-1)
-    with pytest.raises(InputError, match="lone O atom with 3"):
+    with pytest.raises(InputError, match="lone O atom only for a multiplicity of 3"):
         energy(model, stating(Atoms("O"), multiplicity=1))
     # Frames that the guard saves go to a teacher, which must learn of the charge.
     stretched = stating("H2O", total_charge=1)

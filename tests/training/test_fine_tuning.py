@@ -158,7 +158,7 @@ def clusters(count):
     "data", [clusters(12), [emt(bulk("Cu", a=a)) for a in np.linspace(4.6, 4.8, 6)]], ids=["Cu6", "wide"]
 )
 def test_weights_that_do_not_move_give_the_old_energies_whatever_the_new_data(old, data):
-    with pytest.warns(AtomnnWarning, match="taken for its error and not for another zero"):
+    with pytest.warns(AtomnnWarning, match="treated as its error, and not as another zero"):
         tuned = train(data, init=old, learning_rate=1e-12, validation=0)
     before, after = (model.predict(alloys(24, **OLD)) for model in (old, tuned))
     np.testing.assert_allclose(after.energies, before.energies, atol=1e-6)

@@ -93,7 +93,9 @@ def test_any_mixture_gives_the_fraction_asked_for_and_leaves_each_group_in_train
 
 
 def test_a_kind_that_validation_lacks_is_named():
-    with pytest.warns(AtomnnWarning, match=r"no frame like '72 atoms of Cu.*\(2 frames\), with 5\d% of the training"):
+    with pytest.warns(
+        AtomnnWarning, match=r"no frame like '72 atoms of Cu.*\(2 frames\). Such frames hold 5\d% of the training"
+    ):
         train(lopsided(60, 2), epochs=1)
     with pytest.warns(AtomnnWarning, match=r"no frame like 'hot' \(6 frames\)"):
         train(lopsided(20, named=True), validation=lopsided(5, 0, named=True, seed=1), epochs=1)
@@ -133,13 +135,13 @@ def test_the_recorded_errors_include_the_repulsion_on_frames_that_were_not_fitte
 @pytest.mark.filterwarnings("ignore:.*(the energy is far|stress labels)")
 def test_a_run_that_only_memorises_ends_early_says_so_and_resumes_exactly(tmp_path, monkeypatch):
     images, options = with_noise(alloys(12, labels=["energy", "forces"])), {"epochs": None, "validation": 0.25}
-    with pytest.warns(AtomnnWarning, match=r"memorised '8 atoms of Cu-Ag-Au"):
+    with pytest.warns(AtomnnWarning, match=r"overfitted.* for '8 atoms of Cu-Ag-Au"):
         whole = train(images, **options)
     done = whole.record["training"]["epochs_done"]
     assert done < whole.record["settings"]["epochs"] / 3
     monkeypatch.setattr(run, "_SAVING_INTERVAL", 2)
     assert interrupt(monkeypatch, Trainer, "run_epoch", done - 3, lambda: train(images, output=tmp_path, **options))
-    with pytest.warns(AtomnnWarning, match="memorised"):
+    with pytest.warns(AtomnnWarning, match="overfitted"):
         train(images, output=tmp_path, resume=True, **options)
     assert same_weights(atomnn.load(tmp_path / "model.safetensors"), whole)
 

@@ -131,7 +131,7 @@ def _steps(source: Source, job: str) -> Iterator[Atoms]:
     charge = re.search(rf"net charge of system +: +({NUMBER})", job)
     for scf in _scfs(job):
         if scf.atoms is None:
-            source.warn("steps whose atoms it does not print are left out")
+            source.warn("steps for which the file has no positions are left out")
             continue
         scf.atoms.info |= {"charge": float(charge[1])} if charge else {}
         has_failed = _FAILED in scf.text or "Current total energy" in scf.text

@@ -27,7 +27,7 @@ def read_output(source: Source) -> Iterator[Atoms]:
     for job in jobs:
         own = [known[evaluation] for evaluation in job.evaluations if evaluation in known]
         if not job.evaluations:
-            source.warn("a job that stopped before its energy, as when its SCF fails, is left out")
+            source.warn("a job that stopped before it printed an energy is left out; its SCF may have failed")
         elif not own:
             own = [_only_step(source, job)]
         elif job.evaluations[0] not in known and job.run_type in _MOVING and job.atoms is not None:

@@ -60,7 +60,7 @@ def steps(source: Source, jobs: list[Job], only_logged: bool = False) -> Iterato
         if cell is None and any(pbc):
             if not has_cells:
                 raise InputError("its run is periodic, but no file has the cell; have CP2K print MOTION/PRINT/CELL")
-            source.warn("steps whose cell no file has are left out")
+            source.warn("steps whose cell is in none of the files are left out")
             continue
         energy, force = frames[key].info["E"] * Hartree, forces.get(key)
         if evaluation:
@@ -105,7 +105,7 @@ def _cells(source: Source, frames: Frames, files: list[Source]) -> dict[Key, np.
         name for name in names if is_renamed or name.startswith(f"{project}-") or not re.search(r"-\d+\.cell", name)
     ]
     if len(own) > 1:
-        raise InputError(f"its cells may be in {listed(own)}; keep only its own in its folder")
+        raise InputError(f"its cells may be in {listed(own)}; keep only this run's .cell file in its folder")
     cells = cp2k_files.cells(names[own[0]]) if own else {}
     if cells and frames and max(cells)[0] != max(frames)[0]:
         raise InputError(f"{own[0]} and the positions hold different numbers of runs, so their steps are not matched")

@@ -90,7 +90,10 @@ def _forces(source: Source, text: str, is_input: bool) -> list[tuple[str, ...]] 
     for part in split_at(_FORCES, turned if restored and is_input else standard)[1:2]:
         return table(r"\d+ +\d+" + r" *(-?\d+\.\d+)" * 3, part, 4)  # Large forces fill their columns.
     if not is_input and re.search(_FORCES, turned):
-        cause = "its forces are left out: they are in the input's axes, and it has only the standard orientation"
+        cause = (
+            "its forces are left out: they are in the input's axes, but the file has positions only in the standard "
+            "orientation"
+        )
         source.warn(f"{cause}; run Gaussian with NoSymm or Geom=PrintInputOrient", source.index)
     return None
 

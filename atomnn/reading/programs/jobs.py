@@ -55,7 +55,7 @@ def read_log(source: Source, log: Log) -> Iterator[Atoms]:
         else:
             yield from _unfinished(source, log, job[: job.rfind("\n") + 1])
     if not source.index:
-        raise InputError("; ".join(["no geometry with results is in it", *source.notes.about(source.name)]))
+        raise InputError("; ".join(["it holds no geometry with results", *source.notes.about(source.name)]))
 
 
 def _unfinished(source: Source, log: Log, job: str) -> Iterator[Atoms]:

@@ -91,7 +91,9 @@ def _read_with_dpdata(source: Source, text: str) -> Iterator[Atoms]:
     try:
         from dpdata.format import Format
     except ImportError as error:
-        raise InputError(f"{source.name}: reading it takes dpdata: pip install 'atomnn[formats]'") from error
+        raise InputError(
+            f"{source.name}: reading it needs the package dpdata: pip install 'atomnn[formats]'"
+        ) from error
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
         (path := Path(folder) / "OUTCAR").write_bytes(text.encode("ascii", "replace"))
         # The format's own class, since LabeledSystem would turn the frames to another orientation.
