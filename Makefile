@@ -6,7 +6,7 @@ CONDA ?= micromamba
 ATOMNN_LAMMPS ?= $(CURDIR)/.lammps
 export ATOMNN_LAMMPS
 
-.PHONY: demo lint test test-slow test-gpu lammps data benchmarks test-scatter test-install
+.PHONY: demo lint test test-slow test-gpu lammps arm data benchmarks test-scatter test-install
 
 demo: .venv/.base
 	$(BIN)/atomnn train data/alloy_train.traj -o runs/demo --epochs 20 --overwrite
@@ -41,6 +41,11 @@ lammps:
 		cp -R "$(ATOMNN_LAMMPS)"/wheel/lammps/include "$(ATOMNN_LAMMPS)"/wheel/lammps/share "$(ATOMNN_LAMMPS)" && \
 		rm -r "$(ATOMNN_LAMMPS)/wheel"; }
 	"$(ATOMNN_LAMMPS)/bin/python" $(INSTALL) --root-user-action ignore .
+
+# QEMU and a cross compiler, from Debian or Ubuntu and as root. Then `make test` runs the native library for ARM too.
+arm:
+	{ command -v qemu-aarch64 && command -v aarch64-linux-gnu-gcc; } >/dev/null || { apt-get update -qq && \
+		apt-get install --yes -qq --no-install-recommends qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross; }
 
 data: .venv/.extra-data
 	OMP_NUM_THREADS=1 $(BIN)/python data/generate.py

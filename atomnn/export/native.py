@@ -21,10 +21,11 @@ from atomnn.export.tables import key, packed
 from atomnn.potential import load
 
 _SOURCES, _MODEL = Path(__file__).parent / "sources", "model.atomnn"
+_SYSTEMS = "x86-64 or 64-bit ARM Linux"
 _TEXTS = {bit: f"{messages.OUTSIDE}, {text.format('')}; {messages.ADVICE}" for bit, text in messages.CAUSES.items()} | {
-    guard.LONE: "without a neighbour, and the model was not given the energy of such an atom, so that means nothing",
+    guard.LONE: "without a neighbour, and training was not given the energy of such an atom; do not trust its energy",
     guard.UNMET: "next to an element that was never its neighbour in training; do not trust the result",
-    guard.UNFIXED: f"the training energies do not fix the energy of this composition: {messages.OFFSET}",
+    guard.UNFIXED: messages.UNDETERMINED.format("this composition"),
     guard.OVERLAP: "in the same place as another atom",
     guard.NOT_FINITE: "so far from the training data that the prediction is not finite",
 }
@@ -40,6 +41,7 @@ def export(model: Path, folder: Path, lammps_include: Path | None = None) -> str
         )
     _check(folder, lammps_include)
     potential.warn_if_uncalibrated()
+    script = f"sh {shlex.quote(str(folder / 'build.sh'))}"
     with claiming(folder), tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as name:
         draft = Path(name).absolute()
         for source in _SOURCES.iterdir():
@@ -52,12 +54,10 @@ def export(model: Path, folder: Path, lammps_include: Path | None = None) -> str
         if lammps_include or _can_build():
             _build(draft, lammps_include)
         else:
-            warn(
-                f"nothing is linked, since that takes a C compiler on x86-64 Linux; there, run sh {folder / 'build.sh'}"
-            )
+            warn(f"the library is not built yet, since that needs a C compiler on {_SYSTEMS}. There, run {script}")
         for path in sorted(draft.iterdir(), key=lambda path: path.name != _MODEL):
             path.replace(folder / path.name)
-    build = f"# First build the plugin: sh {shlex.quote(str(folder / 'build.sh'))} FOLDER_OF_LAMMPS_HEADERS\n"
+    build = f"# First build the plugin: {script} FOLDER_OF_LAMMPS_HEADERS\n"
     return (
         f"{'' if lammps_include else build}"
         f"plugin load {_quoted(folder.absolute() / 'atomnnplugin.so')}\n"
@@ -82,12 +82,12 @@ def _check(folder: Path, lammps_include: Path | None) -> None:
     if lammps_include and not (lammps_include / "pair.h").is_file():
         raise InputError(f"{lammps_include} has no pair.h; give LAMMPS's include/lammps or src folder")
     if lammps_include and not _can_build():
-        raise InputError("the plugin needs C and C++ compilers on x86-64 Linux; leave out --lammps-include here")
+        raise InputError(f"the plugin needs C and C++ compilers on {_SYSTEMS}; leave out --lammps-include here")
 
 
 def _can_build() -> bool:
     compiler = shlex.split(os.environ.get("CC") or "cc")[0]
-    return sysconfig.get_platform() == "linux-x86_64" and bool(shutil.which(compiler))
+    return sysconfig.get_platform() in ("linux-x86_64", "linux-aarch64") and bool(shutil.which(compiler))
 
 
 def _build(folder: Path, lammps_include: Path | None) -> None:

@@ -1,10 +1,10 @@
 """The native export: its C library, and its pair style in the real LAMMPS, against the ASE calculator."""
 
 import os
+import platform
 import re
 import shutil
 import subprocess
-import sysconfig
 import tempfile
 from pathlib import Path
 
@@ -44,12 +44,15 @@ import atomnn
 from atomnn.engine import guard
 from atomnn.engine.fused.folding import plan_of
 from atomnn.export import native, tables
+from atomnn.geometry.verlet import find_candidates
 from atomnn.reading.labels import structure
 
 pytestmark = [
     unguarded,
-    pytest.mark.skipif(sysconfig.get_platform() != "linux-x86_64" or not shutil.which("cc"), reason="it needs cc"),
+    pytest.mark.skipif(not native._can_build(), reason="it needs cc on Linux"),
 ]
+on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="it needs an x86-64 processor")
+ARM_COMPILER, ARM_EMULATOR = "aarch64-linux-gnu-gcc", "qemu-aarch64"
 HEADERS = LAMMPS / "include/lammps"
 LINES = f"""plugin load runs/native/atomnnplugin.so
 units metal
@@ -109,6 +112,7 @@ def counts(output):
     return [tuple(map(int, pair)) for pair in re.findall(r"atomnn doubted (\d+) of (\d+) steps", output)]
 
 
+@on_x86
 @pytest.mark.parametrize("most", ["avx512", "avx2", "baseline"])
 def test_the_library_agrees_with_the_calculator_for_each_set_of_instructions(folder, potential, most):
     atoms = moving_cluster() + Atoms("Ag", [[30, 0, 0]])
@@ -124,6 +128,49 @@ def test_the_library_agrees_with_the_calculator_for_each_set_of_instructions(fol
     assert re.findall(r"atom (\d+) is .*ZBL", process.stderr)[:2] == ["0", "1"]
 
 
+@pytest.fixture(scope="module")
+def on_arm(folder, tmp_path_factory):
+    """The command for `every_result.c` under QEMU. It is built in a copy of the folder that was built here before."""
+    if not all(map(shutil.which, (ARM_COMPILER, ARM_EMULATOR))):
+        (pytest.fail if os.environ.get("ATOMNN_NEED_ARM") else pytest.skip)("QEMU or gcc for ARM is absent; `make arm`")
+    copy = shutil.copytree(folder / "runs/native", tmp_path_factory.mktemp("arm") / "my model")
+    subprocess.run(["sh", copy / "build.sh"], env=os.environ | {"CC": ARM_COMPILER}, check=True)
+    source = Path(__file__).with_name("every_result.c")
+    subprocess.run([ARM_COMPILER, "-static", source, "-I.", "libatomnn.a", "-lm"], cwd=copy, check=True)
+    return [ARM_EMULATOR, "-cpu", "cortex-a53", copy / "a.out", copy / "model.atomnn"]  # The oldest instructions
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 5e-5), ("float64", 1e-10)])
+def test_the_library_agrees_with_the_calculator_on_arm(on_arm, potential, dtype, tolerance):
+    """With every element, a lone atom, and a pair that is within the repulsion."""
+    atoms = moving_cluster() + Atoms("Ag", [[30, 0, 0]])
+    atoms.positions[1] = atoms.positions[0] + 0.8
+    species = [potential.elements.index(symbol) for symbol in atoms.symbols]
+    text = " ".join(map(str, np.column_stack([species, atoms.positions]).ravel()))
+    output = subprocess.check_output([*on_arm, dtype], input=text, text=True).splitlines()
+    assert output[0] == "neon"
+    found = np.split(np.loadtxt(output[1:]), np.cumsum([1, 3, 6, 9, 1]), axis=1)
+    predictor, frame = potential.to(dtype=dtype).predictor(), structure(atoms, "cluster", 0)
+    outcome = predictor.on_frames([frame], 1)
+    flux_virials = predictor.flux_virials(find_candidates([frame], outcome.species, potential.cutoff, 1), 1)
+    own = outcome.atoms
+    expected = own.energies, own.forces, own.virials, flux_virials, predictor.uncertainties(outcome), outcome.flags
+    for values, right in zip(found, expected, strict=True):
+        np.testing.assert_allclose(values.ravel(), right.ravel(), rtol=tolerance, atol=tolerance)
+    assert outcome.flags[0] & guard.SQUEEZED
+    calculator = atomnn.Calculator(potential.to(dtype=dtype))
+    np.testing.assert_allclose(found[1], calculator.get_forces(atoms), rtol=tolerance, atol=tolerance)
+
+
+def test_build_names_a_machine_that_it_has_no_kernels_for(folder, tmp_path):
+    (compiler := tmp_path / "cc").write_text("echo arm64-apple-darwin24")
+    settings = os.environ | {"CC": f"sh {compiler}"}
+    process = subprocess.run(["sh", folder / "runs/native/build.sh"], env=settings, capture_output=True, text=True)
+    assert process.returncode == 1
+    assert "compiles for arm64-apple-darwin24" in process.stderr
+
+
+@on_x86
 @pytest.mark.skipif(not shutil.which("objdump"), reason="it needs objdump")
 def test_each_kernel_keeps_to_its_instructions_and_the_library_needs_only_libc(folder):
     def dump(option, name):

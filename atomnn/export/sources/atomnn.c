@@ -15,8 +15,6 @@ static const char NO_MEMORY[] = "there is not enough memory";
 
 /* Numba's calling convention: the result and a possible exception come first, and the status is 0 if all is well. */
 typedef int32_t kernel(int64_t *result, void **exception, int64_t task, const call_words *words);
-HIDDEN kernel atomnn_kernel_avx512, atomnn_kernel_avx2, atomnn_kernel_baseline;
-HIDDEN kernel atomnn_kernel_avx2_float64, atomnn_kernel_baseline_float64;
 
 /* Numba's record of an array on the heap. */
 typedef struct {
@@ -79,6 +77,20 @@ static const char *read_file(state *own, FILE *file) {
     return NULL;
 }
 
+#ifdef __aarch64__
+HIDDEN kernel atomnn_kernel_neon, atomnn_kernel_neon_float64;
+
+/* Every 64-bit ARM processor that runs Linux has NEON. */
+static const char *pick_kernel(state *own) {
+    own->kernels[0] = atomnn_kernel_neon;
+    own->kernels[1] = atomnn_kernel_neon_float64;
+    own->shown.instructions = "neon";
+    return NULL;
+}
+#else
+HIDDEN kernel atomnn_kernel_avx512, atomnn_kernel_avx2, atomnn_kernel_baseline;
+HIDDEN kernel atomnn_kernel_avx2_float64, atomnn_kernel_baseline_float64;
+
 static const char *pick_kernel(state *own) {
     const char *names[] = {"avx512", "avx2", "baseline"}, *most = getenv("ATOMNN_INSTRUCTIONS");
     kernel *kernels[] = {atomnn_kernel_avx512, atomnn_kernel_avx2, atomnn_kernel_baseline};
@@ -96,6 +108,7 @@ static const char *pick_kernel(state *own) {
     own->shown.instructions = names[level];
     return NULL;
 }
+#endif
 
 atomnn *atomnn_open(const char *path, const char **error) {
     FILE *file = fopen(path, "rb");

@@ -26,7 +26,8 @@ typedef struct atomnn {
     const char (*elements)[8]; /* chemical symbols; a species is an index into them */
     const double *masses;      /* their usual ones, in u; the model does not use them */
     double cutoff;
-    const char *instructions; /* "avx512", "avx2" or "baseline": the best here, or at most $ATOMNN_INSTRUCTIONS */
+    /* "neon" on ARM. On x86-64 the best of "avx512", "avx2" and "baseline" here, or at most $ATOMNN_INSTRUCTIONS. */
+    const char *instructions;
 
     double *energies;          /* [atoms] */
     double (*forces)[3];       /* [sites] */

@@ -2,20 +2,27 @@
 # sh build.sh                the C library: libatomnn.so and libatomnn.a
 # sh build.sh HEADERS        also atomnnplugin.so, for the LAMMPS whose pair.h is in HEADERS
 # sh build.sh --into LAMMPS  also LAMMPS/build/lmp with the pair style inside; further words go to cmake
-# CC, CXX, CXXFLAGS and LAMMPS_VERSION are used if they are set.
+# CC, CXX, AR, CXXFLAGS and LAMMPS_VERSION are used if they are set.
 set -eu
 here=$(cd "$(dirname "$0")" && pwd)
-if [ "$(uname -sm)" != "Linux x86_64" ]; then
-    echo "error: the kernels are for x86-64 Linux, and this is $(uname -sm)" >&2
+# The compiler says which machine this is for, so a cross compiler works too.
+machine=$(${CC:-cc} -dumpmachine)
+case $machine in
+x86_64-*linux*) instructions='avx512 avx2 baseline' ;;
+aarch64-*linux*) instructions=neon ;;
+*)
+    echo "error: the kernels are for x86-64 or 64-bit ARM Linux, and ${CC:-cc} compiles for $machine" >&2
     exit 1
-fi
+    ;;
+esac
 
 # A running simulation keeps the files that it has open, since new ones take their place.
 draft=$(mktemp -d "$here/.partial-XXXXXX")
 trap 'rm -rf "$draft"' EXIT
+for name in $instructions; do cp "$here/kernel_$name"*.o "$draft"; done
 ${CC:-cc} -std=c11 -O2 -fPIC -c "$here/atomnn.c" -o "$draft/atomnn.o"
-${CC:-cc} -shared -Wl,--no-undefined "$draft/atomnn.o" "$here"/kernel_*.o -lm -o "$draft/libatomnn.so"
-ar rcs "$draft/libatomnn.a" "$draft/atomnn.o" "$here"/kernel_*.o
+${CC:-cc} -shared -Wl,--no-undefined "$draft"/*.o -lm -o "$draft/libatomnn.so"
+${AR:-ar} rcs "$draft/libatomnn.a" "$draft"/*.o
 mv "$draft"/libatomnn.* "$here"
 
 if [ "${1-}" = --into ]; then
