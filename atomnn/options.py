@@ -36,6 +36,10 @@ def _folder(name: str, value: Any) -> Path:
     return Path(value if isinstance(value, os.PathLike) else text(name, value))
 
 
+def _path_text(name: str, value: Any) -> str:
+    return os.fspath(value) if isinstance(value, os.PathLike) else text(name, value)
+
+
 def _elements(name: str, value: Any) -> list[str]:
     from ase.data import chemical_symbols
 
@@ -239,11 +243,17 @@ class Learning(Reading):
         "NAME,...",
     )
     job: Any = _option(
-        None, anything, "What to find the teacher's answer to: FILE.py:NAME, path, or a name of properties.", str, "JOB"
+        None,
+        anything,
+        "What to find the teacher's answer to: FILE.py:NAME, a LAMMPS input, path, or a name of properties.",
+        str,
+        "JOB",
     )
     job_tolerance: float | None = _option(
         None, number(above=0), "The error at which the job's answer is good enough. By default, 2%.", float, "ERROR"
     )
+    lammps: str = _option("lmp", _path_text, "The program for a job that is a LAMMPS input.", str, "PROGRAM")
+    lammps_include: str | None = _option(None, _path_text, "Its headers, if they are not beside it.", str, "DIR")
     data: Any = _option(None, anything, "Frames that the same teacher has labelled.", list[Path], "FILE")
     init: Any = _option(None, anything, "A model to start from.", Path, "MODEL")
     from_: Any = _option(None, anything, "Frames of your own simulation to pick from.", list[Path], "FILE")

@@ -17,7 +17,7 @@ def check_masses(elements: list[str], symbols: dict[int, str], masses: np.ndarra
     usual, suspect = {symbol: atomic_masses[atomic_numbers[symbol]] for symbol in elements}, None
     for kind, own in symbols.items():
         mass = masses[kind]
-        others = [symbol for symbol in elements if _is_mass_of(mass, usual[symbol])]
+        others = [symbol for symbol in elements if is_mass_of(mass, usual[symbol])]
         if not others or own in others:
             continue
         if not _may_be_isotope(mass, usual[own]) or suspect not in (None, own):
@@ -28,7 +28,7 @@ def check_masses(elements: list[str], symbols: dict[int, str], masses: np.ndarra
         suspect = own
 
 
-def _is_mass_of(mass: float, element: float) -> bool:
+def is_mass_of(mass: float, element: float) -> bool:
     """To the digits that people type, or as a whole number. A mass of 1 is a placeholder, and not hydrogen's."""
     return abs(mass / element - 1) < 0.003 or 1 < mass == round(element)
 

@@ -52,14 +52,14 @@ def export(model: Path, folder: Path, lammps_include: Path | None = None) -> str
         (draft / _MODEL).write_bytes(packed(potential, plan))
         write_objects(model, draft)
         if lammps_include or _can_build():
-            _build(draft, lammps_include)
+            build(draft, lammps_include)
         else:
             warn(f"the library is not built yet, since that needs a C compiler on {_SYSTEMS}. There, run {script}")
         for path in sorted(draft.iterdir(), key=lambda path: path.name != _MODEL):
             path.replace(folder / path.name)
-    build = f"# First build the plugin: {script} FOLDER_OF_LAMMPS_HEADERS\n"
+    first = f"# First build the plugin: {script} FOLDER_OF_LAMMPS_HEADERS\n"
     return (
-        f"{'' if lammps_include else build}"
+        f"{'' if lammps_include else first}"
         f"plugin load {_quoted(folder.absolute() / 'atomnnplugin.so')}\n"
         "units metal\n"
         "# Make the box here, with read_data or create_box.\n"
@@ -90,7 +90,7 @@ def _can_build() -> bool:
     return sysconfig.get_platform() in ("linux-x86_64", "linux-aarch64") and bool(shutil.which(compiler))
 
 
-def _build(folder: Path, lammps_include: Path | None) -> None:
+def build(folder: Path, lammps_include: Path | None) -> None:
     command = ["sh", folder / "build.sh", *([lammps_include.absolute()] if lammps_include else [])]
     process = subprocess.run(command, capture_output=True, text=True, errors="replace")  # type: ignore[arg-type]
     if process.returncode:

@@ -14,7 +14,8 @@ from ase import Atoms
 from atomnn.errors import InputError, counted, warn
 from atomnn.inspection.topology import in_one_piece
 from atomnn.learning import cells, constraints
-from atomnn.learning.jobs.sources import UserJob
+from atomnn.learning.jobs.lammps.running import lammps_job
+from atomnn.learning.jobs.sources import UserJob, is_lammps_input
 from atomnn.learning.ledger import Ledger, from_plain
 from atomnn.options import Learning
 from atomnn.potential import Potential, load
@@ -55,7 +56,7 @@ def job_of(ledger: Ledger, options: Learning, structures: list[Atoms]) -> UserJo
     if options.job is None and before and not before["text"]:
         raise InputError(f"the run in {ledger.folder} is for a job, so give that function again")
     if (given := options.job if options.job is not None else before and before["text"]) is not None:
-        return UserJob.of(given, structures)
+        return lammps_job(Path(given), ledger, options) if is_lammps_input(given) else UserJob.of(given, structures)
     if options.job_tolerance is not None:
         raise InputError("job_tolerance needs a job")
     return None

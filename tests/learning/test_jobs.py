@@ -114,6 +114,16 @@ def test_a_job_goes_with_an_executor_the_menu_and_an_earlier_model():
     assert job["confirmed"]
 
 
+def test_workers_give_a_job_the_same_labels_and_answer():
+    options = QUICK | {"labels": 7, "training": {"epochs": 10}}
+    alone, shared = (
+        atomnn.learn([], "emt", job=relaxation, **options | {"output": name, "workers": count}).record["job"]["result"]
+        for name, count in (("alone", 1), ("run", 2))
+    )
+    assert calls() == 7
+    assert results.flat(shared) == pytest.approx(results.flat(alone), abs=1e-4)
+
+
 def test_a_job_with_no_result_is_confirmed_by_its_forces():
     def silent(calculator):
         relaxation(calculator)

@@ -30,10 +30,10 @@ _OPTIMISING, _MOVING = ("ase.optimize", "ase.mep"), ("ase.md", "ase.io", "atomnn
 _CACHING = "ase.vibrations", "ase.phonons"
 _FIRST, _LATEST = 16, 48  # Of the structures that ended a stage, and of those that the job's own code asked about
 _SAMPLE, _SAMPLE_ATOMS = 160, 2_000_000
-_EARLY = 1, 2, 4, 8, 12, 16
-_MANY_READS = 100  # More are steps of Monte Carlo or of a scan, and no longer single results.
-_HOTTEST = 20.0  # eV for each atom beyond what the run began with
-_KICK, _JITTER = 1e-3, 3e-3  # eV/Å and eV
+EARLY = 1, 2, 4, 8, 12, 16
+MANY_READS = 100  # More are steps of Monte Carlo or of a scan, and no longer single results.
+HOTTEST = 20.0  # eV for each atom beyond what the run began with
+KICK, JITTER = 1e-3, 3e-3  # eV/Å and eV
 
 
 class _CutShort(BaseException):
@@ -83,13 +83,18 @@ class Run:
         return f"{type(self.error).__name__} in {Path(last.filename).name}, line {last.lineno}"
 
 
+def room_for(atoms: Atoms) -> int:
+    """How many frames of this size a sample holds."""
+    return int(np.clip(_SAMPLE_ATOMS // len(atoms), 8, _SAMPLE))
+
+
 class _Recorder:
     """`shaking` makes dynamics and Monte Carlo take another course even if the job's own seed is fixed."""
 
     def __init__(self, limits: Limits, random: np.random.Generator, shaking: bool) -> None:
         self.run, self._limits, self._random, self._shaking = Run(), limits, random, shaking
         self._latest: dict[int, list[Any]] = {}  # By the id of an Atoms: a weak reference, its last visit, its steps
-        self._retired, self._read = _Ends(), _Ends()
+        self._retired, self._read = Ends(), Ends()
         self._questions = self._reads = 0
         self._caches, self._began = set[Path](), time.time()
 
@@ -105,10 +110,10 @@ class _Recorder:
                 self._retired.add(self._latest.pop(id(atoms) if entry else next(iter(self._latest)))[1])
             entry = self._latest[id(atoms)] = [weakref.ref(atoms), visit, 0]
             run.fastest = max(run.fastest, 0 if kinetic is None else kinetic.max())
-        if kinetic is not None and not kinetic.mean() < _HOTTEST + run.fastest:
+        if kinetic is not None and not kinetic.mean() < HOTTEST + run.fastest:
             raise _CutShort("it blew up")
         entry[1] = visit
-        if len(run.sample) < np.clip(_SAMPLE_ATOMS // len(atoms), 8, _SAMPLE):
+        if len(run.sample) < room_for(atoms):
             run.sample.append(visit)
         elif (place := self._random.integers(run.calls)) < len(run.sample):
             run.sample[place] = visit
@@ -125,7 +130,7 @@ class _Recorder:
         if module.startswith(_OPTIMISING):
             if entry and is_new:
                 entry[2] += 1
-                if entry[2] in _EARLY and len(run.early) < _SAMPLE:
+                if entry[2] in EARLY and len(run.early) < _SAMPLE:
                     run.early.append(visit)
         elif module.startswith(_MOVING):
             run.is_long |= module.startswith(("ase.md", "atomnn"))
@@ -134,7 +139,7 @@ class _Recorder:
                 entry[2] = 0
             if self._read.add(visit):
                 self._reads += 1
-                run.is_long |= self._reads > _MANY_READS
+                run.is_long |= self._reads > MANY_READS
             while frame.f_back and module.startswith(_CACHING):
                 with suppress(AttributeError, KeyError):
                     self._caches.add(Path(frame.f_locals["self"].cache.directory).absolute())
@@ -144,9 +149,9 @@ class _Recorder:
             run.is_over_limit = True
             raise _CutShort(f"it had not ended after {run.calls} calculations")
         if self._shaking and is_new and name == "forces" and atoms is not None and atoms.has("momenta"):
-            return value + self._random.normal(0, _KICK, value.shape)
+            return value + self._random.normal(0, KICK, value.shape)
         if self._shaking and is_new and name == "energy" and self._reads > _FIRST:
-            return value + self._random.normal(0, _JITTER)
+            return value + self._random.normal(0, JITTER)
         return value
 
     def close(self) -> Run:
@@ -159,7 +164,7 @@ class _Recorder:
         return self.run
 
 
-class _Ends:
+class Ends:
     """The first few and the latest few."""
 
     def __init__(self) -> None:
@@ -228,6 +233,20 @@ def run_job(
     shaking: bool = False,
 ) -> Run:
     """With no student, on a flat surface. What the job prints goes to the log."""
+    arguments = student, limits, random, log, shaking
+    run: Run = job.function(*arguments) if job.records_itself else _run_function(job, *arguments)
+    if not run.problem:
+        run.result = results.plain(run.result)
+        if not run.calls:
+            raise InputError(f"the job {job.name} calculated nothing with the calculators that it was given")
+        if not np.isfinite(results.flat(run.result)).all():
+            run.problem, run.result = "its result was not finite", None
+    return run
+
+
+def _run_function(
+    job: UserJob, student: Potential | None, limits: Limits, random: np.random.Generator, log: IO[str], shaking: bool
+) -> Run:
     recorder = _Recorder(limits, random, shaking)
     model = student.to(dtype=job.dtype) if student and job.dtype else student
 
@@ -239,17 +258,11 @@ def run_job(
     run = recorder.run
     try:
         with printing_to(log), warnings.catch_warnings(action="ignore"):
-            returned = job.function(make)
+            run.result = job.function(make)
     except _CutShort as reason:
         run.problem = str(reason)
     except Exception as error:  # The user's code may raise anything.
         run.problem, run.error = f"it raised {describe(error)}", error
     finally:
         recorder.close()
-    if not run.problem:
-        run.result = results.plain(returned)
-        if not run.calls:
-            raise InputError(f"the job {job.name} calculated nothing with the calculators that it was given")
-        if not np.isfinite(results.flat(run.result)).all():
-            run.problem, run.result = "its result was not finite", None
     return run

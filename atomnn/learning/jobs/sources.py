@@ -29,12 +29,13 @@ _IMAGES, _FMAX, _BAND_FMAX, _MOST_STEPS = 5, 0.01, 0.02, 800
 class UserJob:
     """`function` takes what makes a calculator. `identity` tells a resumed run whether this is another job."""
 
-    function: Callable[[Factory], Any]
+    function: Callable[..., Any]
     name: str
     identity: str
     text: str | None = None  # What finds it again, if it was given by name
     dtype: str | None = None  # Of its calculators, if not the model's own
     is_builtin: bool = False
+    records_itself: bool = False  # Then `function` takes the other arguments of `run_job`, and gives a `Run`.
 
     @classmethod
     def of(cls, given: Any, structures: Sequence[Atoms]) -> Self:
@@ -63,7 +64,14 @@ class UserJob:
             identity = hashlib.sha256(path.read_bytes() + variable.encode()).hexdigest()
             return cls(function, variable, identity, f"{path}:{variable}")
         cause = f"there is no file {script}" if script.endswith(".py") else f"{text!r} is no job"
-        raise InputError(f"{cause}; expected FILE.py:NAME, path, or one of {listed(PROPERTIES, len(PROPERTIES))}")
+        names = listed(PROPERTIES, len(PROPERTIES))
+        raise InputError(f"{cause}; expected FILE.py:NAME, a LAMMPS input, path, or one of {names}")
+
+
+def is_lammps_input(given: Any) -> bool:
+    """Any file but a Python script, unless its name is that of a job that needs none."""
+    text = os.fspath(given) if isinstance(given, str | os.PathLike) else ""
+    return os.path.isfile(text) and not text.endswith(".py") and text not in ("path", *PROPERTIES)
 
 
 def _ends(structures: Sequence[Atoms]) -> tuple[Atoms, Atoms]:
