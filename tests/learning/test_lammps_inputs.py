@@ -108,7 +108,7 @@ def test_errors_that_forces_can_cause_are_no_mistakes():
     assert is_mistake("ERROR: Illegal velocity command (src/velocity.cpp:60)\nLast input line: velocity all")
     assert not is_mistake("ERROR: Illegal lattice command (src/lattice.cpp:60)\nLast input line: lattice fcc $a")
     assert not is_mistake("ERROR: Lost atoms: original 32 current 30 (src/thermo.cpp:526)\nLast input line: run 9")
-    assert not is_mistake("ERROR: atomnn: at step 7, atom 2 (Cu) is in the same place as another atom")
+    assert not is_mistake("ERROR: atomnn: at step 7, atom 2 (Cu) is in the same place (pair_atomnn_guard.cpp:85)")
 
 
 def test_a_result_in_words_is_refused():

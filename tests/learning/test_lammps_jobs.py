@@ -74,7 +74,7 @@ def test_loops_over_a_tilted_slab_give_the_calculators_energies_and_frames(run, 
         write_data final.data
         next k
         jump SELF again
-        variable result vector [v_first1,v_last1,v_first2,v_last2]
+        variable result vector [${first1},${last1},${first2},${last2}]
         if "1 > 0" then "quit"
         no such command
     """
@@ -83,7 +83,7 @@ def test_loops_over_a_tilted_slab_give_the_calculators_energies_and_frames(run, 
     assert [(own.symbols[2], own.get_chemical_formula(), *own.pbc) for own in frames] == [("Au", "AuCu31", 1, 1, 0)] * 4
     predicted = potential.predict(frames)
     assert found.result == pytest.approx(predicted.energies, abs=1e-4)
-    assert found.result == [visit.energy for visit in found.ends]
+    assert found.result == pytest.approx([visit.energy for visit in found.ends], abs=1e-10)
     assert [visit.force for visit in found.ends] == pytest.approx(
         [abs(own).max() for own in predicted.forces], abs=1e-4
     )
@@ -121,6 +121,7 @@ def test_dynamics_leaves_an_even_sample_and_is_stopped_if_it_goes_on(run):
 
 def test_a_run_that_goes_astray_leaves_its_frames(run):
     assert run(f"{HOT}run 20\ntimestep 0.1\nrun 1000").problem
+    assert "same place" in run(f"{HOT}run 20\ncreate_atoms 1 single 0 0 0\ncreate_atoms 1 single 0 0 0\nrun 1").problem
     stopped = run(f"{HOT}run 20\nvariable result equal 1/(step-20)")
     assert ("Divide by 0" in stopped.problem, len(stopped.sample)) == (True, 21)
     stranger = run(f"{HOT}run 20\npair_coeff * * f Cu Ni\nset atom 1 type 2\nrun 20")
@@ -145,12 +146,25 @@ def test_a_mistake_shows_before_there_is_a_student(run, text, words):
         run(text, None)
 
 
-def test_a_vacancy_is_the_teachers(cli):
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "restart 20 state.*\nrun 20\nclear\nread_restart state.20\nrun 0\nvariable result equal step",
+        'run 20\nif "$(pe) != 0" then "variable last equal 20"\nvariable result equal ${last}',
+    ],
+)
+def test_what_only_a_real_run_makes_is_not_missed_before(run, lines):
+    assert "LAMMPS stopped" in run(HOT + lines, None).problem
+    assert run(HOT + lines).result == 20
+
+
+def test_a_vacancy_is_the_teachers(cli, potential):
     Path("in.vacancy").write_text(
         f"{EAM}run 0\nvariable perfect equal $(pe)\ngroup gone id 1\ndelete_atoms group gone\n"
         "minimize 0 1e-4 200 2000\nvariable result equal pe-v_perfect*31/32\n"
     )
-    Path("quick.toml").write_text("[training]\nepochs = 300\n")
+    hidden = list(potential.model.architecture.hidden)  # Whose kernels the other tests have compiled
+    Path("quick.toml").write_text(f"[training]\nepochs = 300\nhidden = {hidden}\n")
     options = "--teacher", "emt", "-o", "run", "--threads", 1
     cli(
         "learn",

@@ -14,6 +14,7 @@
 #include <sstream>
 
 #include "atom.h"
+#include "comm.h"
 #include "command.h"
 #include "domain.h"
 #include "error.h"
@@ -29,8 +30,9 @@ using namespace LAMMPS_NS;
 namespace {
 
 using Words = std::vector<std::string>;
-constexpr int DYNAMICS = 1;                      // A value of update->whichflag
-constexpr bigint FIRST_FRAMES = 16, SAMPLE = 256;  // Of each command; the least number that are sent of the whole job
+constexpr int DYNAMICS = 1;  // A value of update->whichflag
+// So many frames are sent from the start of each command, and at least so many evenly from the whole job.
+constexpr bigint FIRST_FRAMES = 16, SAMPLE = 256;
 
 std::string setting(const std::string &name) { return std::getenv(("ATOMNN_JOB_" + name).c_str()); }
 
@@ -130,7 +132,8 @@ class Student : public PairAtomnn {
         numbers.insert(numbers.end(), domain->periodicity, domain->periodicity + 3);
         numbers.insert(numbers.end(), {eflag_global ? eng_vdwl : NAN, largest_force()});
         for (int i = 0; i < atom->nlocal; i++) {
-            const double *x = atom->x[i], *v = atom->v[i], mass = atom->rmass ? atom->rmass[i] : atom->mass[atom->type[i]];
+            const double *x = atom->x[i], *v = atom->v[i];
+            const double mass = atom->rmass ? atom->rmass[i] : atom->mass[atom->type[i]];
             const double kinetic = force->mvv2e * mass * (v[0] * v[0] + v[1] * v[1] + v[2] * v[2]) / 2;
             numbers.insert(numbers.end(), {double(atom->tag[i]), double(atom->type[i])});
             numbers.insert(numbers.end(), {x[0] - low[0], x[1] - low[1], x[2] - low[2], kinetic});
@@ -189,7 +192,7 @@ struct Around : Command {
             static_cast<Student *>(force->pair)->ask_for_elements();
         }
         if (job.is_flat && name == "run" && n_words) {
-            job.md_steps += std::atof(given[0]) > 0 ? bigint(std::atof(given[0])) : 0;
+            job.md_steps += utils::bnumeric(FLERR, given[0], false, lmp);
             words = {"0"};
         } else if (job.is_flat && name == "minimize" && n_words == 4) {
             words[2] = "0";
@@ -197,7 +200,8 @@ struct Around : Command {
         job.began = job.calls;
         const bigint before = job.calls;
         std::unique_ptr<Command>(job.commands.at(name)(lmp))->command(words.size(), pointers_to(words).data());
-        if (auto *student = dynamic_cast<Student *>(force->pair); student && job.calls > before) student->report("stop");
+        auto *student = dynamic_cast<Student *>(force->pair);
+        if (student && job.calls > before) student->report("stop");
     }
 };
 
@@ -211,6 +215,8 @@ struct Job : Command {
             input->file(setting("INPUT").c_str());
             send_result();
         } else if (words[0] == "pair_style") {
+            if (n_words > 2 && (words[1] == "hybrid/scaled" || words[1] == "atomnn"))
+                error->all(FLERR, "atomnn cannot keep the arguments of pair_style " + words[1] + " in a job");
             install(lmp, {words.begin() + 1, words.end()});
         } else if (words[0] == "quit") {
             if (n_words > 1 && words[1] != "0") error->all(FLERR, "The input quit with status " + words[1]);
@@ -228,7 +234,8 @@ struct Job : Command {
         } else if (place >= 0 && variables.vectorstyle(place)) {
             double *values;
             words = {"["};
-            for (int k = 0, n = variables.compute_vector(place, &values); k < n; k++) words.push_back(exactly(values[k]));
+            const int count = variables.compute_vector(place, &values);
+            for (int k = 0; k < count; k++) words.push_back(exactly(values[k]));
         } else if (place >= 0) {
             const char *text = variables.retrieve("result");
             if (!text) error->all(FLERR, "atomnn needs a variable result of style equal, vector or string");
@@ -247,6 +254,8 @@ Command *make(LAMMPS *lmp) {
 
 // It registers nothing, so LAMMPS never unloads it. From here on, the screen is standard error.
 extern "C" void lammpsplugin_init(void *lammps, void *, void *) {
+    auto *lmp = static_cast<LAMMPS *>(lammps);
+    if (lmp->comm->nprocs > 1) lmp->error->all(FLERR, "atomnn runs a job on one MPI rank");
     fflush(stdout);
     job.pipe = fdopen(fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0), "wb");
     dup2(STDERR_FILENO, STDOUT_FILENO);
@@ -255,7 +264,7 @@ extern "C" void lammpsplugin_init(void *lammps, void *, void *) {
     std::istringstream(setting("SHAKING")) >> seed >> job.kick >> job.jitter;
     job.random.seed(seed);
     job.is_flat = setting("FLAT") == "1";
-    auto &commands = *static_cast<LAMMPS *>(lammps)->input->command_map;
+    auto &commands = *lmp->input->command_map;
     job.commands = commands;
     for (auto &entry : commands) entry.second = make<Around>;
     commands["atomnn_job"] = make<Job>;

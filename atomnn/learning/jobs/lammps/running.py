@@ -34,7 +34,8 @@ _TAIL = 20_000  # bytes of the log that are searched for an error
 # Errors that no forces can have caused, and those that they can only through a variable
 _MISTAKE = re.compile(
     r"Unknown|Unrecognized|Cannot open|Could not find|does not exist|illegal variable|missing arg|Unbalanced|"
-    r"Label wasn't|Invalid (thermo keyword|\w+ ID|syntax|math|special|variable (name|ref))|atomnn(?!: at step)"
+    r"Label wasn't|Invalid (thermo keyword|\w+ ID|syntax|math|special|variable (name|ref))|"
+    r"ERROR: (?!atomnn: at step).*\batomnn\b"
 )
 _BAD_WORD = re.compile(r"ERROR[^:]*: (Illegal|Incorrect|Expected)[^$]*\Z")
 
@@ -121,10 +122,11 @@ class _Runner:
             tail = file.read().decode(errors="replace")
         found = re.search(r"(?m)^ERROR.*(\n(?!-----).+){0,5}", tail)
         text = found[0].replace("atomnn_job ", "") if found else f"it ended with status {status}"
-        if not run.calls or is_mistake(text):
-            raise InputError(f"LAMMPS cannot run {self.script.path.name}: {text}\nIts output is in {log}")
+        said = f"{'; '.join(text.splitlines())}. Its output is in {log}"
+        if not run.calls or (is_mistake(text) and not self.script.may_make(text)):
+            raise InputError(f"LAMMPS cannot run {self.script.path.name}: {said}")
         run.problem = f"LAMMPS stopped: {text.splitlines()[0]}"
-        run.error = RuntimeError(f"{text}\nLAMMPS's output is in {log}. The labels are kept for --resume")
+        run.error = RuntimeError(f"{said}, and the labels are kept for --resume")
 
 
 def is_mistake(error: str) -> bool:

@@ -1,5 +1,6 @@
 """A LAMMPS input with the files that it reads, and a copy that a student can run without touching the user's."""
 
+import fnmatch
 import glob
 import hashlib
 import itertools
@@ -15,9 +16,10 @@ _LINE = re.compile(r'(?:""".*?"""|&[ \t\r]*\n|[^\n])+', re.DOTALL)
 _CONTINUATION = re.compile(r"&[ \t\r]*\n")
 _WORD = re.compile(r'"""(.*?)"""|"([^"]*)"|\'([^\']*)\'|#.*|([^\s#]+)', re.DOTALL)
 _VARIABLE = re.compile(r"(\$\{\w+\}|\$\(.*\)|\$\w)")
-_DIVERTED = r"(?=(?:pair_(?:style|modify|write)|kspace_(?:style|modify)|quit|plugin\s+load\s+[^#\n]*atomnn\w*\.so)\b)"
+_DIVERTED = r"pair_(?:style|modify|write)|kspace_(?:style|modify)|processors|quit|plugin\s+load\s[^#\n]*atomnn\w*\.so"
 _NESTING, _INCLUDING = ("if", "run"), ("include", "jump")
 _READING = *_INCLUDING, "read_data", "read_restart", "read_dump", "rerun", "molecule"
+_DEFINING = "variable", "compute", "fix", "group", "region", "dump"
 # Command -> the places of the files that it writes
 _WRITING = {"dump": [5], "write_dump": [3], "restart": [2, 3], "log": [1]}
 _WRITING |= {f"write_{what}": [1] for what in ("data", "restart", "coeff")}
@@ -36,12 +38,12 @@ def commands(text: str) -> Iterator[list[str]]:
 
 
 def diverted(text: str) -> str:
-    """With the plugin's command `atomnn_job` before each that would choose the forces, or leave without the result."""
+    """With the plugin's command `atomnn_job` before each that would choose forces or ranks, or end with no result."""
 
     def divert(line: re.Match[str]) -> str:
         is_nesting = next(commands(line[0]), [""])[0] in _NESTING
         start = r"""(["'][\s&]*)""" if is_nesting else r"(\A\s*)"
-        return re.sub(start + _DIVERTED, r"\1atomnn_job ", line[0])
+        return re.sub(rf"{start}(?=(?:{_DIVERTED})\b)", r"\1atomnn_job ", line[0])
 
     return _LINE.sub(divert, text)
 
@@ -52,7 +54,7 @@ class Script:
     def __init__(self, path: Path) -> None:
         self.path, self._roots = path, (path.parent, Path.cwd())
         self._texts, self._files, self._folders = dict[str, str](), dict[str, Path](), {"."}  # By relative name
-        self._values, self._depth = dict[str, list[str]](), 0
+        self._values, self._outputs = dict[str, list[str]](), set[str]()
         self._read(path.name, path)
         if not any(words[0] in ("read_data", "read_restart", "create_box", "include") for words in self._commands()):
             raise InputError(f"{path.name} is no LAMMPS input, since it makes no box")
@@ -70,9 +72,18 @@ class Script:
     def find(self, name: str) -> Path | None:
         return next((root / name for root in self._roots if os.path.isfile(root / name)), None)
 
+    def may_make(self, error: str) -> bool:
+        """Whether an error names something that another course of the run might have written or defined."""
+        every = list(self._commands())
+        has_branches = any(words[0] == "if" or (words[0] == "run" and "every" in words) for words in every)
+        names = [words[1] for words in every if has_branches and words[0] in _DEFINING and len(words) > 1]
+        names += self._outputs if "Cannot open" in error else []
+        found = re.findall(r"(?:\b[vcf]_)?([^\s'\":]+)", error.partition("\n")[0])
+        return any(fnmatch.filter(found, name) for name in names)
+
     def copy_to(self, folder: Path) -> Path:
         """The input's copy. It lies so deep in the folder that no name with `..` leads out."""
-        depth = max(self._depth, *(Path(name).parts.count("..") for name in (*self._files, *self._texts)))
+        depth = max(Path(name).parts.count("..") for name in (*self._outputs, *self._files, *self._texts))
         names = ["inner"] * depth + list(self.path.parent.resolve().parts[1:])
         folder = folder.joinpath(*names[len(names) - depth :])
         for name in sorted({*self._folders, *map(os.path.dirname, [*self._files, *self._texts])}):
@@ -126,7 +137,7 @@ class Script:
                 )
             if not os.path.isabs(name):
                 self._folders |= set(self._matches(os.path.join(os.path.dirname(name), ".")))
-                self._depth = max(self._depth, Path(name).parts.count(".."))
+                self._outputs.add(name)
 
     def _may_read(self, word: str, is_name: bool, is_script: bool) -> None:
         for pattern in self._names(word):
