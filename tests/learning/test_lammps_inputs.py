@@ -130,6 +130,7 @@ def test_a_result_in_words_is_refused():
         ({"in.a": "1\n\nCu 0 0 0"}, "is no LAMMPS input"),
         ({"in.a": f"{BOX}write_data {Path(__file__).parent / 'absent/cu.data'}"}, "would overwrite"),
         ({"run/lammps-run/mine": ""}, "would be lost"),
+        ({"in.a": "read_data run/lammps-run/b", "run/lammps-run/b": "", "run/lammps-run/.atomnn": ""}, "run empties"),
         ({}, "there is no program"),
         ({"my lmp/bin/lmp": "#!/bin/sh"}, "headers .* are not beside it"),
         ({"my lmp/bin/lmp": "#!/bin/sh\necho no", "my lmp/src/pair.h": ""}, "does not answer as LAMMPS does: no"),

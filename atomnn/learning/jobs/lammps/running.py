@@ -44,6 +44,8 @@ def lammps_job(path: Path, ledger: Ledger, options: Learning) -> UserJob:
     script, folder = Script(path.absolute()), ledger.folder.absolute() / _FOLDER
     if folder.exists() and not (folder / _MARK).exists() and any(folder.iterdir()):
         raise InputError(f"{folder} is not from learn, and would be lost; choose another output folder")
+    if script.reads_from(folder):
+        raise InputError(f"{path.name} reads a file in {folder}, which each run empties; move that file elsewhere")
     runner = _Runner(script, Lammps(options), options, folder, ledger.private.absolute() / "lammps")
     return UserJob(runner.run, path.name, script.identity(), str(script.path), is_builtin=True, records_itself=True)
 

@@ -72,6 +72,10 @@ class Script:
     def find(self, name: str) -> Path | None:
         return next((root / name for root in self._roots if os.path.isfile(root / name)), None)
 
+    def reads_from(self, folder: Path) -> bool:
+        paths = [self.path, *filter(None, map(self.find, [*self._texts, *self._files]))]
+        return any(path.resolve().is_relative_to(folder.resolve()) for path in paths)
+
     def may_make(self, error: str) -> bool:
         """Whether an error names something that another course of the run might have written or defined."""
         every = list(self._commands())
