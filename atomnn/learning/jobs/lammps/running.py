@@ -25,7 +25,7 @@ from atomnn.learning.jobs.lammps.script import Script
 from atomnn.learning.jobs.recording import JITTER, KICK, Limits, Run
 from atomnn.learning.jobs.sources import UserJob
 from atomnn.learning.ledger import Ledger
-from atomnn.learning.retraining import retrain
+from atomnn.learning.retraining import next_student
 from atomnn.options import Learning
 from atomnn.potential import Potential, load
 
@@ -72,7 +72,7 @@ class _Runner:
             atoms.get_stress()
         briefly = replace(self.options, training=(self.options.training or {}) | {"epochs": 1})
         with warnings.catch_warnings(action="ignore"):
-            return retrain(None, frames, [], briefly, 0.1, is_last=False)[0]
+            return next_student(None, frames, [], briefly, "interim", 0.1)[0]
 
     def run(
         self, student: Potential | None, limits: Limits, random: np.random.Generator, log: IO[str], shaking: bool
