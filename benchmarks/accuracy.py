@@ -28,6 +28,9 @@ SHORT_EPOCHS = {"si": (5, 10, 20, 40), "pbte": (2, 4, 8, 16), "ethanol": (5, 10,
 RUNS = {(name, "default"): ({}, 3) for name in (*PUBLISHED, "3bpa", "limonitio")} | {("dimers", "default"): ({}, 1)}
 RUNS |= {("si", "fast"): ({"preset": "fast"}, 3)}
 RUNS |= {(name, "accurate"): ({"preset": "accurate"}, 3) for name in (*PUBLISHED, "3bpa", "limonitio")}
+# Each kind of data with the other's way of being accurate
+RUNS |= {(name, "long"): ({"preset": "accurate", "committee": 0}, 1) for name in ("si", "mo")}
+RUNS |= {("ethanol", "committee"): ({"committee": 3, "last_stage": 0.1}, 1)}
 RUNS |= {(name, "adam"): ({"optimizer": "adam"}, 1) for name in ("si", "li")}
 RUNS |= {(name, f"epochs{n}"): ({"epochs": n}, 1) for name, counts in SHORT_EPOCHS.items() for n in counts}
 RUNS |= {(name, "TorchNEP"): (None, 1) for name in SHORT_EPOCHS}

@@ -51,7 +51,7 @@ def learn(
     show(f"{record['teacher']} was called {record['teacher_calls']} times. The run stopped since {record['stopped']}.")
     if record["fresh_force_rmse"] is not None:
         errors = f"{1e3 * record['fresh_energy_rmse']:.1f} meV/atom and {1e3 * record['fresh_force_rmse']:.0f} meV/Å"
-        show(f"RMSE on the newest labels, measured before the model was trained on them: {errors}.")
+        show(f"RMSE on the last round's labels, which the model had not seen: {errors}.")
     for name, reason in record.get("set_aside", {}).items():
         show(f"Job {name} was not trained on, since {reason}. Its label is in {output / 'set_aside.xyz'}")
     if job := potential.record.get("job"):

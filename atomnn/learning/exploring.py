@@ -10,13 +10,13 @@ from ase import Atoms
 from atomnn.calculator import Calculator
 from atomnn.learning import cells
 from atomnn.learning.ordering import swap
-from atomnn.learning.simulation import Leg, Simulator
+from atomnn.learning.simulation import Segment, Simulator
 from atomnn.learning.systems import System, alloys
 from atomnn.options import Learning
 from atomnn.potential import Potential
 from atomnn.reading.state import CHARGE_KEYS, MULTIPLICITY_KEYS
 
-_STRIDES = 20  # Of a leg
+_STRIDES = 20  # Of a segment
 _LINDEMANN = 0.125  # The ratio at which a crystal melts, roughly
 _SUPERCOOLED, _SUPERHEATED = 0.65, 1.3  # Of the melting point
 _MOST_HEATINGS, _MOST_SLABS, _MOST_ALLOYS = 12, 3, 6
@@ -25,8 +25,8 @@ _FLEXIBLE = 30  # The degrees of freedom from which a molecule has as much to te
 
 
 @dataclass
-class Findings:
-    """`frames` say in their `info` where they are from. `legs` has a line for each leg within the conditions asked.
+class Exploration:
+    """`frames` say in their `info` where they are from. `legs` has a line for each segment within the conditions asked.
 
     `shares` multiply the usual share of the labels that a kind of frame gets.
     """
@@ -43,19 +43,19 @@ def explore(
     options: Learning,
     effort: float,
     random: np.random.Generator,
-) -> Findings:
+) -> Exploration:
     """Liquids and molecules go on from `earlier` frames. `effort` multiplies the length of the runs."""
-    calculator, findings = Calculator(student, on_extrapolation="ignore"), Findings()
+    calculator, exploration = Calculator(student, on_extrapolation="ignore"), Exploration()
     mixtures = alloys(systems, min(2 * len(systems), _MOST_ALLOYS), random) if options.explores("alloys") else ()
     every = [*systems, *mixtures]
     for system in every:
         own = [atoms for atoms in earlier if system.place is not None and atoms.info.get("system") == system.place]
-        tour = _Tour(calculator, system, own, options, max(effort / len(every), 0.5), random, findings)
-        tour.bulk() if system.is_free_bulk else tour.finite()
-    return findings
+        explorer = _Explorer(calculator, system, own, options, max(effort / len(every), 0.5), random, exploration)
+        explorer.bulk() if system.is_free_bulk else explorer.finite()
+    return exploration
 
 
-class _Tour:
+class _Explorer:
     """The runs of one system. They go beyond the highest temperature, since a long simulation has rarer frames."""
 
     def __init__(
@@ -66,10 +66,10 @@ class _Tour:
         options: Learning,
         effort: float,
         random: np.random.Generator,
-        findings: Findings,
+        exploration: Exploration,
     ) -> None:
         self._system, self._earlier, self._options = system, earlier, options
-        self._student, self._random, self._findings = student, random, findings
+        self._student, self._random, self._exploration = student, random, exploration
         self._strides = round(_STRIDES * effort * (3 if system.n_molecules else 1))
         self._low, self._high = options.temperature
         self._hottest = max(_SUPERHEATED * self._high, self._high + 200 * bool(system.n_molecules))
@@ -120,20 +120,20 @@ class _Tour:
         for _ in range(_STAGES):
             atoms.calc = self._student
             swap(atoms, self._low, _SWEEPS * len(atoms), self._random)
-            leg = self._simulator.leg(atoms.copy(), self._low, self._options.pressure[0], max(_STRIDES // 5, 2))
-            self._keep("alloy", leg, self._low, self._options.pressure[0], False)
+            segment = self._simulator.segment(atoms.copy(), self._low, self._options.pressure[0], max(_STRIDES // 5, 2))
+            self._keep("alloy", segment, self._low, self._options.pressure[0], False)
 
     def _share(self, kind: str, factor: float) -> None:
-        self._findings.shares[kind] = max(self._findings.shares.get(kind, 0), factor)
+        self._exploration.shares[kind] = max(self._exploration.shares.get(kind, 0), factor)
 
     def _settle(self) -> tuple[Atoms, float]:
         """The cell when cold, and a guess at the melting point from how far the atoms vibrate there."""
         atoms, temperature = self._system.atoms, min(self._low, 300)
-        leg = self._simulator.leg(atoms, temperature, self._options.pressure[0], _STRIDES + 10)
-        if leg.fault:
-            self._keep("solid", leg, temperature, self._options.pressure[0], False)
+        segment = self._simulator.segment(atoms, temperature, self._options.pressure[0], _STRIDES + 10)
+        if segment.fault:
+            self._keep("solid", segment, temperature, self._options.pressure[0], False)
             return atoms, self._high
-        late = leg.frames[len(leg.frames) // 3 :]
+        late = segment.frames[len(segment.frames) // 3 :]
         solid = late[-1].copy()
         solid.set_cell(np.mean([frame.cell.array for frame in late], 0), scale_atoms=True)
         return solid, temperature * (_LINDEMANN / max(self._simulator.amplitude(late), 1e-3)) ** 2
@@ -148,16 +148,16 @@ class _Tour:
         start = atoms = cells.scaled(solid, 1 if self._system.n_molecules else 1.1)
         temperature = max(self._hottest, 1.2 * min(melting, 4 * self._high))
         for _ in range(_MOST_HEATINGS):
-            leg = self._simulator.leg(atoms, temperature, None, _STRIDES // 2)
-            if leg.fault:
+            segment = self._simulator.segment(atoms, temperature, None, _STRIDES // 2)
+            if segment.fault:
                 break
-            atoms = leg.frames[-1]
+            atoms = segment.frames[-1]
             if self._simulator.has_flowed(start, atoms):
-                leg = self._simulator.leg(atoms, temperature, None, _STRIDES // 2)  # To forget the lattice
-                return leg.frames[-1] if not leg.fault else atoms
+                segment = self._simulator.segment(atoms, temperature, None, _STRIDES // 2)  # To forget the lattice
+                return segment.frames[-1] if not segment.fault else atoms
             temperature *= 1.2
         # These frames are what the student lacks to get further.
-        self._keep("liquid", leg._replace(fault=leg.fault or "did not melt"), temperature, None, False, True)
+        self._keep("liquid", segment._replace(fault=segment.fault or "did not melt"), temperature, None, False, True)
         return None
 
     def _run(self, kind: str, temperatures: Any, fresh: Callable[[], Atoms | None], start: Atoms | None = None) -> None:
@@ -167,25 +167,33 @@ class _Tour:
                 return
             low, high = self._options.pressure
             pressure = float(np.clip(low + (high - low) * self._random.uniform(-0.3, 1.4), low, 1.1 * high - 0.1 * low))
-            leg = self._simulator.leg(start, temperature, pressure, self._strides)
-            flowed = bool(leg.frames) and self._simulator.has_flowed(start, leg.frames[-1])
+            segment = self._simulator.segment(start, temperature, pressure, self._strides)
+            flowed = bool(segment.frames) and self._simulator.has_flowed(start, segment.frames[-1])
             is_bulk = kind not in ("surface", "molecule") and self._system.is_free_bulk
             self._keep(
-                "liquid" if flowed and is_bulk else kind, leg, temperature, pressure if is_bulk else None, flowed
+                "liquid" if flowed and is_bulk else kind, segment, temperature, pressure if is_bulk else None, flowed
             )
             start = (
-                None if leg.fault or (flowed and kind == "solid" and not self._system.n_molecules) else leg.frames[-1]
+                None
+                if segment.fault or (flowed and kind == "solid" and not self._system.n_molecules)
+                else segment.frames[-1]
             )
 
     def _keep(
-        self, kind: str, leg: Leg, temperature: float, pressure: float | None, flowed: bool, counts: bool = False
+        self,
+        kind: str,
+        segment: Segment,
+        temperature: float,
+        pressure: float | None,
+        flowed: bool,
+        counts: bool = False,
     ) -> None:
         origin = {"config_type": kind, "temperature": round(float(temperature), 1)}
         more = {"pressure_GPa": pressure, "system": self._system.place}
-        for atoms in leg.frames:
+        for atoms in segment.frames:
             own = {key: value for key, value in atoms.info.items() if key in CHARGE_KEYS + MULTIPLICITY_KEYS}
             atoms.info = own | origin | {key: value for key, value in more.items() if value is not None}
-        self._findings.frames += leg.frames
+        self._exploration.frames += segment.frames
         if counts or temperature <= self._high:
-            line = {"fault": leg.fault, "frames": len(leg.frames), "doubted": leg.doubted, "flowed": flowed}
-            self._findings.legs.append(origin | line)
+            line = {"fault": segment.fault, "frames": len(segment.frames), "doubted": segment.doubted, "flowed": flowed}
+            self._exploration.legs.append(origin | line)

@@ -11,7 +11,7 @@ from ase import Atoms
 from atomnn.errors import counted, warn
 from atomnn.learning import page, verdict
 from atomnn.learning.loop import MenuLoop
-from atomnn.learning.retraining import is_wild
+from atomnn.learning.retraining import has_absurd_forces
 from atomnn.learning.rounds import Rounds
 from atomnn.learning.stopping import UNEXPLORED, at_the_core, compared
 from atomnn.potential import Potential
@@ -55,7 +55,7 @@ def write_results(
     _calibrate(student, [atoms for atoms in unseen if atoms.info["config_type"] not in UNEXPLORED])
     loop.write_labels()
     places = {atoms.info["job"]: k for k, atoms in enumerate(ledger.labelled(), len(loop.given))}
-    seen = [own for own in seen if set(own.symbols) <= set(student.elements) and not is_wild(own)]
+    seen = [own for own in seen if set(own.symbols) <= set(student.elements) and not has_absurd_forces(own)]
     with warnings.catch_warnings(action="ignore"):
         sets = {
             name: compared(student, given + own, [*range(len(given)), *(places[atoms.info["job"]] for atoms in own)])

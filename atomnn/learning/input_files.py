@@ -10,7 +10,7 @@ from ase.io.formats import UnknownFileTypeError, filetype, ioformats
 from atomnn.base.files import replacing
 from atomnn.errors import InputError, counted, listed
 from atomnn.inspection.topology import widths
-from atomnn.learning.ledger import Job, Ledger
+from atomnn.learning.ledger import Calculation, Ledger
 from atomnn.options import Learning
 from atomnn.teachers.states import with_every_key
 
@@ -39,7 +39,7 @@ def boxed(atoms: Atoms) -> Atoms:
     return image
 
 
-def hand_out(jobs: list[Job], options: Learning) -> None:
+def write_inputs(jobs: list[Calculation], options: Learning) -> None:
     """A file that is there already stays, since the user may have put the labels into it.
 
     Most formats lose the charge and the moments. Then an extended XYZ file goes with it, in the same order of atoms.

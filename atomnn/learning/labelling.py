@@ -14,14 +14,14 @@ from atomnn.base.files import is_locked, make_folder
 from atomnn.base.runtime import available_cpus
 from atomnn.errors import InputError, TrainingError, counted, listed
 from atomnn.learning import worker
-from atomnn.learning.ledger import Job, read_answer
+from atomnn.learning.ledger import Calculation, read_answer
 from atomnn.teachers import Labels, Teacher, describe
 
 _FAILURES_AT_FIRST, _FAILURES_LATER = 3, 8  # In a row
 _IDLE = 300  # s, after which a worker ends, as it must if this process was killed
 _THREAD_COUNTS = "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"
 
-Answers = Generator[tuple[Job, Labels | str], None, None]
+Answers = Generator[tuple[Calculation, Labels | str], None, None]
 
 
 class _NotStarted(InputError):
@@ -33,7 +33,7 @@ class Labeller:
 
     def __init__(self, teacher: Teacher, workers: int, executor: Executor | None, say: Callable[[str], None]) -> None:
         self._teacher, self._workers, self._executor, self._say = teacher, workers, executor, say
-        self._run, self._failed = uuid.uuid4().hex, list[Job]()
+        self._run, self._failed = uuid.uuid4().hex, list[Calculation]()
         self._pools: dict[int, Any] = {}  # One for each worker, since a crash fails every job that its pool holds
         # An executor's teacher may exist only on its workers.
         self.calculator = None if executor else teacher.calculator()
@@ -42,7 +42,7 @@ class Labeller:
         while self._pools:
             self._pools.popitem()[1].shutdown(kill_workers=True)
 
-    def label(self, jobs: Sequence[Job], has_worked: bool) -> None:
+    def label(self, jobs: Sequence[Calculation], has_worked: bool) -> None:
         """Answer those that are open.
 
         A failure is saved only once the run has gone on. One just before a stop was probably caused by the stop.
@@ -79,7 +79,7 @@ class Labeller:
             assert job.answer is not None
             job.record(job.answer)
 
-    def _in_turn(self, jobs: list[Job]) -> Answers:
+    def _in_turn(self, jobs: list[Calculation]) -> Answers:
         """A job during which a run died gets a process of its own. That tells a teacher's crash from a time limit."""
         for job in jobs:
             if worker.deaths(job.folder):
@@ -95,9 +95,9 @@ class Labeller:
                     self.close()
             yield job, worker.answer(self.calculator, job.atoms, job.folder, moves_in=False)
 
-    def _side_by_side(self, jobs: list[Job]) -> Answers:
+    def _side_by_side(self, jobs: list[Calculation]) -> Answers:
         waiting, done = jobs[::-1], SimpleQueue[Future]()
-        running: dict[Future, tuple[Job, int, int]] = {}
+        running: dict[Future, tuple[Calculation, int, int]] = {}
         free = list(range(len(jobs) if self._executor else self._workers))[::-1]
         try:
             while waiting or running:
@@ -115,7 +115,7 @@ class Labeller:
             if running:
                 self.close()
 
-    def _outcome(self, future: Future, job: Job, deaths: int) -> Labels | str:
+    def _outcome(self, future: Future, job: Calculation, deaths: int) -> Labels | str:
         try:
             return future.result()
         except InputError as error:
@@ -129,7 +129,7 @@ class Labeller:
                 return "the teacher crashed"
             raise _NotStarted(f"a worker could not start {self._teacher.name}: {describe(error)}") from error
 
-    def _submit(self, job: Job, place: int) -> Future:
+    def _submit(self, job: Calculation, place: int) -> Future:
         arguments = self._run, self._teacher, job.atoms, job.folder, bool(self._executor) or self._workers > 1
         if self._executor:
             return self._executor.submit(worker.work, *arguments)

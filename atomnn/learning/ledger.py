@@ -71,7 +71,7 @@ def read_answer(folder: Path) -> Labels | str | None:
 
 
 @dataclass
-class Job:
+class Calculation:
     """One call of the teacher. `atoms.info` has its number, round and kind. `answer` is None while it is open."""
 
     atoms: Atoms
@@ -121,8 +121,8 @@ class Ledger:
         for job in self.jobs:
             job.recall()
 
-    def _job(self, atoms: Atoms) -> Job:
-        return Job(atoms, self.folder / "jobs" / f"{atoms.info['job']:04}")
+    def _job(self, atoms: Atoms) -> Calculation:
+        return Calculation(atoms, self.folder / "jobs" / f"{atoms.info['job']:04}")
 
     def add_round(self, structures: list[Atoms], **facts: Any) -> None:
         """Its jobs are on disk before any is started."""
@@ -133,7 +133,7 @@ class Ledger:
         self.state["rounds"].append({"spent": len(self.jobs), "trained": False, **facts})
         self.save()
 
-    def revise(self, job: Job, labels: Labels) -> None:
+    def revise(self, job: Calculation, labels: Labels) -> None:
         """Take a label at any time, even in place of one that a finished model has learnt."""
         if self.state["finished"] or job.name in self.state["judged"]:
             self.state["finished"] = False
@@ -144,7 +144,7 @@ class Ledger:
     def save(self) -> None:
         write_json(self._file, self.state)
 
-    def latest_jobs(self) -> list[Job]:
+    def latest_jobs(self) -> list[Calculation]:
         return [job for job in self.jobs if job.atoms.info["round"] == len(self.state["rounds"])]
 
     @property
@@ -152,7 +152,7 @@ class Ledger:
         """By the name of each job whose label is not believed, the reason."""
         return {name: reason for name, reason in self.state["judged"].items() if reason}
 
-    def answered(self) -> list[Job]:
+    def answered(self) -> list[Calculation]:
         return [job for job in self.jobs if isinstance(job.answer, Labels)]
 
     def labelled(self) -> list[Atoms]:

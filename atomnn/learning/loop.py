@@ -12,7 +12,7 @@ from atomnn.errors import counted
 from atomnn.learning import verdict
 from atomnn.learning.checking import Checks
 from atomnn.learning.menu import USUAL_ROUND, Menu
-from atomnn.learning.rounds import Rounds, posed
+from atomnn.learning.rounds import Rounds, as_input
 from atomnn.learning.stopping import FEWEST_FRESH, Round, fresh_errors, reason_to_stop
 from atomnn.learning.systems import System
 from atomnn.observables.table import Found
@@ -35,7 +35,10 @@ class Test:
 
 
 class MenuLoop(Rounds):
-    """A round says `checks` if it teaches the properties, and `test` while its labels are kept from the student."""
+    """From the round that teaches the properties on, each says why exploring has `stopped`.
+
+    A round's `test` is the number of the student that it tests, and false once its labels may be learnt.
+    """
 
     def __init__(self, systems: Sequence[System], own: list[Atoms], *of_the_rounds: Any) -> None:
         super().__init__(*of_the_rounds)
@@ -59,8 +62,9 @@ class MenuLoop(Rounds):
             if not reason and self._add_exploration():
                 continue
             reason = reason or "no frame is left that is worth a label"
-            if not self._has_taught() and (taught := self._of_properties(_TAUGHT, self.labels_left - self._n_tested())):
-                self.add_round(taught, checks=True, stopped=reason)
+            spare = 0 if self._has_taught() else (self.labels_left - self._n_tested()) // 2
+            if taught := self._of_properties(spare, to_teach=True):
+                self.add_round(taught, stopped=reason)
             elif not (self._needs_test() and self._add_test(reason)):
                 self._train_final(reason)
                 return reason
@@ -71,7 +75,7 @@ class MenuLoop(Rounds):
         return reason or (self.all_spent if self.labels_left <= self._n_tested() else None)
 
     def _has_taught(self) -> bool:
-        return any(own.get("checks") or "test" in own for own in self._recent)
+        return any(own.get("stopped") for own in self._recent)
 
     def _n_tested(self) -> int:
         """The frames of the final model's runs that get a label. A run of a handful of labels can spare none."""
@@ -91,23 +95,24 @@ class MenuLoop(Rounds):
             self.add_round(structures)
             return True
         size = max(int(np.clip(budget // 6, FEWEST_FRESH, USUAL_ROUND)), round(_GROWTH * len(self.ledger.jobs)))
-        taught, kept = list[Atoms](), 0
-        if is_last := left < 1.5 * size + (_TAUGHT + _COMPARED) * self._new_labels * bool(self._menu.systems):
-            kept = len(self._of_properties(_COMPARED, left - FEWEST_FRESH))
-            taught = self._of_properties(_TAUGHT, left - FEWEST_FRESH - kept)
-            size = left - kept - len(taught)
+        taught, is_last = list[Atoms](), False
+        if left < 1.5 * size + (_TAUGHT + _COMPARED) * self._new_labels:
+            left -= len(self._of_properties(left - FEWEST_FRESH, to_teach=False))
+            wanted = self._of_properties(left - FEWEST_FRESH, to_teach=True)
+            if is_last := left - len(wanted) < 1.5 * size:
+                taught, size = wanted, left - len(wanted)
         structures, legs = self._menu.frames(size)
         if structures:
             stopped = self.all_spent if is_last and len(structures) == size else None
-            self.add_round(taught + structures, legs=legs, checks=bool(taught), stopped=stopped)
+            self.add_round(taught + structures, legs=legs, stopped=stopped)
         return bool(structures)
 
-    def _of_properties(self, share: float, most: int) -> list[Atoms]:
+    def _of_properties(self, most: int, to_teach: bool) -> list[Atoms]:
         """They come last, since the teacher's values are only as good as the student's geometries."""
-        planned = len(self.ledger.jobs) * 2 if self._reason_to_stop() else self._new_labels
-        if (allowed := min(round(share * min(planned, self._new_labels)), most)) <= 0:
+        budget = min(2 * len(self.ledger.jobs), self._new_labels) if self._reason_to_stop() else self._new_labels
+        if (allowed := min(round((_TAUGHT if to_teach else _COMPARED) * budget), most)) <= 0:
             return []
-        return self._menu.new(list(map(posed, self._own_checks().wanted(allowed, to_teach=share == _TAUGHT))))
+        return self._menu.new(list(map(as_input, self._own_checks().wanted(allowed, to_teach))))
 
     def _own_checks(self) -> Checks:
         assert self.student
@@ -132,7 +137,8 @@ class MenuLoop(Rounds):
             self.rounds[-1]["test"] = False
         self._train_final(reason)
         self.say("Testing the model")
-        compared, count = self._of_properties(_COMPARED, self.labels_left - self._n_tested()), self._n_tested()
+        count = self._n_tested()
+        compared = self._of_properties(self.labels_left - count, to_teach=False)
         structures, legs = self._menu.frames(
             self.labels_left - len(compared) if reason == self.all_spent else count, fairly=True
         )
@@ -143,17 +149,20 @@ class MenuLoop(Rounds):
     def _is_unseen(self, atoms: Atoms) -> bool:
         return atoms.info["round"] == len(self.rounds) and bool(self.rounds[-1].get("test"))
 
+    def _for_training(self, is_last: bool) -> list[Atoms]:
+        return [atoms for atoms in self.learnable(is_last) if not self._is_unseen(atoms)]
+
     def _train(self) -> None:
         """A short training, unless the long one follows."""
         student = self.student
         if student is None or not (self._reason_to_stop() and self._has_taught()):
-            student, _ = self.retrained(self.learnable(is_last=False), "interim")
+            student, _ = self.retrained(self._for_training(is_last=False), "interim")
         self.close_round(student)
 
     def _train_final(self, reason: str) -> None:
         """Unless the student already is the final model of these labels and settings."""
         self.screen()
-        labelled = [atoms for atoms in self.learnable(is_last=True) if not self._is_unseen(atoms)]
+        labelled = self._for_training(is_last=True)
         digest = hashlib.sha256(str(self.state["since"]).encode() + repr(self.state["settings"]).encode())
         digest.update(repr([self.state["inputs"], *(own.calc.results["energy"] for own in labelled)]).encode())
         digest.update(b"".join(own.calc.results["forces"].tobytes() for own in labelled))

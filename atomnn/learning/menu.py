@@ -7,11 +7,11 @@ import numpy as np
 from ase import Atoms
 
 from atomnn.cutting import largest_whole
-from atomnn.learning.exploring import Findings, explore
+from atomnn.learning.exploring import Exploration, explore
 from atomnn.learning.jobs.picking import is_same
 from atomnn.learning.picking import pick
-from atomnn.learning.retraining import is_wild
-from atomnn.learning.rounds import Rounds, posed
+from atomnn.learning.retraining import has_absurd_forces
+from atomnn.learning.rounds import Rounds, as_input
 from atomnn.learning.systems import System, alloys, rattled, seeds
 from atomnn.reading.labels import with_state
 
@@ -53,13 +53,13 @@ class Menu:
         found += [list(seeds(system, 2, self._options, random))[k % 2] for k, system in enumerate(mixtures)]
         for atoms in found:
             atoms.info["config_type"] = kind
-        return list(map(posed, found))
+        return list(map(as_input, found))
 
-    def explore(self, count: int) -> Findings:
+    def explore(self, count: int) -> Exploration:
         """The student's runs, long enough to pick so many frames from."""
         rounds, effort = self._rounds, max(1, count / USUAL_ROUND) ** 0.75
         assert rounds.student
-        earlier = [atoms for atoms in rounds.ledger.labelled() if not is_wild(atoms)]
+        earlier = [atoms for atoms in rounds.ledger.labelled() if not has_absurd_forces(atoms)]
         return explore(rounds.student, self.systems, earlier, self._options, effort, rounds.random(0))
 
     def frames(self, count: int, fairly: bool = False) -> tuple[list[Atoms], list[dict[str, Any]]]:
@@ -67,9 +67,9 @@ class Menu:
 
         They are the most novel, or with `fairly` a random sample of the runs within the temperatures asked for.
         """
-        rounds, findings, most = self._rounds, self.explore(count), largest_whole(self._options.cell_atoms)
+        rounds, exploration, most = self._rounds, self.explore(count), largest_whole(self._options.cell_atoms)
         assert rounds.student
-        taken, frames = {job.atoms.info.get("frame") for job in rounds.ledger.jobs}, findings.frames
+        taken, frames = {job.atoms.info.get("frame") for job in rounds.ledger.jobs}, exploration.frames
         ran = {atoms.info.get("system") for atoms in frames}
         stuck = [system for system in self.systems if system.place not in ran and not fairly]
         picked = [atoms for system in stuck for atoms in self._downhill(system)][: count // 2]
@@ -77,11 +77,11 @@ class Menu:
             frames = [atoms for atoms in frames if atoms.info["temperature"] <= self._options.temperature[1] + 0.1]
         frames += [own for own in self._own if len(own) > most or own.info["frame"] not in taken]
         errors, n = {kind: own["force"] for kind, own in rounds.latest_errors().items()}, count - len(picked)
-        chosen = pick(rounds.student, frames, n, errors, findings.shares, rounds.random(3) if fairly else None)
+        chosen = pick(rounds.student, frames, n, errors, exploration.shares, rounds.random(3) if fairly else None)
         picked += rounds.for_the_teacher(chosen, n)
         if self.systems and len(chosen) < (n if fairly else min(n, 2)):  # The runs failed almost at once.
             picked += self._new_seeds(self.systems, count - len(picked), "rattled" if fairly else "seed")
-        return self.new(picked), findings.legs
+        return self.new(picked), exploration.legs
 
     def _downhill(self, system: System) -> list[Atoms]:
         """Steps along the forces of the lowest label. Runs fail at once if the student has seen no minimum."""
@@ -93,7 +93,7 @@ class Menu:
         for atoms, length in zip(steps, _STEPS, strict=True):
             atoms.set_positions(lowest.positions + length * direction)
             atoms.info["config_type"] = "seed"
-        return list(map(posed, steps))
+        return list(map(as_input, steps))
 
     def near_the_users(self, count: int) -> list[Atoms]:
         """Rattled copies of the candidates, for when all of those have their labels."""

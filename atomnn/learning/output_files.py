@@ -13,7 +13,7 @@ from ase.io.formats import ioformats
 
 from atomnn.errors import InputError, listed, recording_warnings, warn
 from atomnn.learning.input_files import boxed
-from atomnn.learning.ledger import ANSWER, RESULTS, Job, Ledger
+from atomnn.learning.ledger import ANSWER, RESULTS, Calculation, Ledger
 from atomnn.learning.matching import matched
 from atomnn.options import Learning, Reading
 from atomnn.reading import Reader
@@ -72,7 +72,7 @@ def collect(ledger: Ledger, options: Learning, say: Callable[[str], None]) -> di
 
 
 def _match(
-    outputs: list[tuple[Atoms, Labels]], jobs: list[Job], asked: dict[str, Atoms]
+    outputs: list[tuple[Atoms, Labels]], jobs: list[Calculation], asked: dict[str, Atoms]
 ) -> tuple[dict[str, Labels], str]:
     """The labels that one file has for each job, and what to say if it has none. `jobs` are in order of preference."""
     found, places = dict[str, Labels](), dict[str, np.ndarray]()
@@ -94,7 +94,7 @@ def _match(
     return found, fault
 
 
-def _other_state(job: Job, output: Atoms) -> str | None:
+def _other_state(job: Calculation, output: Atoms) -> str | None:
     """A job that states nothing takes what the user chose."""
     wanted, done = state_of(job.atoms).stated(), state_of(output).stated()
     for key in wanted:

@@ -105,11 +105,13 @@ def _conditions(labelled: Sequence[Atoms], legs: Sequence[dict[str, Any]], error
     yield table([*heads, "fresh error\nmeV/atom", "fresh error\nmeV/Å", "RMS force\nmeV/Å"], lines)
     if legs:
         yield tag("p", "Hot frames teach the most, so few cold ones are labelled. The final model was run cold too.")
-    if flowing := [leg["temperature"] for leg in legs if leg["config_type"] == "liquid" and leg["flowed"]]:
+    if flowing := [
+        segment["temperature"] for segment in legs if segment["config_type"] == "liquid" and segment["flowed"]
+    ]:
         yield tag("p", f"With the final model, the liquid flowed at {_span(flowing)} K.")
-    elif any(leg["config_type"] == "liquid" for leg in legs):
+    elif any(segment["config_type"] == "liquid" for segment in legs):
         yield tag("p", "With the final model, the liquid did not flow within the short runs at these temperatures.")
-    elif any(leg["config_type"] == "solid" for leg in legs) and not any(line[0] == "liquid" for line in lines):
+    elif any(segment["config_type"] == "solid" for segment in legs) and not any(line[0] == "liquid" for line in lines):
         yield tag("p", "No liquid was explored. To have one, name melt in --explore.")
 
 

@@ -22,7 +22,7 @@ KINDS = "solid", "liquid", "vacancy", "surface", "alloy", "molecule", "own", "jo
 _NEIGHBOURS = 60
 
 
-def is_wild(atoms: Atoms) -> bool:
+def has_absurd_forces(atoms: Atoms) -> bool:
     """Whether a label shows that its frame was absurd after all. The user's own runs may have collisions."""
     is_users = atoms.info.get("config_type") in ("own", "job", "visited")
     return bool(np.abs(atoms.get_forces()).max() > (_COLLISION if is_users else 2 * MOST_FORCE))

@@ -14,11 +14,11 @@ from atomnn.cutting import in_small_cells
 from atomnn.errors import InputError, counted, listed, warn
 from atomnn.inspection.topology import extended_axes
 from atomnn.learning import verdict
-from atomnn.learning.input_files import hand_out
+from atomnn.learning.input_files import write_inputs
 from atomnn.learning.labelling import Labeller
-from atomnn.learning.ledger import Job, Ledger
+from atomnn.learning.ledger import Calculation, Ledger
 from atomnn.learning.output_files import collect
-from atomnn.learning.retraining import is_wild, next_student
+from atomnn.learning.retraining import has_absurd_forces, next_student
 from atomnn.learning.screening import screen, without_energy
 from atomnn.learning.stopping import SPENT, fresh_errors, gain
 from atomnn.options import Learning
@@ -80,8 +80,8 @@ class Rounds(ABC):
         self._measure()
         return True
 
-    def _exchange(self, jobs: list[Job]) -> bool:
-        hand_out([job for job in jobs if job.answer is None], self.options)
+    def _exchange(self, jobs: list[Calculation]) -> bool:
+        write_inputs([job for job in jobs if job.answer is None], self.options)
         reasons = collect(self.ledger, self.options, self.say)
         own = {job.name: reasons[job.name] for job in jobs if job.name in reasons}
         faults = [f"job {name}: {reason}" for name, reason in own.items() if reason]
@@ -113,7 +113,7 @@ class Rounds(ABC):
         believed = [job.labelled() for job in answered if not any(job is other for other in jobs)]
 
         def train(more: list[Atoms]) -> Potential:
-            return self.retrained([own for own in believed if not is_wild(own)] + more, "interim")[0]
+            return self.retrained([own for own in believed if not has_absurd_forces(own)] + more, "interim")[0]
 
         with warnings.catch_warnings(action="ignore"):
             reasons, unproven = screen([job.labelled() for job in jobs], believed, self.given, self.student, train)
@@ -131,19 +131,19 @@ class Rounds(ABC):
     def _measure(self) -> None:
         latest = self.rounds[-1]
         images = [atoms for atoms in self.ledger.labelled() if atoms.info["round"] == len(self.rounds)]
-        if wild := [str(atoms.info["job"]) for atoms in images if is_wild(atoms)]:
+        if wild := [str(atoms.info["job"]) for atoms in images if has_absurd_forces(atoms)]:
             self.say(f"The forces of job {listed(wild)} are too large to train on")
         if self.student is None:
             return
         with warnings.catch_warnings(action="ignore"):
-            images = [atoms for atoms in images if not is_wild(atoms)]
+            images = [atoms for atoms in images if not has_absurd_forces(atoms)]
             latest["errors"] = fresh_errors(self.student, images)
             if latest["errors"] and (file := self._file(self.state["student"] - _ROUNDS_BACK)).exists():
                 earlier = load(file)
                 if earlier.elements == self.student.elements:
                     latest["gain"] = gain(fresh_errors(earlier, images), latest["errors"])
         if own := latest["errors"].get("all"):
-            cut = sum(bool(leg["fault"]) for leg in latest["legs"])
+            cut = sum(bool(segment["fault"]) for segment in latest["legs"])
             self.say(
                 f"Round {len(self.rounds)}: {latest['spent']} labels spent. Error on the fresh ones: "
                 f"{1e3 * own['energy']:.1f} meV/atom and {1e3 * own['force']:.0f} meV/Å, of forces of "
@@ -160,7 +160,9 @@ class Rounds(ABC):
     def learnable(self, is_last: bool) -> list[Atoms]:
         """An energy that no other label bears out yet waits for the last training. Once learnt, it is not judged."""
         waiting, labelled = () if is_last else self.state["unproven"], self.ledger.labelled()
-        return [without_energy(own) if own.info["job"] in waiting else own for own in labelled if not is_wild(own)]
+        return [
+            without_energy(own) if own.info["job"] in waiting else own for own in labelled if not has_absurd_forces(own)
+        ]
 
     def retrained(self, labelled: list[Atoms], length: str, **settings: Any) -> tuple[Potential, list[str]]:
         """The student after more training on these and the given frames, and the warnings of that."""
@@ -219,10 +221,12 @@ class Rounds(ABC):
     def for_the_teacher(self, frames: Sequence[Atoms], count: int) -> list[Atoms]:
         """Large frames give way to cuts, up to `count` in all."""
         student = self.student if all(map(self.knows, frames)) else None
-        return list(map(posed, in_small_cells(list(frames), count, self.options.cell_atoms, student, self.random(9))))
+        return list(
+            map(as_input, in_small_cells(list(frames), count, self.options.cell_atoms, student, self.random(9)))
+        )
 
 
-def posed(atoms: Atoms) -> Atoms:
+def as_input(atoms: Atoms) -> Atoms:
     """As a teacher wants it: inside its cell, free, and with no charge left over where an atom was taken out."""
     image, axes = atoms.copy(), extended_axes(atoms)
     image.constraints = []

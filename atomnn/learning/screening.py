@@ -17,7 +17,7 @@ from atomnn.inspection.geometry import pairs_within
 from atomnn.inspection.labels import force_size, net_force, net_torque
 from atomnn.inspection.probe import pair_design
 from atomnn.inspection.wild import zero_forces
-from atomnn.learning.retraining import is_wild
+from atomnn.learning.retraining import has_absurd_forces
 from atomnn.potential import Potential
 from atomnn.reading import Reader
 
@@ -87,14 +87,14 @@ def screen(
 
     `train` gives a model that has learnt those two, and some more frames.
     """
-    believed = [atoms for atoms in believed if not is_wild(atoms)]
+    believed = [atoms for atoms in believed if not has_absurd_forces(atoms)]
     own, theirs = _frames([*fresh, *believed[-_MOST_WITNESSES:]]), _frames(given[-_MOST_WITNESSES:])
     frames = own + [frame for frame in theirs if frame.energy is not None and frame.has_every_force]
     knows = student and {z for frame in frames for z in frame.numbers} <= set(Atoms(student.elements).numbers)
     errors = _Errors.of(student, frames) if student and knows else None
 
     wrong = dict(_wrong_forces(own, len(fresh), errors))
-    suspects = [k for k, atoms in enumerate(fresh) if k not in wrong and not is_wild(atoms)]
+    suspects = [k for k, atoms in enumerate(fresh) if k not in wrong and not has_absurd_forces(atoms)]
     if not suspects or len(chosen := np.array([*suspects, *range(len(fresh), len(frames))])) < 3:
         return Verdicts(wrong, set())
     frames = [frames[k] for k in chosen]

@@ -21,7 +21,7 @@ _LEAST_VOLUME, _MOST_VOLUME = 0.35, 2.5  # A molten salt can take twice the room
 _FLOWING = 0.5  # Spacings that the median atom of a liquid moves, at the least
 
 
-class Leg(NamedTuple):
+class Segment(NamedTuple):
     """Frames at one temperature and pressure. `doubted` counts those of which the guard would have warned."""
 
     frames: list[Atoms]
@@ -50,7 +50,7 @@ class Simulator:
             stiffness = np.sqrt(np.mean(change[atoms.numbers == z] ** 2)) + 25 * units.kB * hottest + 0.2
             self._masses[z] = stiffness * (_STEP * units.fs / _PHASE) ** 2
 
-    def leg(self, start: Atoms, temperature: float, pressure: float | None, strides: int) -> Leg:
+    def segment(self, start: Atoms, temperature: float, pressure: float | None, strides: int) -> Segment:
         """The frames end before the fault, if there is one."""
         atoms, frames, doubted = start.copy(), list[Atoms](), 0
         atoms.set_masses(self._masses[atoms.numbers])
@@ -63,13 +63,13 @@ class Simulator:
                     dynamics.heat(temperature)
                 if count % _STRIDES_PER_FRAME == 0:
                     if fault := self._fault(dynamics, is_bulk):
-                        return Leg(frames, fault, doubted)
+                        return Segment(frames, fault, doubted)
                     doubted += bool(self._student.guard_warnings())
                     frames.append(start.copy())
                     frames[-1].cell, frames[-1].positions = atoms.cell.array, atoms.positions
         except InputError:  # Positions or a cell that the calculator refuses
-            return Leg(frames, "blew up", doubted)
-        return Leg(frames, None, doubted)
+            return Segment(frames, "blew up", doubted)
+        return Segment(frames, None, doubted)
 
     def _fault(self, dynamics: Dynamics, is_bulk: bool) -> str | None:
         atoms, first = dynamics.atoms, self._system.atoms

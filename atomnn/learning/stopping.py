@@ -73,7 +73,7 @@ def reason_to_stop(rounds: Sequence[Round], options: Learning) -> str | None:
     measured = [own for own in rounds if own.get("errors")]
     if not measured:
         return None
-    is_stable = not any(leg["fault"] for leg in measured[-1]["legs"])
+    is_stable = not any(segment["fault"] for segment in measured[-1]["legs"])
     # One round's frames may happen to be easy, so the round before must have come near the tolerance too.
     before, last = (own["errors"]["all"] for own in (measured * 2)[-2:])
     is_met = last["force"] < options.tolerance and before["force"] < _NEARLY * options.tolerance

@@ -37,10 +37,14 @@ def concerns(
         if kind != "all" and own["force"] > max(_POOR_FORCES * own["size"], _GOOD_ANYWAY)
     ]:
         yield f"the error on fresh labels was large for {listed(poor)}"
-    for (kind, fault), count in Counter((leg["config_type"], leg["fault"]) for leg in legs if leg["fault"]).items():
-        coldest = min(leg["temperature"] for leg in legs if (leg["config_type"], leg["fault"]) == (kind, fault))
+    for (kind, fault), count in Counter(
+        (segment["config_type"], segment["fault"]) for segment in legs if segment["fault"]
+    ).items():
+        coldest = min(
+            segment["temperature"] for segment in legs if (segment["config_type"], segment["fault"]) == (kind, fault)
+        )
         yield f"{counted(count, 'run')} of the {kind} {fault}, at {coldest:.0f} K" + " and above" * (count > 1)
-    doubted, frames = (sum(leg[key] for leg in legs) for key in ("doubted", "frames"))
+    doubted, frames = (sum(segment[key] for segment in legs) for key in ("doubted", "frames"))
     if doubted > _MOST_DOUBTED * frames:
         yield f"the guard still warns of {doubted / frames:.0%} of the frames under the conditions asked for"
     for found, reference in properties:

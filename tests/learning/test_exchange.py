@@ -140,7 +140,7 @@ def test_a_job_goes_back_to_its_first_output_when_the_second_is_deleted(learn):
     assert energy_of(1) == before
 
 
-def hand_out(atoms, name):
+def write_inputs(atoms, name):
     options = {"labels": 9, "structure_file": name, "training": {"epochs": 8}, "output": "run", "resume": True}
     atomnn.learn(atoms, "files", progress=False, **options)
 
@@ -151,12 +151,12 @@ def test_a_slab_without_vacuum_gets_some_and_keeps_its_lattice(name, height, tmp
     monkeypatch.chdir(tmp_path)
     slab = fcc111("Cu", (2, 2, 3))
     slab.cell[2, 2] = height
-    hand_out(slab, name)
+    write_inputs(slab, name)
     for job in (1, 2, 3):
         atoms = ase.io.read(f"run/jobs/{job:04}/{name}")
         assert np.allclose(atoms.cell[:2], slab.cell[:2])
         emt(atoms).write(f"run/{job}.xyz")
-    hand_out(slab, name)
+    write_inputs(slab, name)
     images = ase.io.read("run/labels.xyz", ":")
     assert len(images) == 3
     for atoms in images:
@@ -167,11 +167,11 @@ def test_the_state_goes_out_beside_a_poscar_and_an_output_in_another_is_refused(
     monkeypatch.chdir(tmp_path)
     (cation := molecule("H2O")).info["total_charge"] = 1
     cation.set_initial_magnetic_moments([1, 0, 0])
-    hand_out(cation, "POSCAR")
+    write_inputs(cation, "POSCAR")
     poscar, full = (ase.io.read(f"run/jobs/0001/{name}") for name in ("POSCAR", "structure.xyz"))
     assert np.allclose(poscar.positions, full.positions)
     assert (full.info["charge"], full.info["multiplicity"], full.get_initial_charges().sum()) == (1, 2, 1)
     assert full.get_initial_magnetic_moments().tolist() == (poscar.symbols == "O").tolist()
     calculate(1, charge=0)
     with pytest.raises(atomnn.InputError, match="a charge of 0, where 1 was asked for"):
-        hand_out(cation, "POSCAR")
+        write_inputs(cation, "POSCAR")

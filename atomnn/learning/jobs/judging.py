@@ -11,7 +11,7 @@ from atomnn.learning.jobs import estimates, picking, results
 from atomnn.learning.jobs.estimates import Estimate, Record
 from atomnn.learning.jobs.recording import Run
 from atomnn.learning.ledger import Ledger
-from atomnn.learning.retraining import is_wild
+from atomnn.learning.retraining import has_absurd_forces
 from atomnn.learning.stopping import FEWEST_FRESH
 from atomnn.options import Learning
 from atomnn.potential import Potential
@@ -42,7 +42,7 @@ def judge(
     """The student of the last round, by that round's labels and the next student's run, which is the last record."""
     record, student, rounds = records[-2], students[0], ledger.state["rounds"]
     errors = rounds[-1].get("errors", {})
-    labelled = {own.info["job"]: own for own in ledger.labelled() if not is_wild(own)}
+    labelled = {own.info["job"]: own for own in ledger.labelled() if not has_absurd_forces(own)}
     labelled = {k: own for k, own in labelled.items() if set(own.symbols) <= set(student.elements)}
     fresh = [own for own in labelled.values() if own.info["round"] == len(rounds)]
     fresh = [own for own in fresh if own.info["config_type"] in (picking.USED, picking.VISITED)]
