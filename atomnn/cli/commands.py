@@ -48,7 +48,8 @@ def learn(
     from atomnn.learning.page import what_was_checked
 
     record = potential.record["training"]
-    show(f"{record['teacher']} was called {record['teacher_calls']} times. The run stopped since {record['stopped']}.")
+    show(f"The teacher ({record['teacher']}) was called {record['teacher_calls']} times.")
+    show(f"The run stopped since {record['stopped']}.")
     if record["fresh_force_rmse"] is not None:
         errors = f"{1e3 * record['fresh_energy_rmse']:.1f} meV/atom and {1e3 * record['fresh_force_rmse']:.0f} meV/Å"
         show(f"RMSE on the last round's labels, which the model had not seen: {errors}.")

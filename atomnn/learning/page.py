@@ -8,7 +8,7 @@ from ase import Atoms
 
 from atomnn.errors import listed
 from atomnn.learning.retraining import KINDS
-from atomnn.learning.stopping import SPENT, Round
+from atomnn.learning.stopping import NO_USE, SPENT, Round
 from atomnn.observables import page as of_properties
 from atomnn.observables.table import Found
 from atomnn.report.markup import Html, figure, table, tag
@@ -17,6 +17,8 @@ from atomnn.report.plots import panels
 
 def advice(summary: dict[str, Any]) -> str:
     """For a model that is not good enough."""
+    if summary["stopped"] == NO_USE:
+        return "A new run can take its labels.xyz as --data, with a longer cutoff or the preset accurate"
     if "job" in summary:
         return "Go on with --resume and more --labels, or allow a larger --job-tolerance"
     if summary["stopped"].endswith(SPENT):

@@ -19,7 +19,7 @@ _TINY = 1e-4  # eV/Å
 _FEWEST_ROUNDS, _NEARLY = 5, 3
 FEWEST_FRESH = 3  # Fewer labels confirm nothing.
 UNEXPLORED = "seed", "properties"  # Kinds of frame that say nothing of the error in a simulation
-SPENT = "allowed are spent"
+SPENT, NO_USE = "allowed are spent", "more labels would not help"
 
 Round = dict[str, Any]
 

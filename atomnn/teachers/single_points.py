@@ -1,6 +1,5 @@
 """One calculation of the energy, the forces and the stress."""
 
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,8 +25,12 @@ def single_point(calculator: Any, atoms: Atoms) -> Labels:
     with printing_to_stderr(), in_state(calculator, atoms):
         # Stress first, since a calculator that finds only what it is asked for then has the rest too.
         if atoms.pbc.all():
-            with suppress(PropertyNotImplementedError, NotImplementedError):
+            try:
                 stress = np.array(image.get_stress(), float)
+            except NotImplementedError as error:
+                # It may mean more than the stress, as EMT's does of iron. A fresh start then raises it again.
+                if not isinstance(error, PropertyNotImplementedError) and hasattr(calculator, "reset"):
+                    calculator.reset()
         forces = np.array(image.get_forces(), float)
         energy = image.get_potential_energy()
         # With smearing, the forces belong to the free energy.

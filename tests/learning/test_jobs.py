@@ -8,8 +8,9 @@ from pathlib import Path
 import ase.io
 import numpy as np
 import pytest
-from ase import units
+from ase import Atoms, units
 from ase.build import add_adsorbate, bulk, fcc100
+from ase.calculators.calculator import Calculator, PropertyNotImplementedError
 from ase.calculators.emt import EMT
 from ase.constraints import FixAtoms
 from ase.md.verlet import VelocityVerlet
@@ -19,7 +20,7 @@ from support import alloy, emt
 
 import atomnn
 from atomnn import InputError
-from atomnn.learning.jobs import estimates, results
+from atomnn.learning.jobs import estimates, judging, results
 from atomnn.learning.jobs.recording import Limits, run_job
 from atomnn.learning.jobs.sources import UserJob, barrier
 
@@ -46,6 +47,49 @@ def relaxation(calculator):
     before = atoms.get_potential_energy()
     BFGS(atoms).run(0.005, 200)
     return {"gain": before - atoms.get_potential_energy(), "heights": atoms.positions[[4, -1], 2] - 6}
+
+
+class LongRanged(Calculator):
+    """A bond with a tail, which a student cannot see beyond its cutoff."""
+
+    implemented_properties = ("energy", "forces")
+
+    def calculate(self, atoms, *args):
+        super().calculate(atoms, *args)
+        vector, r = atoms.get_distance(0, 1, vector=True), atoms.get_distance(0, 1)
+        slope = -4 * np.exp(-2 * (r - 2)) + 4 / r**2
+        self.results = {"energy": 2 * np.exp(-2 * (r - 2)) - 4 / r, "forces": np.outer([1, -1], slope * vector / r)}
+
+
+@pytest.mark.parametrize(("unit", "distances"), [(1, [3, 6, 6.5]), (1000, [2.5, 3, 7, 20])])
+def test_what_lies_beyond_the_cutoff_is_not_confirmed(unit, distances):
+    def scan(calculator):
+        energies = np.array([calculator().get_potential_energy(Atoms("Cu2", [[0] * 3, [r, 0, 0]])) for r in distances])
+        return unit * (energies[:-1] - energies[-1])
+
+    record = atomnn.learn([], LongRanged, job=scan, cutoff=5, **QUICK).record
+    assert not record["job"]["confirmed"]
+    assert (np.abs(record["job"]["result"] - scan(LongRanged)) < record["job"]["error"]).all()
+    assert "over 5 Å apart" in record["training"]["concerns"][-1]
+    assert calls() < 30
+
+
+@pytest.mark.parametrize(("gain", "stops"), [(0.99, True), (0.8, False)])
+def test_a_job_whose_error_hardly_falls_stops(gain, stops):
+    records = [{"result": 1.0, "labels": 20 * k, "excess": 9 * gain**k} for k in range(8)]
+    assert bool(judging.why_more_would_not_help(records, 5.0, None)) == stops
+    assert not judging.why_more_would_not_help(records[:4], 5.0, None)
+
+
+def test_a_property_that_no_student_has_costs_no_label():
+    with pytest.raises(PropertyNotImplementedError, match="dipole"):
+        atomnn.learn([], "emt", job=lambda make: [make().get_forces(slab()), make().get_dipole_moment(slab())], **QUICK)
+    assert not calls()
+
+
+def test_the_teachers_own_error_is_shown():
+    with pytest.raises(InputError, match="No EMT-potential for Fe"):
+        atomnn.learn([], "emt", job=lambda make: make().get_potential_energy(bulk("Fe", cubic=True)), **QUICK)
 
 
 def calls():
@@ -81,7 +125,7 @@ def test_a_path_by_files_from_the_command_line(cli):
         for folder in Path("run/jobs").iterdir():
             if not (folder / "out.xyz").exists():
                 emt(ase.io.read(folder / "structure.xyz")).write(folder / "out.xyz")
-    assert "The job barrier is confirmed" in output
+    assert "The job path is confirmed" in output
     found = atomnn.load("run/model.safetensors").record["job"]["result"]
     assert found == pytest.approx(barrier(slab(), slab(1), EMT), abs=0.01)
 

@@ -28,6 +28,9 @@ _MARGIN, _MOST_SCALING, _STEPS_BACK = 1.5, 4.0, 3
 #   change           the next student's `distance` from it there
 #   gaps             [2, numbers] by how much the teacher's energies differ from this student's and the next one's, for
 #                    an entry that is the difference of two labelled energies
+#   replayed         by how much the result moves when the job reads the teacher's energies, if it is no such difference
+#   lacks_a_label    whether the teacher failed on a frame that the result rests on, or is not believed there
+#   excess           the largest error over its tolerance
 Record = dict[str, Any]
 
 
@@ -58,6 +61,11 @@ def _runs(record: Record) -> np.ndarray:
     return np.array([results.flat(record["result"]), *record["repeats"]])
 
 
+def energy_gap(record: Record) -> np.ndarray:
+    """For each number, the error that the teacher's energies show on the student's own frames."""
+    return np.maximum(np.abs(record["gaps"][0]), np.abs(record.get("replayed", 0)))
+
+
 def estimate(records: Sequence[Record], given_tolerance: float | None = None) -> Estimate | None:
     """For the student before the last. None unless the job gave a result of one shape with both."""
     shape, alike = results.layout(records[-1]["result"]), list[Record]()
@@ -78,7 +86,7 @@ def estimate(records: Sequence[Record], given_tolerance: float | None = None) ->
     changes, last = np.array([record["change"] for record in alike[:-1]]) + 1e-12, alike[-2]
     latest = np.sqrt(squares[-1]) * np.clip(last["misfit"] / changes[-1], 1, _MOST_SCALING)
     usual = min(last["misfit"], _MOST_SCALING * changes.max()) * np.sqrt(sum(squares) / (changes**2).sum())
-    of_student = _MARGIN * (np.abs(last["gaps"][0]) + np.maximum(latest, usual))
+    of_student = _MARGIN * (energy_gap(last) + np.maximum(latest, usual))
     of_student = _pooled(of_student, runs[-2][0], results.arrays(last["result"]))
     # A run stops at the first estimate that is small enough, which favours those that are small by chance.
     least = np.minimum(*(tolerance(last, np.zeros(1), own) for own in (None, given_tolerance))) / 2

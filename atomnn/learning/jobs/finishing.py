@@ -31,7 +31,7 @@ def finish(loop: JobLoop, reason: str) -> Potential:
     seen = [atoms for atoms in labelled if atoms.info["round"] < len(loop.rounds) or not answer.unseen]
     records = [*(own for own in loop.records() if own is not answer.record), answer.record | {"error": _errors(answer)}]
     lead = [*_sections(student.record["job"], records), *page.sections(summary, loop.rounds, labelled, [], [])]
-    return write_results(loop, student, seen, answer.unseen, lead, loop.said)
+    return write_results(loop, student, seen, answer.unseen, lead, [])
 
 
 def _errors(answer: Answer) -> list[float]:

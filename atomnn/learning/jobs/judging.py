@@ -18,6 +18,11 @@ from atomnn.potential import Potential
 
 _POOR, _GOOD_ANYWAY = 0.25, 0.05  # An error of the forces: over their size, and in eV/Å
 _FRAMES_COMPARED = 12
+_ALIKE, _STALLED, _PATIENCE = (
+    3,
+    5,
+    100,
+)  # Rounds that fail alike, rounds with no gain, and the labels before those count
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,34 @@ class Answer:
 def is_good(errors: dict[str, dict[str, float]]) -> bool:
     """Whether a student met the forces of fresh labels. `errors` are as from `stopping.fresh_errors`."""
     return bool(errors) and errors["all"]["force"] <= max(_POOR * errors["all"]["size"], _GOOD_ANYWAY)
+
+
+def why_more_would_not_help(
+    records: Sequence[Record], cutoff: float | None, given_tolerance: float | None
+) -> str | None:
+    """From the records of the students that have been judged."""
+    last, advice = (
+        records[-_ALIKE:],
+        f"If the result depends on atoms that are over {cutoff:g} Å apart, start anew with a longer cutoff",
+    )
+    if len(last) < _ALIKE:
+        return None
+    if all(own.get("lacks_a_label") for own in last):
+        return f"that was so in {_ALIKE} rounds in a row. {advice}"
+    shape = results.layout(last[0]["result"])
+    if all("gaps" in own and not own["is_long"] and results.layout(own["result"]) == shape for own in last):
+        gaps = np.array(list(map(estimates.energy_gap, last)))
+        tolerance = estimates.tolerance(last[-1], np.zeros(1), given_tolerance)
+        if (gaps.min(0) > np.maximum(tolerance, 0.9 * gaps.max(0))).any():
+            return f"the student cannot meet the teacher's energies even on frames that it has learnt. {advice}"
+    excess = [own.get("excess", np.inf) for own in records]
+    if (
+        records[-1]["labels"] >= _PATIENCE
+        and len(excess) > _STALLED
+        and min(excess[-_STALLED:]) >= 0.7 * min(excess[:-_STALLED])
+    ):
+        return f"it has hardly improved in the last {_STALLED} rounds"
+    return None
 
 
 def judge(
@@ -53,7 +86,8 @@ def judge(
     elif not is_good(errors):
         own = errors["all"]
         concerns.append(f"the forces were {1e3 * own['force']:.0f} meV/Å off, where they are {1e3 * own['size']:.0f}")
-    if not record["is_long"] and not all(k in labelled for k in record["decisive"]):
+    record["lacks_a_label"] = not record["is_long"] and not all(k in labelled for k in record["decisive"])
+    if record["lacks_a_label"]:
         concerns.append("the teacher gave no usable label for a frame that the result rests on")
     if images := decisive if len(record["pairs"]) == len(results.flat(record["result"])) > 0 else fresh + decisive:
         _compare(students, record, images, later)
@@ -63,7 +97,7 @@ def judge(
     answer = Answer(student, record, None, fresh, concerns)
     return (
         answer
-        if record["result"] is None or len(fresh) < FEWEST_FRESH
+        if record["result"] is None or len(fresh) < FEWEST_FRESH or record["lacks_a_label"]
         else _with_estimate(answer, records, options.job_tolerance)
     )
 
@@ -93,6 +127,7 @@ def _with_estimate(answer: Answer, records: Sequence[Record], given_tolerance: f
         return replace(answer, concerns=[*concerns, f"with the next student the job {reason}"])
     record["error"] = estimate.error.tolist()
     tolerance = estimates.tolerance(record, estimate.noise, given_tolerance)
+    record["excess"] = float((estimate.error / tolerance.clip(1e-30)).max(initial=0))
     values, others = results.flat(record["result"]), results.flat(later["result"])
     if (estimate.error > tolerance).any():
         k = int((estimate.error - tolerance).argmax())

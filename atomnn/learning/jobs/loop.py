@@ -6,19 +6,20 @@ from typing import Any
 
 import numpy as np
 from ase import Atoms
+from ase.calculators.calculator import PropertyNotImplementedError
 
 from atomnn.cutting import in_small_cells
 from atomnn.errors import InputError, counted
 from atomnn.learning import dry_run
-from atomnn.learning.jobs import picking, results
+from atomnn.learning.jobs import picking, replay, results
 from atomnn.learning.jobs.estimates import Record
-from atomnn.learning.jobs.judging import Answer, is_good, judge
-from atomnn.learning.jobs.recording import Limits, Run, run_job
+from atomnn.learning.jobs.judging import Answer, is_good, judge, why_more_would_not_help
+from atomnn.learning.jobs.recording import Correction, Limits, Run, run_job
 from atomnn.learning.jobs.sources import UserJob
 from atomnn.learning.menu import Menu
 from atomnn.learning.retraining import first_cutoff
 from atomnn.learning.rounds import Rounds
-from atomnn.learning.stopping import FEWEST_FRESH, reason_to_stop
+from atomnn.learning.stopping import FEWEST_FRESH, NO_USE, reason_to_stop
 from atomnn.learning.systems import System
 from atomnn.potential import Potential
 
@@ -44,7 +45,6 @@ class JobLoop(Rounds):
         super().__init__(*of_the_rounds)
         self.job, self._structures, self._menu = job, structures, Menu(self, systems, own)
         self.answer: Answer | None = None
-        self.said: list[str] = []  # The last training's warnings
 
     def records(self) -> list[Record]:
         """Of this job's earlier runs."""
@@ -75,7 +75,7 @@ class JobLoop(Rounds):
         dry_run.check_states(starts, self.given)
         dry_run.check_training(
             self.student,
-            in_small_cells(starts[:1], 1, self.options.cell_atoms, None, self.random(9)),
+            in_small_cells(starts, 1, self.options.cell_atoms, None, self.random(9)),
             self.given,
             self.options,
         )
@@ -92,9 +92,11 @@ class JobLoop(Rounds):
         found = self.for_the_teacher(picking.seeds(run, new, count, self.random(1)), count) if count else []
         return found + (self._menu.seeds(_FEWEST, left - count) if self._menu.systems and left > count else [])
 
-    def _run(self, student: Potential | None, limits: Limits, repeat: int = 0) -> Run:
+    def _run(
+        self, student: Potential | None, limits: Limits, repeat: int = 0, correction: Correction | None = None
+    ) -> Run:
         with (self.ledger.folder / "job.log").open("w", encoding="utf-8") as log:
-            return run_job(self.job, student, limits, self.random(2 + repeat), log, shaking=repeat > 0)
+            return run_job(self.job, student, limits, self.random(2 + repeat), log, repeat > 0, correction)
 
     def _limits(self) -> Limits:
         """A young student gets little time. A job that has used it up with a good one gets ten times as much."""
@@ -111,6 +113,7 @@ class JobLoop(Rounds):
         record, before = self._record(run, limits), None
         if self.records() and "job" in self.rounds[-1]:
             students = self.asking_student(), self.student
+            self._replay(students[0], self.records()[-1], limits)
             before = judge(students, [*self.records(), record], run, self.ledger, self.options)
             self._say_answer(before)
             if not before.concerns:
@@ -118,6 +121,14 @@ class JobLoop(Rounds):
                 return "the answer has settled, and the teacher agrees on fresh labels"
         self._check_failures(run, record, limits, left)
         self.answer = self._unchecked(record, before)
+        recent = [
+            own["job"] for own in self.rounds[max(self.state["since"], self.state["job"]["since"]) :] if "job" in own
+        ]
+        if run.result is not None and (
+            why := why_more_would_not_help(recent, self.student.cutoff, self.options.job_tolerance)
+        ):
+            self.answer.concerns.append(why)
+            return NO_USE
         if not run.problem and run.result is None and (reason := reason_to_stop(self.rounds, self.options)):
             return reason
         if left <= 0:
@@ -143,6 +154,16 @@ class JobLoop(Rounds):
         # A fit to the energies of a band, as ASE's NEBTools makes, is near their difference.
         record["is_barrier"] = [] if run.is_long else list(picking.differences(run, 0.03))
         return record | {"needs_more": run.is_over_limit and is_good(self.latest_errors())}
+
+    def _replay(self, student: Potential, record: Record, limits: Limits) -> None:
+        """Note how the result moves with the teacher's energies. A plain difference of two needs no second run."""
+        values = results.flat(record["result"])
+        is_plain = len(record["pairs"]) == len(values) and values.all()  # A zero is a difference in any unit.
+        if record["problem"] or record["is_long"] or self.job.records_itself or is_plain:
+            return
+        again = self._run(student, limits, correction=replay.corrections(student, self.learnable(is_last=False)))
+        if not again.problem and results.layout(again.result) == results.layout(record["result"]):
+            record["replayed"] = (results.flat(again.result) - results.flat(record["result"])).tolist()
 
     def _unchecked(self, record: Record, before: Answer | None) -> Answer:
         """The newest student has learnt every label, and is probably no worse than the one before."""
@@ -228,7 +249,7 @@ class JobLoop(Rounds):
         copies = max(round(sum(map(len, self.given + rest)) / max(sum(map(len, of_job)), 1)), 1)
         # A few static frames are to be met closely, and not to be smoothed.
         settings = {"weight_decay": _LITTLE_DECAY} if is_static else {}
-        student, self.said = self.retrained(rest + of_job * copies, "each round", **settings)
+        student, _ = self.retrained(rest + of_job * copies, "each round", **settings)
         self.close_round(student)
 
 
@@ -236,4 +257,6 @@ def _is_mistake(error: Exception) -> bool:
     """Whether no calculator's numbers can have caused it. They can leave a variable unset, or None."""
     if isinstance(error, AttributeError):
         return error.obj is not None
-    return isinstance(error, NameError | ImportError | SyntaxError) and not isinstance(error, UnboundLocalError)
+    return isinstance(error, NameError | ImportError | SyntaxError | PropertyNotImplementedError) and not isinstance(
+        error, UnboundLocalError
+    )

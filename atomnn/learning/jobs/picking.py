@@ -33,11 +33,13 @@ def as_atoms(visit: Visit, kind: str) -> Atoms:
 
 
 def is_same(first: Atoms, second: Atoms, within: float = _SAME) -> bool:
-    """But for a shift of the whole."""
-    if not np.array_equal(first.numbers, second.numbers) or np.abs(first.cell.array - second.cell.array).max() > within:
-        return False
+    return np.array_equal(first.numbers, second.numbers) and separation(first, second) < within
+
+
+def separation(first: Atoms, second: Atoms) -> float:
+    """The largest difference in a position or the cell, in Å, but for a shift of the whole."""
     moves = first.positions - second.positions
-    return bool(np.abs(moves - moves.mean(0)).max() < within)
+    return float(max(np.abs(moves - moves.mean(0)).max(), np.abs(first.cell.array - second.cell.array).max()))
 
 
 def sane(run: Run, visits: Iterable[Visit], kind: str) -> list[Atoms]:
@@ -56,10 +58,10 @@ def sane(run: Run, visits: Iterable[Visit], kind: str) -> list[Atoms]:
 def differences(run: Run, tolerance: float) -> dict[int, tuple[Visit, Visit]]:
     """The entries of the result that are the difference of two of the energies that it ended with, within a share."""
     energies, found = np.array([visit.energy for visit in run.ends]), {}
-    gaps = energies[:, None] - energies
+    gaps = energies[:, None] - energies + np.diag(np.full(len(energies), np.inf))
     for k, value in enumerate(results.flat(run.result)[:1000] if len(energies) else ()):
         first, second = np.unravel_index(np.abs(gaps - value).argmin(), gaps.shape)
-        if value and abs(gaps[first, second] - value) <= tolerance * abs(value):
+        if abs(gaps[first, second] - value) <= tolerance * abs(value):
             found[k] = run.ends[first], run.ends[second]
     return found
 

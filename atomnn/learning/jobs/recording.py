@@ -6,7 +6,7 @@ import traceback
 import warnings
 import weakref
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -34,6 +34,8 @@ EARLY = 1, 2, 4, 8, 12, 16
 MANY_READS = 100  # More are steps of Monte Carlo or of a scan, and no longer single results.
 HOTTEST = 20.0  # eV for each atom beyond what the run began with
 KICK, JITTER = 1e-3, 3e-3  # eV/Å and eV
+
+Correction = Callable[[Atoms], float]
 
 
 class _CutShort(BaseException):
@@ -89,9 +91,15 @@ def room_for(atoms: Atoms) -> int:
 
 
 class _Recorder:
-    """`shaking` makes dynamics and Monte Carlo take another course even if the job's own seed is fixed."""
+    """`shaking` makes dynamics and Monte Carlo take another course even if the job's own seed is fixed.
 
-    def __init__(self, limits: Limits, random: np.random.Generator, shaking: bool) -> None:
+    `correction` is added to the energies that the job's own code reads.
+    """
+
+    def __init__(
+        self, limits: Limits, random: np.random.Generator, shaking: bool, correction: Correction | None
+    ) -> None:
+        self._correction = correction
         self.run, self._limits, self._random, self._shaking = Run(), limits, random, shaking
         self._latest: dict[int, list[Any]] = {}  # By the id of an Atoms: a weak reference, its last visit, its steps
         self._retired, self._read = Ends(), Ends()
@@ -137,6 +145,8 @@ class _Recorder:
         else:
             if entry:
                 entry[2] = 0
+            if self._correction and name in ("energy", "free_energy"):
+                value += self._correction(visit.snapshot.atoms())
             if self._read.add(visit):
                 self._reads += 1
                 run.is_long |= self._reads > MANY_READS
@@ -231,23 +241,33 @@ def run_job(
     random: np.random.Generator,
     log: IO[str],
     shaking: bool = False,
+    correction: Correction | None = None,
 ) -> Run:
     """With no student, on a flat surface. What the job prints goes to the log."""
     arguments = student, limits, random, log, shaking
-    run: Run = job.function(*arguments) if job.records_itself else _run_function(job, *arguments)
+    run: Run = job.function(*arguments) if job.records_itself else _run_function(job, *arguments, correction)
     if not run.problem:
         run.result = results.plain(run.result)
         if not run.calls:
-            raise InputError(f"the job {job.name} calculated nothing with the calculators that it was given")
+            raise InputError(
+                f"the job {job.name!r} calculated nothing. It must get its calculators from the function that "
+                "it is given, as in atoms.calc = calculator()"
+            )
         if not np.isfinite(results.flat(run.result)).all():
             run.problem, run.result = "its result was not finite", None
     return run
 
 
 def _run_function(
-    job: UserJob, student: Potential | None, limits: Limits, random: np.random.Generator, log: IO[str], shaking: bool
+    job: UserJob,
+    student: Potential | None,
+    limits: Limits,
+    random: np.random.Generator,
+    log: IO[str],
+    shaking: bool,
+    correction: Correction | None,
 ) -> Run:
-    recorder = _Recorder(limits, random, shaking)
+    recorder = _Recorder(limits, random, shaking, correction)
     model = student.to(dtype=job.dtype) if student and job.dtype else student
 
     def make() -> _Watched:

@@ -73,6 +73,11 @@ def shaped(values: np.ndarray, like: Any) -> Any:
     return fill(like)
 
 
+def _rounded(value: float, digits: int) -> str:
+    """As 260, and not 2.6e+02."""
+    return f"{float(f'{value:.{digits}g}'):.12g}"
+
+
 def as_text(result: Any, errors: np.ndarray, most: int, between: str) -> str:
     """Each of the first numbers with its error, to the digits that this leaves."""
     lines = []
@@ -82,5 +87,8 @@ def as_text(result: Any, errors: np.ndarray, most: int, between: str) -> str:
             if value and 0 < error < np.inf
             else 6
         )
-        lines.append(f"{name} = {value:.{digits}g}" + (f" ± {error:.2g}" if error < np.inf else ", of unknown error"))
+        lines.append(
+            f"{name} = {_rounded(value, digits)}"
+            + (f" ± {_rounded(error, 2)}" if error < np.inf else ", of unknown error")
+        )
     return between.join(lines + [f"and {len(errors) - most} more"] * (len(errors) > most))

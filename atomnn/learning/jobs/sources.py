@@ -52,7 +52,7 @@ class UserJob:
     def _named(cls, text: str, structures: Sequence[Atoms]) -> Self:
         script, _, variable = text.rpartition(":")
         if text == "path":
-            return cls(partial(barrier, *_ends(structures)), "barrier", text, text, is_builtin=True)
+            return cls(partial(barrier, *_ends(structures)), text, text, text, is_builtin=True)
         if text in PROPERTIES:
             if not structures:
                 raise InputError(f"the job {text} needs a structure")
