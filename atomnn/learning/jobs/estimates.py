@@ -31,6 +31,7 @@ _MARGIN, _MOST_SCALING, _STEPS_BACK = 1.5, 4.0, 3
 #   replayed         by how much the result moves when the job reads the teacher's energies, if it is no such difference
 #   lacks_a_label    whether the teacher failed on a frame that the result rests on, or is not believed there
 #   excess           the largest error over its tolerance
+#   misses_energies  whether the forces were met, and the energies that the result rests on were not
 Record = dict[str, Any]
 
 

@@ -128,6 +128,7 @@ def _with_estimate(answer: Answer, records: Sequence[Record], given_tolerance: f
     record["error"] = estimate.error.tolist()
     tolerance = estimates.tolerance(record, estimate.noise, given_tolerance)
     record["excess"] = float((estimate.error / tolerance.clip(1e-30)).max(initial=0))
+    record["misses_energies"] = not concerns and bool((2 * estimates.energy_gap(record) > tolerance).any())
     values, others = results.flat(record["result"]), results.flat(later["result"])
     if (estimate.error > tolerance).any():
         k = int((estimate.error - tolerance).argmax())

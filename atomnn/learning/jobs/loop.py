@@ -244,6 +244,10 @@ class JobLoop(Rounds):
         # The job's frames get as many steps as all others together, and the decisive ones a third of those.
         of_job = [atoms for atoms in labelled if atoms.info["config_type"] in (picking.USED, picking.VISITED, "seed")]
         decisive = [atoms for atoms in of_job if record and atoms.info["job"] in record["decisive"]]
+        # Where the forces are met and the result's energies are not, those get more weight in each round.
+        misses = sum(own.get("misses_energies", False) for own in self.records())
+        for atoms in of_job:
+            atoms.info["energy_weight"] = 10 ** min(misses, 3) if atoms.info["config_type"] == picking.USED else 1
         of_job += decisive * (len(of_job) // (2 * len(decisive)) if decisive else 0)
         rest = [atoms for atoms in labelled if not any(atoms is other for other in of_job)]
         copies = max(round(sum(map(len, self.given + rest)) / max(sum(map(len, of_job)), 1)), 1)
