@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -107,7 +106,9 @@ class Potential:
         for frames in batches(Reader().unlabelled_frames(images), max_atoms, len):
             parts, atoms = [], Environments.join(list(map(model.prepare, frames)), len(self.elements), model.device)
             for chunk in atoms.chunks(max_atoms):
-                rows = model.descriptor.standardise(model.descriptor.contract(chunk).values, chunk.species[chunk.order])
+                rows = model.descriptor.standardise(
+                    model.descriptor.from_pairs(chunk).values, chunk.species[chunk.order]
+                )
                 parts.append(torch.empty_like(rows).index_copy_(0, chunk.order, rows).cpu())
             found += [rows.numpy() for rows in torch.cat(parts).double().split(list(map(len, frames)))]
         return found
@@ -129,7 +130,7 @@ class Potential:
 
     def describe(self) -> dict[str, Any]:
         """The header of its file: units, architecture, and the settings and errors of its training."""
-        header: dict[str, Any] = {"units": UNITS, "architecture": asdict(self.model.architecture)}
+        header: dict[str, Any] = {"units": UNITS, "architecture": self.model.architecture.as_plain()}
         header |= {"encoder": self.model.encoder is not None, "states": self.states and self.states.as_plain()}
         return header | self.record
 

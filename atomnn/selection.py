@@ -105,7 +105,7 @@ def _candidates(potential: Potential, prepared: Iterable[tuple[Frame, Atoms, Fra
 def _most_novel(potential: Potential, atoms: Environments) -> tuple[Tensor, Tensor, Tensor]:
     """The rows, species and images of each image's most novel atoms."""
     safeguards, limits = potential.safeguards, potential.safeguards.limits
-    rows = safeguards.uncertainty.whitened(potential.model.descriptor.contract(atoms).values, atoms).float()
+    rows = safeguards.uncertainty.whitened(potential.model.descriptor.from_pairs(atoms).values, atoms).float()
     # The features hardly see a neighbour whose element the atom's own has never met, but that is news.
     met = torch.from_numpy(safeguards.coverage.met).to(rows.device)
     with_unmet = atoms.sublist_atoms[~met[atoms.species[atoms.sublist_atoms], atoms.sublist_species]].unique()

@@ -11,7 +11,7 @@ import numpy as np
 from common import data, size
 
 import atomnn
-from atomnn.training.fused import passes
+from atomnn.kernels.cpu import batches
 
 
 def spoil(images, seed=0):
@@ -26,7 +26,7 @@ def spoil(images, seed=0):
 
 def seconds_per_epoch(images, keep):
     """In the backward pass, and in all. The run is too short for a warm-up, so every epoch drops frames."""
-    share, spent = passes.share, []
+    share, spent = batches.share, []
 
     def timed(kernel, *args):
         start = time.perf_counter()
@@ -34,7 +34,7 @@ def seconds_per_epoch(images, keep):
         if kernel.__name__ == "backward":
             spent.append(time.perf_counter() - start)
 
-    with tempfile.TemporaryDirectory() as folder, mock.patch.object(passes, "share", timed):
+    with tempfile.TemporaryDirectory() as folder, mock.patch.object(batches, "share", timed):
         atomnn.train(images, keep=keep, epochs=9, validation=0, threads=1, progress=False, output=folder)
         with (Path(folder) / "history.csv").open() as file:
             return sum(spent[1:]) / 9, sum(float(row["seconds"]) for row in csv.DictReader(file)) / 9

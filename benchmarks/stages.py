@@ -20,45 +20,45 @@ import numpy as np
 from common import silicon, size
 from llvmlite import ir
 from numba.core import cgutils
-from numba.extending import intrinsic
 
 import atomnn
 from atomnn.engine.engines import Engine
-from atomnn.engine.fused import kernel
-from atomnn.engine.fused.folding import plan_of
+from atomnn.engine.folding import plan_of
 from atomnn.geometry.neighbors import find_neighbors
 from atomnn.geometry.verlet import VerletList
-from atomnn.jit.lanes import WIDTH
+from atomnn.jit import staging
+from atomnn.jit.launch import inner
+from atomnn.jit.processor import WIDTH
 from atomnn.jit.staging import repeat, staged
+from atomnn.kernels.cpu import passes
 from atomnn.kernels.shapes import degree_block
+from atomnn.kernels.stages import density, features, network, novelty
 from atomnn.reading.labels import structure
 
-STAGES = ["gather", "pad", "expand", "survey", "mix", "invariants", "novelty", "packing", "network"]
-STAGES += ["invariants_gradient", "mix_gradient", "expand_gradient", "scatter"]
+# Name -> the module that holds it
+STAGES = {"gather": passes, "expand": density, "add_pair_sums": novelty, "mix": features, "invariants": features}
+STAGES |= {"novelty": novelty, "packing": novelty, "forward": network, "pullback": network}
+STAGES |= {"invariants_gradient": features, "mix_gradient": features, "expand_gradient": density, "scatter": passes}
 ticks = np.zeros(len(STAGES) + 1, np.int64)  # The last is the whole kernel.
 
 
-@intrinsic
-def add_clock(context, address, sign):
-    def generate(context, builder, signature, args):
-        whole = ir.IntType(64)
-        clock = cgutils.get_or_insert_function(builder.module, ir.FunctionType(whole, []), "llvm.readcyclecounter")
-        place = builder.inttoptr(args[0], whole.as_pointer())
-        builder.store(builder.add(builder.load(place), builder.mul(builder.call(clock, []), args[1])), place)
-        return context.get_dummy_value()
-
-    return numba.none(numba.int64, numba.int64), generate
-
-
 def with_clock(stage, address):
-    @numba.njit
+    def add_clock(sign):
+        builder, whole = staging._builder.get(), ir.IntType(64)  # noqa: SLF001
+        clock = cgutils.get_or_insert_function(builder.module, ir.FunctionType(whole, []), "llvm.readcyclecounter")
+        place = builder.inttoptr(whole(address), whole.as_pointer())
+        builder.store(builder.add(builder.load(place), builder.mul(builder.call(clock, []), whole(sign))), place)
+
+    is_compiled = hasattr(stage, "py_func")
+    start, stop = (staged(own) if is_compiled else own for own in (lambda: add_clock(-1), lambda: add_clock(1)))
+
     def timed(*args):
-        add_clock(address, -1)
+        start()
         result = stage(*args)
-        add_clock(address, 1)
+        stop()
         return result
 
-    return timed
+    return inner(timed) if is_compiled else timed
 
 
 @staged
@@ -81,7 +81,7 @@ def fastest(function, rounds):
     return min(results)
 
 
-def work_per_atom(plan, pairs, sublists):
+def work_per_atom(plan, widths, n_axes, pairs, sublists):
     """The multiply-adds in each stage's sums. Padding, basis functions and activations do not count."""
     shape, n_cubed = plan.channels, (plan.channels.cubic_degree + 1) ** 2
     blocks = [degree_block(shape, l) for l in range(shape.degree + 1)]
@@ -89,37 +89,41 @@ def work_per_atom(plan, pairs, sublists):
     # On each circle of latitude: to its Fourier series and back, which two circles share, and the series' square
     cubic = 3 * shape.cubic_degree // 2 * (n_cubed + 3 * shape.cubic_degree**2 + 7) + n_cubed
     return {
-        "expand": pairs * plan.n_harmonics * plan.n_radial,
+        "expand": pairs * plan.density[0] * plan.n_radial,
         "mix": mixing,
-        "invariants": plan.n_harmonics * shape.n_power * (shape.n_power + 1) / 2 + shape.n_cubic * cubic,
-        "novelty": plan.widths[0] * (plan.n_axes + 2),
-        "network": 2 * sum(a * b for a, b in itertools.pairwise((*plan.widths, 1))),
-        "invariants_gradient": plan.n_harmonics * shape.n_power**2 + shape.n_cubic * n_cubed,
+        "invariants": plan.density[0] * shape.n_power * (shape.n_power + 1) / 2 + shape.n_cubic * cubic,
+        "novelty": widths[0] * (n_axes + 2),
+        **dict.fromkeys(("forward", "pullback"), sum(a * b for a, b in itertools.pairwise(widths))),
+        "invariants_gradient": plan.density[0] * shape.n_power**2 + shape.n_cubic * n_cubed,
         "mix_gradient": mixing,
-        "expand_gradient": pairs * plan.n_harmonics * 2 * plan.n_radial,
+        "expand_gradient": pairs * plan.density[0] * 2 * plan.n_radial,
     }
 
 
 potential = atomnn.load(sys.argv[1])
 atoms = ase.io.read(sys.argv[2], 0) if sys.argv[2:] else silicon(8)
 frame = structure(atoms * round((size(4096, 32) / len(atoms)) ** (1 / 3)), "the structure", None)
-model, plan = potential.model, plan_of(potential.model, potential.safeguards)
+model, plan = potential.model, plan_of(potential.model)
 engine, species = Engine(model, potential.safeguards), model.species([frame])
 candidates = VerletList(potential.cutoff, model.species)(frame, 1)
 
-kernel.kernel = lambda function: numba.njit(function, error_model="numpy")  # Uncached code keeps its assembly.
 plain, _ = fastest(lambda: engine(candidates, 1), 30)
-(assembly,) = kernel.compiled(plan).inspect_asm().values()
-for k, name in enumerate(STAGES):
-    setattr(kernel, name, with_clock(getattr(kernel, name), ticks[k:].ctypes.data))
-kernel.kernel = lambda function: with_clock(numba.njit(function, error_model="numpy"), ticks[-1:].ctypes.data)
-kernel.compiled.cache_clear()
+(assembly,) = passes.compiled(plan).forward.inspect_asm().values()
+for k, (name, module) in enumerate(STAGES.items()):
+    setattr(module, name, with_clock(getattr(module, name), ticks[k:].ctypes.data))
+passes.forward_tiles = with_clock(inner(passes.forward_tiles.py_func), ticks[-1:].ctypes.data)
+passes.allocating_kernel = numba.njit  # Not from the cache
+passes.compiled.cache_clear()
 seconds, (*counts, whole) = fastest(lambda: engine(candidates, 1), 30)
 
 spin, memory = numba.njit(lambda memory: multiply_adds(memory, 10**6)), np.zeros((13, WIDTH), plan.dtype)
 peak = 12 * WIDTH * 10**6 / fastest(lambda: spin(memory), 30)[0]
 _, n_sublists, n_pairs = find_neighbors(frame, species, potential.cutoff, np.dtype(plan.dtype)).sizes
-work = work_per_atom(plan, n_pairs / len(frame), n_sublists / len(frame))
+widths, n_axes = (
+    (model.network.n_features, *model.architecture.hidden, 1),
+    potential.safeguards.uncertainty.axes.shape[2],
+)
+work = work_per_atom(plan, widths, n_axes, n_pairs / len(frame), n_sublists / len(frame))
 print(f"{len(frame)} atoms with {n_pairs / len(frame):.1f} neighbours; the core's peak is {2e-9 * peak:.0f} GFLOP/s")
 print("stage                µs per atom  multiply-adds  share of the peak")
 times = {name: seconds / len(frame) * count / whole for name, count in zip(STAGES, counts, strict=True)}

@@ -24,7 +24,7 @@ from atomnn.descriptors import make_descriptor
 from atomnn.geometry.environments import Environments
 from atomnn.geometry.frames import Frame
 from atomnn.geometry.neighbors import find_neighbors
-from atomnn.kernels import backend
+from atomnn.kernels.back_ends import backend
 
 ELEMENTS, NUMBERS = ["H", "C", "N", "O"], [1, 6, 7, 8]
 

@@ -1,5 +1,7 @@
 """What a back end computes through the second derivative, and the same by autograd on the definition."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from ase import Atoms
@@ -7,17 +9,20 @@ from support import alloy
 
 from atomnn.base.runtime import numpy_dtype
 from atomnn.base.scatter import scatter_sum
-from atomnn.descriptors.density import cubic_quadrature
+from atomnn.descriptors.density import Density, cubic_quadrature
 from atomnn.geometry.environments import Environments
 from atomnn.geometry.neighbors import find_neighbors
-from atomnn.kernels import reference
+from atomnn.kernels import cpu
+from atomnn.kernels.cpu.features import Features
 from atomnn.kernels.reference.density import harmonics
-from atomnn.kernels.shapes import Basis, Channels, Mixing
+from atomnn.kernels.reference.invariants import invariants
+from atomnn.kernels.shapes import Basis, Channels
 from atomnn.reading.labels import structure
 
+# The first three are those of other tests too, so that their kernels compile once.
 SHAPES = [
-    (Basis(5.0, 8, 4), Channels(4, 8, 16, 3)),
-    (Basis(4.0, 3, 6), Channels(6, 3, 5, 4)),
+    (Basis(5.0, 8, 4), Channels(4, 6, 24, 4)),
+    (Basis(4.0, 11, 5), Channels(5, 13, 5, 2)),
     (Basis(4.5, 1, 0), Channels(0, 1, 0, 0)),
     (Basis(4.3, 19, 8), Channels(8, 2, 2, 2)),
 ]
@@ -39,22 +44,25 @@ def inputs(atoms, basis, shape):
     def random(*size):
         return torch.randn(size, generator=generator, dtype=atoms.vectors.dtype).to(atoms.vectors.device)
 
-    weights, bias = 0.3 * random(16, basis.degree + 1, basis.n_radial, shape.n_channels), random(4, shape.n_channels)
-    quadrature = cubic_quadrature(shape.cubic_degree, weights.dtype, weights.device)
+    descriptor = Density(["Cu", "Ag", "Au", "Pt"], basis._asdict() | shape._asdict()).to(atoms.vectors)
+    for tensor in (descriptor.weights.data, descriptor.whitening, descriptor.centre):
+        tensor.copy_(0.3 * random(*tensor.shape))
     directions = random(len(atoms), shape.n_features), random(len(atoms), shape.n_features), random(len(atoms.steps), 3)
-    mixing = Mixing(
-        weights.requires_grad_(), bias.requires_grad_(), 4 * atoms.species[atoms.sublist_atoms] + atoms.sublist_species
-    )
-    return (mixing, shape, quadrature), directions
+    return descriptor, directions
 
 
 def by_back_end(back_end, atoms, basis, shape):
-    parameters, (weight, cotangent, tangent) = inputs(atoms, basis, shape)
-    contraction = back_end.contract(back_end.expand(atoms, basis), atoms, *parameters)
-    gradient = back_end.expand_vjp(atoms, basis, contraction.vjp(cotangent))
-    change = contraction.jvp(back_end.expand_jvp(atoms, basis, tangent))
+    descriptor, (weight, cotangent, tangent) = inputs(atoms, basis, shape)
+    if back_end is cpu:
+        contraction = descriptor.from_pairs(atoms)
+        assert isinstance(contraction, Features)
+        rows, gradient, change = contraction.densities(), contraction.vjp(cotangent), contraction.jvp(tangent)
+    else:
+        contraction = descriptor.contract(replace(atoms, sublist_rows=(rows := back_end.expand(atoms, basis))))
+        gradient = back_end.expand_vjp(atoms, basis, contraction.vjp(cotangent))
+        change = contraction.jvp(back_end.expand_jvp(atoms, basis, tangent))
     contraction.backward(weight, cotangent)
-    return contraction.values, gradient, change, parameters[0].weights.grad, parameters[0].bias.grad
+    return rows, contraction.values, gradient, change, descriptor.weights.grad
 
 
 def density(vectors, atoms, basis):
@@ -69,12 +77,16 @@ def density(vectors, atoms, basis):
 
 
 def by_autograd(atoms, basis, shape):
-    parameters, (weight, cotangent, tangent) = inputs(atoms, basis, shape)
+    descriptor, (weight, cotangent, tangent) = inputs(atoms, basis, shape)
     vectors = atoms.vectors.clone().requires_grad_()
-    features = reference.invariants(density(vectors, atoms, basis), atoms, *parameters)
+    rows, quadrature = (
+        density(vectors, atoms, basis),
+        cubic_quadrature(shape.cubic_degree, vectors.dtype, vectors.device),
+    )
+    features = invariants(rows, atoms, descriptor.mixing(atoms), shape, quadrature)
     (gradient,) = torch.autograd.grad(features, vectors, cotangent.requires_grad_(), create_graph=True)
     total = (weight * features).sum() + (tangent * gradient).sum()
-    return features, gradient, *torch.autograd.grad(total, [cotangent, parameters[0].weights, parameters[0].bias])
+    return rows, features, gradient, *torch.autograd.grad(total, [cotangent, descriptor.weights])
 
 
 def assert_close(actual, expected, tolerance):

@@ -27,6 +27,7 @@ SCRIPTS = {
     "cuts": (["particle"], "Force RMSE"),
     "drift": ([SOLID], "meV/atom/ps"),
     "elements": ([], "elements in the model"),
+    "first_run": ([], "compiles for"),
     "gpaw_barrier": ([], "A cut round its corner"),
     "gpu": (["--device", "cpu", "--short"], "µs per atom"),
     "group_norm": ([], "validation RMSE"),

@@ -1,22 +1,5 @@
-"""Descriptors, by the name that options and model files use. A new one needs its own module and an entry here."""
+"""From pair vectors to features. `base` says what a descriptor is, and `density` is the default one."""
 
-from collections.abc import Sequence
-from typing import Any
+from atomnn.descriptors.registry import DESCRIPTORS, make_descriptor
 
-from atomnn.base.validators import choice
-from atomnn.descriptors.base import Descriptor
-from atomnn.descriptors.density import Density
-from atomnn.descriptors.given import Given
-from atomnn.descriptors.symmetry import Ani, Behler
-
-DESCRIPTORS: dict[str, type[Descriptor]] = {
-    "density": Density,
-    "behler": Behler,
-    "ani": Ani,
-    "given": Given,
-}
-
-
-def make_descriptor(name: str, elements: Sequence[str], settings: dict[str, Any]) -> Descriptor:
-    """A descriptor that is not calibrated yet."""
-    return DESCRIPTORS[choice(*DESCRIPTORS)("descriptor", name)](elements, settings)
+__all__ = ["DESCRIPTORS", "make_descriptor"]

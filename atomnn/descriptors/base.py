@@ -11,7 +11,7 @@ from atomnn.base.process_group import SINGLE_PROCESS, ProcessGroup
 from atomnn.base.validators import Check, within_limit
 from atomnn.errors import InputError, listed
 from atomnn.geometry.environments import Environments
-from atomnn.kernels.reference import Autodiff
+from atomnn.kernels.reference.autodiff import Autodiff
 from atomnn.kernels.shapes import Contraction
 
 __all__ = ["Autodiff", "Batches", "Descriptor"]
@@ -31,7 +31,7 @@ class Descriptor(nn.Module, ABC):
 
     # Name -> (default, check) of each setting. The settings are stored in the model, as JSON.
     defaults: ClassVar[dict[str, tuple[Any, Check]]]
-    # Whether the expansion has a row for each sublist, and not for each atom
+    # Whether the expansion has a row for each sublist, and not for each atom.
     per_sublist: ClassVar[bool] = False
     # Added to each feature's variance, so that one that barely varies in training is not blown up.
     variance_floor: ClassVar[float] = 1e-3
@@ -50,6 +50,11 @@ class Descriptor(nn.Module, ABC):
         within_limit("features", self.n_features, 10**5)
         self.register_buffer("mean", torch.zeros(len(elements), self.n_features))
         self.register_buffer("scale", torch.ones(len(elements), self.n_features))
+
+    @property
+    def reuses_expansion(self) -> bool:
+        """Whether a dataset should store the expansion."""
+        return True
 
     @property
     def cutoff(self) -> float | None:
@@ -92,6 +97,10 @@ class Descriptor(nn.Module, ABC):
         """The features, before standardisation. By default they are the rows themselves."""
         return _Regrouping(self.rows(atoms), atoms.order)
 
+    def from_pairs(self, atoms: Environments) -> Contraction:
+        """The features, with their derivatives with respect to the pair vectors. This is what the model calls."""
+        return _Chain(self, atoms)
+
     def pair_weights(self) -> list[Tensor]:
         """Its parameters of shape [element, neighbour, l, k, channel], which SOAP rotates. Others take plain Adam."""
         return []
@@ -106,7 +115,7 @@ class Descriptor(nn.Module, ABC):
         sums = self.mean.new_zeros(2, *self.mean.shape, dtype=torch.float64)
         counts = sums.new_zeros(len(self.elements), 1)
         for atoms in batches():
-            features, species = self.contract(atoms).values.double(), atoms.species[atoms.order]
+            features, species = self.from_pairs(atoms).values.double(), atoms.species[atoms.order]
             sums.index_add_(1, species, torch.stack([features, features**2]))
             counts += counts.new_tensor(atoms.element_counts)[:, None]
         mean, square = world.total(sums) / world.total(counts).clamp(min=1)
@@ -126,6 +135,23 @@ class Descriptor(nn.Module, ABC):
             raise InputError(f"the model to start from cannot learn {new}, since its features are tied to its elements")
         self.load_state_dict({name: theirs[name] for name in whole}, strict=False)
         self.mean[places], self.scale[places] = old.mean[rows].to(self.mean), old.scale[rows].to(self.scale)
+
+
+class _Chain:
+    """The expansion, and then the contraction."""
+
+    def __init__(self, descriptor: Descriptor, atoms: Environments) -> None:
+        self._descriptor, self._atoms, self._contraction = descriptor, atoms, descriptor.contract(atoms)
+        self.values = self._contraction.values
+
+    def vjp(self, cotangent: Tensor) -> Tensor:
+        return self._descriptor.expand_vjp(self._atoms, self._contraction.vjp(cotangent))
+
+    def jvp(self, tangent: Tensor) -> Tensor:
+        return self._contraction.jvp(self._descriptor.expand_jvp(self._atoms, tangent))
+
+    def backward(self, weight: Tensor, cotangent: Tensor | None) -> None:
+        self._contraction.backward(weight, cotangent)
 
 
 class _Regrouping:

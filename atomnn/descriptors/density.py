@@ -11,17 +11,23 @@ from scipy.integrate import lebedev_rule
 from torch import Tensor, nn
 
 from atomnn.base.process_group import SINGLE_PROCESS, ProcessGroup
+from atomnn.base.runtime import numpy_dtype
 from atomnn.base.validators import Check, integer, number, within_limit
-from atomnn.descriptors.base import Batches, Descriptor
+from atomnn.descriptors.base import Autodiff, Batches, Descriptor
 from atomnn.geometry.environments import Environments
-from atomnn.kernels import backend
+from atomnn.kernels import cpu
+from atomnn.kernels.back_ends import backend_on, tensor_backend
+from atomnn.kernels.cpu.features import Features
+from atomnn.kernels.cpu.plan import Plan
 from atomnn.kernels.reference.density import harmonics
+from atomnn.kernels.reference.invariants import invariants
 from atomnn.kernels.shapes import Basis, Channels, Contraction, Mixing, constant
 
 # Added to each eigenvalue before whitening: a share of the largest, and a constant for data in which nothing moves.
 _RELATIVE_FLOOR, _ABSOLUTE_FLOOR = 0.03, 3e-3
 _FEW_ELEMENTS = 8  # With more, it pays to find the pairs of elements that are there.
 _ALL = slice(None)
+_GENERATED = "expand", "expand_vjp", "expand_jvp", "rows", "folded", "mixing", "contract"
 
 
 class Density(Descriptor):
@@ -75,14 +81,30 @@ class Density(Descriptor):
     def row_width(self) -> int:
         return self.basis.n_harmonics * self.basis.n_radial
 
+    @property
+    def plan(self) -> Plan:
+        return Plan(self.basis.n_radial, self.channels, numpy_dtype(self.weights.dtype).name)
+
+    @property
+    def reuses_expansion(self) -> bool:
+        """Not where the generated kernels stand in for its methods, as they do unless a subclass has its own."""
+        is_changed = any(getattr(type(self), name) is not getattr(Density, name) for name in _GENERATED)
+        return is_changed or backend_on(self.weights.device) is not cpu
+
+    def from_pairs(self, atoms: Environments) -> Contraction:
+        return super().from_pairs(atoms) if self.reuses_expansion else self._in_kernels(atoms)
+
+    def _in_kernels(self, atoms: Environments) -> Features:
+        return Features(self.plan, self.basis.cutoff, self.whitening, self.centre, self.weights, atoms)
+
     def expand(self, atoms: Environments) -> Tensor:
-        return backend(atoms).expand(atoms, self.basis)
+        return tensor_backend(atoms).expand(atoms, self.basis)
 
     def expand_vjp(self, atoms: Environments, cotangent: Tensor) -> Tensor:
-        return backend(atoms).expand_vjp(atoms, self.basis, cotangent)
+        return tensor_backend(atoms).expand_vjp(atoms, self.basis, cotangent)
 
     def expand_jvp(self, atoms: Environments, tangent: Tensor) -> Tensor:
-        return backend(atoms).expand_jvp(atoms, self.basis, tangent)
+        return tensor_backend(atoms).expand_jvp(atoms, self.basis, tangent)
 
     def pair_weights(self) -> list[Tensor]:
         return [self.weights]
@@ -107,9 +129,9 @@ class Density(Descriptor):
         return Mixing(*self.folded(present, atoms.species.unique()), blocks)
 
     def contract(self, atoms: Environments) -> Contraction:
-        shape = self.channels
+        shape, mixing = self.channels, self.mixing(atoms)
         quadrature = cubic_quadrature(shape.cubic_degree, self.weights.dtype, self.weights.device)
-        return backend(atoms).contract(self.rows(atoms), atoms, self.mixing(atoms), shape, quadrature)
+        return Autodiff(lambda rows: invariants(rows, atoms, mixing, shape, quadrature), self.rows(atoms))
 
     @torch.no_grad()
     def calibrate(self, batches: Batches, world: ProcessGroup = SINGLE_PROCESS) -> None:
@@ -144,7 +166,8 @@ class Density(Descriptor):
         products = torch.zeros_like(self.whitening, dtype=torch.float64)
         counts = sums.new_zeros(n_elements)
         for atoms in batches():
-            density = self.rows(atoms).double().unflatten(1, (-1, self.basis.n_radial))
+            rows = self.rows(atoms) if self.reuses_expansion else self._in_kernels(atoms).densities()
+            density = rows.double().unflatten(1, (-1, self.basis.n_radial))
             blocks = density.split([2 * l + 1 for l in range(self.basis.degree + 1)], 1)
             pair = atoms.species[atoms.sublist_atoms] * n_elements + atoms.sublist_species
             sums.flatten(0, 1).index_add_(0, pair, density[:, 0])

@@ -16,7 +16,8 @@ from atomnn.base.validators import Check, anything, list_of, number
 from atomnn.descriptors.base import Batches, Descriptor
 from atomnn.errors import InputError
 from atomnn.geometry.environments import Environments
-from atomnn.kernels import backend, cpu
+from atomnn.kernels import cpu
+from atomnn.kernels.back_ends import backend
 from atomnn.kernels.cpu import symmetry as cpu_symmetry
 from atomnn.kernels.reference import symmetry as reference_symmetry
 from atomnn.kernels.symmetry_shapes import Angular, Functions, Radial

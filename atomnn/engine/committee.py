@@ -39,7 +39,7 @@ class Committee:
     def flux_virials(self, frame: Frame, threads: int) -> np.ndarray:
         """[atoms, 3, 3] their mean."""
         pairs = self._verlet_list(frame, threads)
-        return mean([predictor.flux_virials(pairs, threads) for predictor in self._predictors])
+        return mean([predictor.flux_virials(frame, pairs, threads) for predictor in self._predictors])
 
     def uncertainties(self, outcomes: list[Outcome]) -> np.ndarray:
         """[atoms] the mean of the errors that the members state."""

@@ -4,10 +4,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from atomnn.engine.results import AtomResults
 from atomnn.geometry.neighbors import MIN_DISTANCE
-from atomnn.jit.launch import kernel
-from atomnn.jit.tiles import inner
+from atomnn.jit.launch import inner, kernel
+from atomnn.kernels.cpu.arguments import AtomResults
 from atomnn.model.energy import Model
 from atomnn.safeguards import Safeguards
 from atomnn.safeguards.limits import SMALL_FRAME
@@ -59,7 +58,9 @@ class Guard(NamedTuple):
 
 
 @inner
-def metrics(guard: Guard, species: np.ndarray, atoms: AtomResults, start: int, stop: int, totals: np.ndarray) -> None:
+def add_to_totals(
+    guard: Guard, species: np.ndarray, atoms: AtomResults, start: int, stop: int, totals: np.ndarray
+) -> None:
     """Add some atoms to their frame's totals."""
     for i in range(start, stop):
         own = species[i]
@@ -115,22 +116,30 @@ def judge(
     return found
 
 
-@kernel
 def check(
     guard: Guard, species: np.ndarray, bounds: np.ndarray, atoms: AtomResults
 ) -> tuple[np.ndarray, np.ndarray, int, np.ndarray, np.ndarray, np.ndarray]:
     """The flags of each atom, of each frame and of all; totals, energies and virials. Frames lie between `bounds`."""
-    n_frames, found = len(bounds) - 1, 0
+    n_frames = len(bounds) - 1
     flags, by_frame = np.empty(len(species), np.int32), np.empty(n_frames, np.int32)
     totals = np.zeros((n_frames, COMPOSITION + len(guard.unfixed)))
     energies, virials = np.zeros(n_frames), np.zeros((n_frames, 6))
-    for frame in range(n_frames):
+    found = _check(guard, species, bounds, atoms, (flags, by_frame, totals, energies, virials))
+    return flags, by_frame, found, totals, energies, virials
+
+
+@kernel
+def _check(
+    guard: Guard, species: np.ndarray, bounds: np.ndarray, atoms: AtomResults, out: tuple[np.ndarray, ...]
+) -> int:
+    (flags, by_frame, totals, energies, virials), found = out, 0
+    for frame in range(len(by_frame)):
         start, stop = bounds[frame], bounds[frame + 1]
-        metrics(guard, species, atoms, start, stop, totals[frame])
+        add_to_totals(guard, species, atoms, start, stop, totals[frame])
         by_frame[frame] = judge(guard, species, atoms, start, stop, totals[frame], flags)
         found |= by_frame[frame]
         for i in range(start, stop):
             energies[frame] += atoms.energies[i]
             for component in range(6):
                 virials[frame, component] += atoms.virials[i, component]
-    return flags, by_frame, found, totals, energies, virials
+    return found

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from atomnn.engine.guard import ARRANGED, BELOW_FLOOR, FEW, LONE, LOPSIDED, MANY, SQUEEZED, UNKNOWN, UNMET, Guard
-from atomnn.engine.results import AtomResults
 from atomnn.errors import counted, listed
+from atomnn.kernels.cpu.arguments import AtomResults
 
 OUTSIDE = "outside what the model knows"
 ADVICE = (

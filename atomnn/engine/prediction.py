@@ -13,11 +13,11 @@ from atomnn.engine import messages
 from atomnn.engine.engines import Engine
 from atomnn.engine.guard import COMPOSITION, FAULT, LONE, UNFIXED, UNKNOWN, UNMET, Guard, check
 from atomnn.engine.heat import add_to_sites
-from atomnn.engine.results import AtomResults, blank_results
 from atomnn.errors import InputError, counted
 from atomnn.geometry.environments import Environments
 from atomnn.geometry.frames import Frame, batches, volumes
 from atomnn.geometry.verlet import SkinList, find_candidates
+from atomnn.kernels.cpu.arguments import AtomResults, blank_results
 from atomnn.model.derivatives import NetworkPass
 from atomnn.model.energy import Model
 from atomnn.safeguards import Safeguards
@@ -77,17 +77,20 @@ class Predictor:
 
     def on_pairs(self, frames: Sequence[Frame], pairs: SkinList, threads: int) -> Outcome:
         """For frames whose neighbour list is at hand. It may reach beyond the cutoff."""
-        return self._checked(frames, pairs.species, self._engine(pairs, threads))
+        return self._checked(frames, pairs.species, self._engine(pairs, threads, False, self._inputs(frames)))
+
+    def _inputs(self, frames: Sequence[Frame]) -> np.ndarray | None:
+        return self._model.inputs(frames) if self._model.architecture.inputs else None
 
     def uncertainties(self, outcome: Outcome) -> np.ndarray:
         """[atoms] the expected error of a force component in eV/Å."""
         atoms = outcome.atoms
         return expected_error(self._laws[outcome.species].T, atoms.novelty, atoms.packing, atoms.forces.T)
 
-    def flux_virials(self, pairs: SkinList, threads: int) -> np.ndarray:
+    def flux_virials(self, frame: Frame, pairs: SkinList, threads: int) -> np.ndarray:
         """[atoms, 3, 3] as in `heat.add_to_sites`. They take a pass of their own."""
         forces, virials = np.zeros((len(pairs.species), 3)), np.zeros((len(pairs.species), 3, 3))
-        add_to_sites(pairs, self._engine(pairs, threads, by_pair=True).forces, forces, virials)
+        add_to_sites(pairs, self._engine(pairs, threads, True, self._inputs([frame])).forces, forces, virials)
         return virials
 
     def name_unknown(self, outcome: Outcome) -> str:
@@ -142,7 +145,7 @@ class Predictor:
                 model, atoms, self._max_atoms or default_max_atoms(model.device), with_forces=False
             )
         species = model.species(frames)
-        results = blank_results(len(species), len(species))
+        results = blank_results(len(species), 1, len(species))
         return self._checked(frames, species, results._replace(energies=network_pass.atom_energies.cpu().numpy()))
 
     def _checked(self, frames: Sequence[Frame], species: np.ndarray, atoms: AtomResults) -> Outcome:

@@ -11,11 +11,11 @@ import numpy as np
 from ase import units
 from numba.extending import register_jitable
 
-from atomnn.engine.results import AtomResults
+from atomnn.engine.networks import Term
 from atomnn.geometry.neighbors import MIN_DISTANCE
 from atomnn.geometry.verlet import SkinList, of_vectors, pair_vector
-from atomnn.jit.launch import kernel
-from atomnn.jit.tiles import inner
+from atomnn.jit.launch import allocating_kernel, inner, kernel
+from atomnn.kernels.cpu.arguments import AtomResults, Request, results_for
 from atomnn.kernels.stages.density import VOIGT
 from atomnn.model.energy import Model
 from atomnn.safeguards import Safeguards
@@ -54,6 +54,23 @@ class ShortRange(NamedTuple):
                 model.has_lone_energy.cpu().numpy(),
             ]
         )
+
+
+class RepulsionAndFloor:
+    """The `Term` that follows that of the `networks`."""
+
+    def __init__(self, table: ShortRange, networks: Term) -> None:
+        self._table, self._networks = table, networks
+
+    def __call__(self, pairs: SkinList, request: Request, results: AtomResults, threads: int) -> None:
+        table, species = self._table, pairs.species
+        if _is_ordinary(table.floor, species, results.energies, results.nearest, results.squeezed):
+            return
+        for atoms in in_parts(atoms_in_repulsion(table, species, results), pairs.longest):
+            inputs, d_outputs = (rows[atoms] if len(rows) > 1 else rows for rows in request[:2])
+            seen, again = moved(table, pairs, atoms), Request(inputs, d_outputs, True, True, False)
+            self._networks(seen, again, answer := results_for(seen, again), threads)
+            apply_repulsion(table, pairs, atoms, answer, request.by_pair, results)
 
 
 @inner
@@ -115,6 +132,17 @@ def _near(pairs: SkinList, i: int, cutoff: float, sources: np.ndarray, distances
 
 
 @kernel
+def _is_ordinary(
+    floor: np.ndarray, species: np.ndarray, energies: np.ndarray, nearest: np.ndarray, squeezed: np.ndarray
+) -> bool:
+    """Whether `atoms_in_repulsion` would pass all atoms by. A small cell would notice the cost of that one's call."""
+    found = True
+    for i in range(len(energies)):
+        found &= energies[i] >= floor[species[i]] and nearest[i] < np.inf and not squeezed[i]
+    return found
+
+
+@allocating_kernel
 def atoms_in_repulsion(table: ShortRange, species: np.ndarray, results: AtomResults) -> np.ndarray:
     """The atoms that are squeezed or below the floor. Those with no neighbour are finished here."""
     atoms, count = np.empty(len(results.energies), np.int64), 0
@@ -140,7 +168,7 @@ def in_parts(atoms: np.ndarray, longest: int) -> Iterator[np.ndarray]:
         yield atoms[first : first + step]
 
 
-@kernel
+@allocating_kernel
 def moved(table: ShortRange, pairs: SkinList, atoms: np.ndarray) -> SkinList:
     """These atoms, with their neighbours where the networks are to see them."""
     sources, distances = np.empty(pairs.longest, np.int64), np.empty(pairs.longest)
@@ -159,7 +187,7 @@ def moved(table: ShortRange, pairs: SkinList, atoms: np.ndarray) -> SkinList:
     return of_vectors(own, counts, others[:filled], vectors[:filled])
 
 
-@kernel
+@allocating_kernel
 def apply_repulsion(
     table: ShortRange, pairs: SkinList, atoms: np.ndarray, found: AtomResults, by_pair: bool, results: AtomResults
 ) -> None:
@@ -190,6 +218,8 @@ def apply_repulsion(
             by_factor += by_seen * slope * distance
 
         results.energies[i], results.virials[i] = energy, 0
+        for k in range(1, results.outputs.shape[1]):
+            results.outputs[i, k] = found.outputs[n, k]
         results.unmet_species[i], results.below_floor[i] = found.unmet_species[n], steepness < 1
         for k in range(count):
             distance, (x, y, z) = distances[k], pair_vector(pairs, i, sources[k])

@@ -7,19 +7,19 @@ import numba
 import numpy as np
 from numba.extending import overload
 
-from atomnn.engine.fused.kernel import compiled
-from atomnn.engine.fused.plan import Plan
-from atomnn.engine.guard import COMPOSITION, judge, metrics
+from atomnn.engine.guard import COMPOSITION, add_to_totals, judge
 from atomnn.engine.heat import add_to_sites
 from atomnn.engine.repelling import apply_repulsion, atoms_in_repulsion, in_parts, moved
-from atomnn.engine.results import AtomResults, results_for
-from atomnn.export.tables import Tables, unpacked
+from atomnn.export.tables import Tables
 from atomnn.geometry.sorting import into_tiles
 from atomnn.geometry.verlet import SkinList
-from atomnn.jit.lanes import WIDTH, at
-from atomnn.jit.launch import kernel, named_for
+from atomnn.jit.arrays import at
+from atomnn.jit.directories import unpacked
+from atomnn.jit.launch import allocating_inner, kernel, named_for
 from atomnn.jit.staging import Static
-from atomnn.jit.tiles import inner
+from atomnn.kernels.cpu.arguments import AtomResults, Request, Tape, results_for
+from atomnn.kernels.cpu.passes import compiled
+from atomnn.kernels.cpu.plan import Plan
 from atomnn.safeguards.uncertainty import expected_error
 
 # The words of a call, which are counts and addresses, and its tasks. atomnn.c gets both lists in a generated header.
@@ -32,12 +32,13 @@ _CALL = np.dtype([(name, np.int64) for name in WORDS])
 _WITH_FLUX, _CHECK, _UNCERTAINTIES = range(1, 4)
 
 
-@inner
+@allocating_inner
 def _results(call: Any, forces: np.ndarray) -> AtomResults:
     """The fields that C does not show lie in `signals`, eight words for each atom."""
     n, row = call.n_atoms, 8 * call.n_atoms
     return AtomResults(
         energies=at(call.energies, (n,), np.float64),
+        outputs=at(call.energies, (n, 1), np.float64),
         virials=at(call.virials, (n, 6), np.float64),
         unmet_species=at(call.signals, (n,), np.int64),
         nearest=at(call.signals + row, (n,), np.float64),
@@ -51,7 +52,7 @@ def _results(call: Any, forces: np.ndarray) -> AtomResults:
     )
 
 
-@inner
+@allocating_inner
 def _pairs(call: Any, species: np.ndarray) -> SkinList:
     offsets = at(call.offsets, (call.n_atoms + 1,), np.int64)
     return SkinList(
@@ -61,21 +62,29 @@ def _pairs(call: Any, species: np.ndarray) -> SkinList:
         offsets=offsets,
         neighbors=at(call.neighbors, (offsets[-1],), np.uint32),
         shift_index=at(0, (0,), np.uint32),
-        tiles=into_tiles(species[: call.n_atoms], np.int64(WIDTH)),
+        tiles=into_tiles(species[: call.n_atoms]),
         longest=call.longest,
     )
 
 
 def _networks(*_: Any) -> None:
-    """`compiled(plan)` on one thread. Numba cannot cache a function that holds a kernel in its closure."""
+    """`passes.forward` on one thread. Numba cannot cache a function that holds a kernel in its closure."""
 
 
 @overload(_networks, strict=False)
-def _(sizes: Any, weights: Any, pairs: Any, by_pair: Any, mark_squeezed: Any, results: Any) -> Callable[..., None]:
-    evaluate = compiled(sizes.value)
-    return lambda sizes, weights, pairs, by_pair, mark_squeezed, results: evaluate(
-        weights, pairs, np.bool_(by_pair), np.bool_(mark_squeezed), results, np.int64(0), np.int64(1)
-    )
+def _(plan: Any, tables: Any, pairs: Any, request: Any, results: Any) -> Callable[..., None]:
+    forward, real = compiled(plan.value).forward, np.dtype(plan.value.dtype).type
+
+    def call(plan: Any, tables: int, pairs: SkinList, request: Request, results: AtomResults) -> None:
+        no_tape, tasks = Tape(at(0, (0,), real), pairs.offsets[:0]), np.zeros(2, np.int64)
+        forward(tables, pairs, request, no_tape, results, tasks, np.int64(0))
+
+    return call
+
+
+@allocating_inner
+def _request(by_pair: bool, mark_squeezed: bool) -> Request:
+    return Request(np.zeros((1, 0)), np.ones((1, 1)), bool(1), bool(by_pair), bool(mark_squeezed))
 
 
 def entry(plan: Plan, like: Tables) -> Callable[..., Any]:
@@ -107,15 +116,16 @@ def entry(plan: Plan, like: Tables) -> Callable[..., Any]:
             results = _results(call, np.zeros((len(pairs.neighbors), 3)))
         for i in range(n_atoms):
             results.unmet_species[i] = -1
-        _networks(sizes, tables.weights, pairs, by_pair, True, results)
+        _networks(sizes, call.tables, pairs, _request(by_pair, True), results)
+        again = _request(True, False)
         for atoms in in_parts(atoms_in_repulsion(short_range, species, results), pairs.longest):
             seen = moved(short_range, pairs, atoms)
-            found = results_for(seen, True)
-            _networks(sizes, tables.weights, seen, True, False, found)
+            found = results_for(seen, again)
+            _networks(sizes, call.tables, seen, again, found)
             apply_repulsion(short_range, pairs, atoms, found, by_pair, results)
         if by_pair:
             add_to_sites(pairs, results.forces, forces, at(call.flux_virials, (call.n_sites, 3, 3), np.float64))
-        metrics(tables.guard, species, results, zero, n_atoms, totals)
+        add_to_totals(tables.guard, species, results, zero, n_atoms, totals)
         return 0
 
-    return kernel(named_for(plan, run))
+    return kernel(named_for(plan, run), allocates=True)

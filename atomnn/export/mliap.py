@@ -11,12 +11,12 @@ import numpy as np
 from atomnn.engine import messages
 from atomnn.engine.engines import Engine
 from atomnn.engine.guard import FAULT, NOT_FINITE, OVERLAP, UNFIXED, UNKNOWN, Guard, check
-from atomnn.engine.results import AtomResults
 from atomnn.errors import InputError
 from atomnn.export.host import DYNAMICS, MINIMIZATION, Host
 from atomnn.export.masses import check_masses
 from atomnn.export.verdicts import Verdict, Verdicts, stop
 from atomnn.geometry.verlet import SkinList
+from atomnn.kernels.cpu.arguments import AtomResults
 from atomnn.potential import Potential
 
 _PROHIBITIVE = 1e20  # eV, so that any Monte Carlo move or line search turns back

@@ -12,12 +12,12 @@ from pathlib import Path
 
 from atomnn.base.files import claiming
 from atomnn.engine import guard, messages
-from atomnn.engine.fused.folding import plan_of, why_not_fused
-from atomnn.engine.fused.plan import Plan
+from atomnn.engine.folding import plan_of, why_not_fused
 from atomnn.errors import InputError, warn
 from atomnn.export.entry import TASKS, WORDS
 from atomnn.export.objects import write_objects
 from atomnn.export.tables import key, packed
+from atomnn.kernels.cpu.plan import Plan
 from atomnn.potential import load
 
 _SOURCES, _MODEL = Path(__file__).parent / "sources", "model.atomnn"
@@ -34,7 +34,7 @@ _TEXTS = {bit: f"{messages.OUTSIDE}, {text.format('')}; {messages.ADVICE}" for b
 def export(model: Path, folder: Path, lammps_include: Path | None = None) -> str:
     """Write the folder, and return the lines of LAMMPS input that use it. A failure leaves the folder as it was."""
     potential = load(model)
-    if not (plan := plan_of(potential.model, potential.safeguards)):
+    if not (plan := plan_of(potential.model)):
         other = "; --to lammps runs it through Python" * bool(potential.cutoff)
         raise InputError(
             f"{model} has {why_not_fused(potential.model)}, which the native library cannot compute{other}"

@@ -14,7 +14,7 @@ import llvmlite.binding as llvm
 from numba import types
 from numba.core.codegen import CPUCodeLibrary
 
-from atomnn.engine.fused.folding import plan_of
+from atomnn.engine.folding import plan_of
 from atomnn.export.entry import entry
 from atomnn.export.tables import Tables
 from atomnn.potential import load
@@ -95,7 +95,7 @@ def _compile(dtype: str | None, group: dict[str, Target], model: Path, folder: P
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     potential = load(model).to(dtype=dtype)
-    plan = plan_of(potential.model, potential.safeguards)
+    plan = plan_of(potential.model)
     assert plan
     run, signature = entry(plan, Tables.of(potential)), (types.int64, types.int64)
     run.compile(signature)  # type: ignore[attr-defined]

@@ -13,7 +13,7 @@ from atomnn.base.scatter import scatter_sum
 
 
 class FrameArrays(NamedTuple):
-    """One frame's share of `Environments`, on the host. `atom_rows` has no columns unless the user gave features."""
+    """One frame's share of `Environments`, on the host. The last two have no columns where it has None."""
 
     species: np.ndarray
     sublist_counts: np.ndarray
@@ -21,13 +21,16 @@ class FrameArrays(NamedTuple):
     pair_counts: np.ndarray
     vectors: np.ndarray
     steps: np.ndarray
+    inputs: np.ndarray
     atom_rows: np.ndarray
 
     @classmethod
     def of_features(cls, species: np.ndarray, features: np.ndarray) -> Self:
         """Atoms that have their features already, and so need no neighbours."""
         none, vectors = np.empty(0, np.int64), np.empty((0, 3), features.dtype)
-        return cls(species, np.zeros_like(species), none, none, vectors, none.astype(np.int32), features)
+        return cls(
+            species, np.zeros_like(species), none, none, vectors, none.astype(np.int32), features[:, :0], features
+        )
 
     @classmethod
     def of_sublists(
@@ -36,7 +39,7 @@ class FrameArrays(NamedTuple):
         """From sorted pairs, and their [atoms, kinds] counts. `kinds` has the species of each column."""
         atoms, sublists = np.nonzero(counts)
         sublist_counts, no_rows = np.bincount(atoms, minlength=len(species)), np.empty((len(species), 0), vectors.dtype)
-        return cls(species, sublist_counts, kinds[sublists], counts[atoms, sublists], vectors, steps, no_rows)
+        return cls(species, sublist_counts, kinds[sublists], counts[atoms, sublists], vectors, steps, no_rows, no_rows)
 
     @classmethod
     def join(cls, frames: Sequence[Self]) -> Self:
@@ -63,6 +66,7 @@ class Environments:
     pair_counts:     [sublists] pairs in each sublist
     vectors:         [pairs, 3] x_j − x_i
     steps:           [pairs] j − i, which stays valid when frames are regrouped
+    inputs:          [atoms, inputs] what the networks take from each atom's frame, if anything
     atom_rows:       [atoms, ...] and
     sublist_rows:    [sublists, ...] a descriptor's expansion, where it is stored
     element_counts:  atoms of each element, on the host
@@ -78,6 +82,7 @@ class Environments:
     pair_counts: Tensor
     vectors: Tensor
     steps: Tensor
+    inputs: Tensor | None
     atom_rows: Tensor | None
     sublist_rows: Tensor | None
     element_counts: tuple[int, ...]
@@ -89,9 +94,10 @@ class Environments:
     def join(cls, frames: Sequence[FrameArrays], n_elements: int, device: torch.device) -> Self:
         """Concatenate frames and move them to a device."""
         host = FrameArrays.join(frames)
-        tensors: dict[str, Any] = {name: torch.from_numpy(array).to(device) for name, array in host._asdict().items()}
-        if not host.atom_rows.shape[1]:
-            tensors["atom_rows"] = None
+        tensors: dict[str, Any] = {
+            name: torch.from_numpy(array).to(device) if array.shape[1:] != (0,) else None
+            for name, array in host._asdict().items()
+        }
         image = np.repeat(np.arange(len(frames)), [len(frame.species) for frame in frames])
         return cls(
             **tensors,
@@ -100,6 +106,12 @@ class Environments:
             element_counts=tuple(np.bincount(host.species, minlength=n_elements).tolist()),
             n_images=len(frames),
         )
+
+    def on_host(self) -> FrameArrays:
+        """The neighbour lists and the inputs in the same memory, if the device is the host."""
+        arrays = [getattr(self, name).detach().contiguous().numpy() for name in FrameArrays._fields[:-2]]
+        no_rows = np.empty((len(self), 0), arrays[-2].dtype)
+        return FrameArrays._make([*arrays, no_rows if self.inputs is None else self.inputs.numpy(), no_rows])
 
     def __len__(self) -> int:
         return len(self.species)
@@ -119,6 +131,7 @@ class Environments:
             pair_counts=pick(self.pair_counts, sublists),
             vectors=pick(self.vectors, pairs),
             steps=pick(self.steps, pairs),
+            inputs=None if self.inputs is None else pick(self.inputs, atoms),
             atom_rows=None if self.atom_rows is None else pick(self.atom_rows, atoms),
             sublist_rows=None if self.sublist_rows is None else pick(self.sublist_rows, sublists),
             n_triplets=None,

@@ -6,8 +6,42 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-# The three kinds of label, in the order of every [..., 3] array of counts or sums, with the units that are shown.
-TERMS = {"energy": "meV/atom", "force": "meV/Å", "stress": "meV/Å³"}
+
+class Label(NamedTuple):
+    """A kind of label. Its weight in the loss is the option NAME_weight.
+
+    unit:      in which its errors are shown
+    width:     numbers in a row
+    per_atom:  whether it has a row for each atom. Otherwise it has one for the frame, whose error counts per atom.
+    value:     a frame's rows, with NaN in those that are not known, or None
+    n_known:   the rows that a frame knows
+    n_signed:  its first so many errors are also recorded with their sign
+    """
+
+    unit: str
+    width: int
+    per_atom: bool
+    value: Callable[["Frame"], Any]
+    n_known: Callable[["Frame"], int]
+    n_signed: int = 0
+
+
+def _virial(frame: "Frame") -> np.ndarray | None:
+    return None if frame.stress is None else frame.stress * frame.volume
+
+
+# Every [..., labels] array of counts, weights or sums has this order. The stress is fitted as the virial.
+LABELS = {
+    "energy": Label("meV/atom", 1, False, lambda frame: frame.energy, lambda frame: frame.energy is not None),
+    "force": Label("meV/Å", 3, True, lambda frame: frame.forces, lambda frame: frame.n_forces),
+    "stress": Label("meV/Å³", 6, False, _virial, lambda frame: frame.stress is not None, n_signed=3),
+}
+TERMS = {name: label.unit for name, label in LABELS.items()}
+# What the networks can take from a frame. Each is 0 for a neutral structure with no unpaired electron.
+FRAME_INPUTS: dict[str, Callable[["Frame"], float]] = {
+    "charge": lambda frame: frame.state.charge or 0.0,
+    "multiplicity": lambda frame: frame.multiplicity - 1,
+}
 MAX_ATOMS = 10**7
 _Item = TypeVar("_Item")
 
@@ -48,7 +82,7 @@ class Frame:
     weight:    its weight in the loss
     group:     its `config_type`
     state:     its charge and spin
-    label_weights: further factors on its weight, for each of `TERMS`
+    label_weights: further factors on its weight, for each of `LABELS`
     """
 
     source: str
@@ -64,7 +98,7 @@ class Frame:
     weight: float = 1.0
     group: str = ""
     state: State = UNSTATED
-    label_weights: tuple[float, ...] = (1.0, 1.0, 1.0)
+    label_weights: tuple[float, ...] = (1.0,) * len(LABELS)
     _forces: tuple[int, float] | None = field(default=None, init=False, repr=False)
 
     def __len__(self) -> int:
@@ -123,7 +157,7 @@ class Frame:
 
     @property
     def labelled(self) -> bool:
-        return not (self.energy is None and self.forces is None and self.stress is None)
+        return any(label.value(self) is not None for label in LABELS.values())
 
 
 def frame_name(source: str, index: int | str | None) -> str:
@@ -143,8 +177,8 @@ def _volume(rows: Any) -> Any:
 
 
 def label_counts(frames: Sequence[Frame]) -> np.ndarray:
-    """[frames, 3] how many numbers of each kind of label a frame has."""
-    return np.array([(f.energy is not None, 3 * f.n_forces, 6 * (f.stress is not None)) for f in frames])
+    """[frames, labels] how many numbers of each kind a frame has."""
+    return np.column_stack([label.width * np.fromiter(map(label.n_known, frames), int) for label in LABELS.values()])
 
 
 def frame_errors(squares: np.ndarray, counts: np.ndarray) -> np.ndarray:

@@ -3,12 +3,13 @@
 import numpy as np
 from ase.data import chemical_symbols
 
-from atomnn.jit.launch import kernel
+from atomnn.jit.launch import allocating_kernel, kernel
+from atomnn.jit.processor import WIDTH
 
 _MOST_ELEMENTS = len(chemical_symbols)
 
 
-@kernel
+@allocating_kernel
 def pairs_of_a_molecule(positions: np.ndarray, cutoff: float) -> tuple[np.ndarray, np.ndarray]:
     """A half neighbour list and its shifts, in the types of vesin's, from trying every pair."""
     pairs, count = np.empty((len(positions) ** 2 // 2, 2), np.uint64), 0
@@ -23,7 +24,7 @@ def pairs_of_a_molecule(positions: np.ndarray, cutoff: float) -> tuple[np.ndarra
     return pairs[:count], np.zeros((count, 3), np.int32)
 
 
-@kernel
+@allocating_kernel
 def sort_into_sublists(
     pairs: np.ndarray,
     shifts: np.ndarray,
@@ -108,18 +109,18 @@ def both_ways(
     return longest
 
 
-@kernel
-def into_tiles(species: np.ndarray, width: int) -> np.ndarray:
-    """[tiles, width] the atoms in order, with one element in each tile and −1 to fill up. Species −1 is left out."""
+@allocating_kernel
+def into_tiles(species: np.ndarray) -> np.ndarray:
+    """[tiles, WIDTH] the atoms in order, with one element in each tile and −1 to fill up. Species −1 is left out."""
     cursors, filled = np.zeros(_MOST_ELEMENTS, np.int64), 0
     for own in species:
         if own >= 0:
             cursors[own] += 1
     for element in range(len(cursors)):
-        cursors[element], filled = filled, filled + (cursors[element] + width - 1) // width * width
-    tiles = np.full((filled // width, width), -1)
+        cursors[element], filled = filled, filled + (cursors[element] + WIDTH - 1) // WIDTH * WIDTH
+    tiles = np.full((filled // WIDTH, WIDTH), -1)
     for i, own in enumerate(species):
         if own >= 0:
-            tiles[cursors[own] // width, cursors[own] % width] = i
+            tiles[cursors[own] // WIDTH, cursors[own] % WIDTH] = i
             cursors[own] += 1
     return tiles

@@ -9,9 +9,8 @@ import numpy as np
 from atomnn.geometry.frames import Frame
 from atomnn.geometry.neighbors import is_small_molecule, search, search_cell
 from atomnn.geometry.sorting import both_ways, into_tiles
-from atomnn.jit.lanes import WIDTH
-from atomnn.jit.launch import expect_shapes, kernel
-from atomnn.jit.tiles import inner
+from atomnn.jit.arrays import as_rows
+from atomnn.jit.launch import allocating_kernel, expect_shapes, inner, kernel
 
 SKIN = 1.0  # Å
 _SMALL_CELL = 100  # Up to so many atoms, a search is mostly fixed cost, so the skin is doubled.
@@ -21,12 +20,14 @@ _MANY_ATOMS = 20_000  # From here, positions outgrow the cache, so atoms are vis
 class SkinList(NamedTuple):
     """The vector of a pair is positions[j] − positions[i] + shifts[shift_index].
 
+    With no `shift_index`, either there are no shifts, or they are the pairs' vectors and there are no positions.
+
     positions:   [sites, 3] float64. The atoms come first. Any other site is only a neighbour, as in LAMMPS.
     species:     [sites] index into the model's elements, or −1 for a site that is in no pair and no tile
     shifts:      [shifts, 3] float64
     offsets:     [atoms + 1] where each atom's pairs start
     neighbors:   [pairs] uint32, j
-    shift_index: [pairs] uint32, or empty if no pair is shifted
+    shift_index: [pairs] uint32
     tiles:       [tiles, WIDTH] atoms of one element, with −1 for an unused lane
     longest:     the most pairs that an atom has
     """
@@ -68,31 +69,33 @@ class SkinList(NamedTuple):
 
 @inner
 def pair_vector(pairs: SkinList, i: int, pair: int) -> tuple[float, float, float]:
-    positions, j = pairs.positions, pairs.neighbors[pair]
+    positions, shifts, j = as_rows(pairs.positions, (3,)), as_rows(pairs.shifts, (3,)), pairs.neighbors[pair]
+    if not len(positions):
+        return shifts[pair, 0], shifts[pair, 1], shifts[pair, 2]
     x, y, z = positions[j, 0] - positions[i, 0], positions[j, 1] - positions[i, 1], positions[j, 2] - positions[i, 2]
     if not len(pairs.shift_index):
         return x, y, z
     shift = pairs.shift_index[pair]
-    return x + pairs.shifts[shift, 0], y + pairs.shifts[shift, 1], z + pairs.shifts[shift, 2]
+    return x + shifts[shift, 0], y + shifts[shift, 1], z + shifts[shift, 2]
 
 
-@kernel
+@allocating_kernel
 def of_vectors(own: np.ndarray, counts: np.ndarray, others: np.ndarray, vectors: np.ndarray) -> SkinList:
     """`SkinList.of_vectors`, unchecked. One site stands for an element's neighbours, as the vectors place them."""
     n_atoms, n_elements, longest = len(own), 0, 0
-    neighbors, index = np.empty(len(others), np.uint32), np.empty(len(others), np.uint32)
+    neighbors = np.empty(len(others), np.uint32)
     for pair in range(len(others)):
-        neighbors[pair], index[pair], n_elements = n_atoms + others[pair], pair, max(n_elements, others[pair] + 1)
+        neighbors[pair], n_elements = n_atoms + others[pair], max(n_elements, others[pair] + 1)
     species, offsets = np.empty(n_atoms + n_elements, np.int64), np.zeros(n_atoms + 1, np.int64)
     for i in range(len(species)):
         species[i] = own[i] if i < n_atoms else i - n_atoms
     for i in range(n_atoms):
         offsets[i + 1], longest = offsets[i] + counts[i], max(longest, counts[i])
-    tiles = into_tiles(species[:n_atoms], WIDTH)
-    return SkinList(np.zeros((len(species), 3)), species, vectors, offsets, neighbors, index, tiles, longest)
+    tiles = into_tiles(species[:n_atoms])
+    return SkinList(vectors[:0], species, vectors, offsets, neighbors, neighbors[:0], tiles, longest)
 
 
-@kernel
+@allocating_kernel
 def within_cutoff(
     pairs: SkinList,
     first: int,
@@ -170,9 +173,9 @@ def _half_list(frame: Frame, reach: float, threads: int) -> _HalfList:
 
 def _tiles(species: np.ndarray, positions: np.ndarray) -> np.ndarray:
     if len(species) <= _MANY_ATOMS:
-        return into_tiles(species, WIDTH)
+        return into_tiles(species)
     order = np.lexsort(np.floor(positions.T / 12))
-    return np.append(order, -1)[into_tiles(species[order], WIDTH)]
+    return np.append(order, -1)[into_tiles(species[order])]
 
 
 def _join(arrays: Sequence[np.ndarray]) -> np.ndarray:
@@ -199,24 +202,28 @@ def find_candidates(frames: Sequence[Frame], species: np.ndarray, cutoff: float,
 
 @kernel
 def _follow(
-    old: np.ndarray,
-    wraps: np.ndarray,
-    shifts: np.ndarray,
-    positions: np.ndarray,
-    change: np.ndarray,
-    inverse: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray, float, float]:
-    """A list's positions and shifts in a changed cell, the least factor on any length, and the furthest motion.
+    old: tuple[np.ndarray, ...], positions: np.ndarray, cell: np.ndarray, out: tuple[np.ndarray, ...]
+) -> tuple[float, float]:
+    """Find a list's positions and shifts in a changed cell, the least factor on any length, and the furthest motion.
 
     The strain takes the old lattice to the new one. What it does not explain counts as the atoms' own motion.
     """
-    strain, moved, strained, least, furthest = np.eye(3), np.empty_like(positions), np.empty_like(shifts), np.inf, 0.0
-    for a, b, k in np.ndindex(3, 3, 3):
-        strain[a, b] += inverse[a, k] * change[k, b]
+    (old_positions, old_cell, inverse, wraps, shifts), (moved, strained, strain), least, furthest = (
+        old,
+        out,
+        np.inf,
+        0.0,
+    )
+    for a in range(3):
+        for b in range(3):
+            strain[a, b] = a == b
+            for k in range(3):
+                strain[a, b] += inverse[a, k] * (cell[k, b] - old_cell[k, b])
     for a in range(3):  # Gershgorin's bound on the square of the smallest singular value
         bound = 0.0
         for b in range(3):
-            bound += abs(_product(strain, a, strain.T, b)) * (1 if a == b else -1)
+            product = strain[a, 0] * strain[b, 0] + strain[a, 1] * strain[b, 1] + strain[a, 2] * strain[b, 2]
+            bound += abs(product) * (1 if a == b else -1)
         least = min(least, bound)
     for k in range(len(shifts)):
         for b in range(3):
@@ -225,9 +232,9 @@ def _follow(
         square = 0.0
         for b in range(3):
             moved[i, b] = positions[i, b] - _product(wraps, i, strain, b)
-            square += (positions[i, b] - _product(old, i, strain, b)) ** 2
+            square += (positions[i, b] - _product(old_positions, i, strain, b)) ** 2
         furthest = max(furthest, square)
-    return moved, strained, np.sqrt(max(least, 0)), np.sqrt(furthest)
+    return np.sqrt(max(least, 0.0)), np.sqrt(furthest)
 
 
 @inner
@@ -252,7 +259,7 @@ class VerletList:
             self._reach = self._cutoff + SKIN * (2 if len(frame) <= _SMALL_CELL else 1)
             half = _half_list(frame, self._reach, threads)
             candidates = _candidates([frame], [half], species)
-            self._last = frame, half.wraps, np.linalg.pinv(frame.cell * frame.pbc[:, None]), candidates
+            self._last = frame, half.wraps, np.linalg.pinv(frame.cell * frame.pbc[:, None]).copy(), candidates
         return candidates
 
     def _moved(self, frame: Frame) -> SkinList | None:
@@ -265,6 +272,11 @@ class VerletList:
             return None
         if wraps is None:
             return candidates.at(frame.positions, candidates.shifts)
-        found = _follow(old.positions, wraps, candidates.shifts, frame.positions, frame.cell - old.cell, inverse)
-        positions, shifts, factor, motion = found
+        positions, shifts, _ = out = (
+            np.empty(frame.positions.shape),
+            np.empty(candidates.shifts.shape),
+            np.empty((3, 3)),
+        )
+        before = old.positions, old.cell, inverse, wraps, candidates.shifts
+        factor, motion = _follow(before, frame.positions, frame.cell, out)
         return candidates.at(positions, shifts) if factor * self._reach - 2 * motion >= self._cutoff else None

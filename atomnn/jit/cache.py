@@ -6,14 +6,42 @@ absent, so the kernel is compiled again and the file is replaced.
 
 import hashlib
 import pickle
+import re
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
+_ROOT = Path(__file__).parents[2]
+_IMPORT = re.compile(r"^\s*from (atomnn[\w.]*) import (\([^)]*|.*)", re.MULTILINE)
+
+
+@cache
+def source_hash(module: str) -> str:
+    """Of a module of the package, and of all that it imports from the package, directly or not.
+
+    Numba checks only a kernel's own file for changes, but a kernel bakes in constants and code from those others too.
+    """
+    sources, waiting = {}, [module]
+    while waiting:
+        if (name := waiting.pop()) not in sources:
+            sources[name], imported = _read(name)
+            waiting += imported
+    return hashlib.sha256(b"".join(sources[name] for name in sorted(sources))).hexdigest()[:8]
+
+
+@cache
+def _read(name: str) -> tuple[bytes, list[str]]:
+    """A module's source, and the names in its imports that may be modules. A name that is none has no source."""
+    stem = _ROOT.joinpath(*name.split("."))
+    source = b"".join(path.read_bytes() for path in (stem.with_suffix(".py"), stem / "__init__.py") if path.is_file())
+    imports = _IMPORT.findall(source.decode())
+    within = [f"{parent}.{child}" for parent, names in imports for child in re.findall(r"\b[a-z]\w*", names)]
+    return source, [parent for parent, _ in imports] + within
 
 
 class CheckedCache(FunctionCache):

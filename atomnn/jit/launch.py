@@ -4,6 +4,7 @@ Kernels release the GIL and run on a plain thread pool. Numba's own `parallel=Tr
 and kill any process forked afterwards.
 """
 
+import gc
 import hashlib
 import os
 import sys
@@ -11,35 +12,33 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache, partial
-from pathlib import Path
 from typing import Any
 
 import numba
 import torch
 from numba.core import event
-from numba.core.registry import cpu_target
 
 from atomnn.base.runtime import available_cpus
-from atomnn.jit.cache import CheckedCache
+from atomnn.jit.cache import CheckedCache, source_hash
+from atomnn.jit.compiler import InnerCompiler, KernelCompiler
+from atomnn.jit.processor import TARGET
 
-# Numba checks only a kernel's own file for changes. A kernel may bake in constants and code from any other module, so
-# all of the package's source goes into the cache's name.
-_SOURCES = sorted(Path(__file__).parents[1].rglob("*.py"))
-VERSION = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:8]
-# So does the processor, since processes that add different entries to one index at once can lose some.
-_PROCESSOR = hashlib.sha256(repr(cpu_target.target_context.codegen().magic_tuple()).encode()).hexdigest()[:6]
+# Each target has cache files of its own, since processes that add different entries to one index at once can lose some.
+_TARGET = hashlib.sha256(repr((TARGET, bool(numba.config.BOUNDSCHECK))).encode()).hexdigest()[:6]
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 class _Notice(event.Listener):
     """Explains the pause, once. Numba sends no compile event for a kernel that it loads from its cache."""
 
-    text = "Compiling atomnn's kernels for this processor. It takes some seconds, and later runs use a cache."
+    wait = "Compiling atomnn's kernels for this processor: about 10 s to predict, and 20 s to train."
+    advice = "Later runs use a cache."
     given = False
 
     def on_start(self, _: Any) -> None:
         if not self.given:
             self.given = True
-            print(self.text, file=sys.stderr, flush=True)
+            print(self.wait, self.advice, file=sys.stderr, flush=True)
 
     def on_end(self, _: Any) -> None:
         pass
@@ -48,23 +47,45 @@ class _Notice(event.Listener):
 _notice = _Notice()
 
 
-def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile a function that Python calls, on first use."""
-    function.__qualname__ += f"_{VERSION}_{_PROCESSOR}"
-    compiled = numba.njit(nogil=True, error_model="numpy")(function)
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """Compiling makes millions of objects, and each full collection would visit all of torch's too."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def kernel(function: Callable[..., Any], allocates: bool = False) -> Callable[..., Any]:
+    """Compile a function that Python calls, on first use.
+
+    Unless it `allocates` arrays, or calls what does, it counts no references, and so compiles and runs faster.
+    """
+    function.__qualname__ += f"_{source_hash(function.__module__)}_{_TARGET}"
+    compiled = numba.njit(nogil=True, pipeline_class=KernelCompiler, _nrt=allocates, **_OPTIONS)(function)
     try:
         compiled._cache = CheckedCache(function)  # noqa: SLF001 Where `cache=True` would put Numba's own
     except RuntimeError:
-        _notice.text = "Compiling atomnn's kernels. To do it only once, set NUMBA_CACHE_DIR to a writable folder."
+        _notice.advice = "To do it only once, set NUMBA_CACHE_DIR to a writable folder."
 
     compile_or_load = compiled.compile
 
     def announced(signature: Any) -> Any:
-        with event.install_listener("numba:compile", _notice):
+        with event.install_listener("numba:compile", _notice), _without_collections():
             return compile_or_load(signature)
 
     compiled.compile = announced  # Numba calls it for each new signature, so that other calls pay nothing.
     return compiled
+
+
+allocating_kernel = partial(kernel, allocates=True)
+# For functions that only kernels call. Only the last kind may allocate or return an array.
+_inner = partial(numba.njit, no_cpython_wrapper=True, pipeline_class=InnerCompiler, **_OPTIONS)
+inner, inlined = _inner(_nrt=False), _inner(_nrt=False, forceinline=True)
+allocating_inner = _inner(_nrt=True)
 
 
 def named_for(sizes: Any, function: Callable[..., Any]) -> Callable[..., Any]:

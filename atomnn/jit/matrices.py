@@ -8,10 +8,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from atomnn.jit.lanes import WIDTH
+from atomnn.jit.launch import inner
+from atomnn.jit.processor import WIDTH
 from atomnn.jit.products import outer_sum
 from atomnn.jit.staging import Block, Static, Value, repeat, staged, transpose
-from atomnn.jit.tiles import inner
 
 _ROWS = 4
 _ONE, _TWO, _THREE = map(Static, (1, 2, 3))

@@ -2,26 +2,28 @@
 
 A `staged` function runs once, while Numba compiles its caller. Its `for` loops and its constants are Python's, so they
 leave nothing behind but straight code. Arithmetic on a `Value` and indexing of a `Block` write LLVM instructions, and
-`repeat` writes a loop. A float `Value` has `WIDTH` lanes, one for each atom of a tile. The instructions are LLVM's
-own, so they compile for any processor.
+`repeat` writes a loop, and `when` a branch. A float `Value` has `WIDTH` lanes, one for each atom of a tile. The
+instructions are LLVM's own, so they compile for any processor. With NUMBA_BOUNDSCHECK=1, every index is checked.
 """
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any, Self
 
 from llvmlite import ir
-from numba import types
+from numba import config, types
 from numba.core import cgutils
 from numba.core.imputils import lower_constant
 from numba.extending import intrinsic, models, register_model, typeof_impl
 
-from atomnn.jit.lanes import WIDTH
+from atomnn.jit.processor import WIDTH
 
 _builder: ContextVar[Any] = ContextVar("builder")
+_on_bad_index: ContextVar[Any] = ContextVar("on_bad_index")  # The code that raises, or None if nothing is checked
 _INDEX = ir.IntType(64)
 _FUSING = ("contract",)  # a · b + c becomes one instruction. Nothing is reordered.
 
@@ -65,8 +67,15 @@ class Value:
     def __rsub__(self, other: Number) -> Number:
         return self._apply("sub", other, self)
 
+    def __truediv__(self, other: Number) -> Number:
+        return self._apply("div", self, other)
+
     def __rtruediv__(self, other: Number) -> Number:
         return self._apply("div", other, self)
+
+    def __floordiv__(self, other: Number) -> Number:
+        """Of integers that are not negative."""
+        return self._apply("udiv", self, other)
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -102,6 +111,11 @@ def sqrt(a: Value) -> Value:
     return _call("sqrt", a)
 
 
+def power(a: Value, b: Value) -> Value:
+    """aᵇ. The C library takes one lane at a time."""
+    return _call("pow", a, b)
+
+
 def multiply_add(a: Number, b: Number, c: Number) -> Number:
     """a · b + c in one instruction, which LLVM would not choose for a product that it meets twice."""
     return _call("fmuladd", a, b, c) if all(isinstance(own, Value) for own in (a, b, c)) else a * b + c
@@ -112,7 +126,7 @@ def transpose(vectors: Sequence[Number]) -> list[Value]:
     builder, first = _builder.get(), vectors[0]
     rows = [first.like(vector) for vector in [*vectors, *[0] * (WIDTH - len(vectors))]]
     # Swap the off-diagonal blocks of each size in turn.
-    for size in (1 << power for power in range(WIDTH.bit_length() - 1)):
+    for size in (1 << bit for bit in range(WIDTH.bit_length() - 1)):
         low = [WIDTH + lane - size if lane & size else lane for lane in range(WIDTH)]
         masks = [ir.Constant(ir.VectorType(ir.IntType(32), WIDTH), [lane + up for lane in low]) for up in (0, size)]
         rows = [builder.shuffle_vector(rows[i & ~size], rows[i | size], masks[bool(i & size)]) for i in range(WIDTH)]
@@ -138,8 +152,8 @@ def exp(a: Value) -> Value:
     for k in range(order, -1, -1):
         series = series * rest + 1 / math.factorial(k)
     integers = ir.VectorType(ir.IntType(bits), WIDTH)
-    power = builder.shl(builder.bitcast(rounded.code, integers), ir.Constant(integers, [mantissa] * WIDTH))
-    return series * Value(builder.bitcast(power, a.code.type))
+    exponent = builder.shl(builder.bitcast(rounded.code, integers), ir.Constant(integers, [mantissa] * WIDTH))
+    return series * Value(builder.bitcast(exponent, a.code.type))
 
 
 def repeat(stop: Number, step: int = 1) -> Iterator[Number]:
@@ -147,20 +161,50 @@ def repeat(stop: Number, step: int = 1) -> Iterator[Number]:
     if not isinstance(stop, Value) and stop <= step:
         yield from range(0, stop, step)
         return
-    end = stop.code if isinstance(stop, Value) else _INDEX(stop)
-    with cgutils.for_range_slice(_builder.get(), _INDEX(0), end, _INDEX(step)) as (index, _):
+    with cgutils.for_range_slice(_builder.get(), _INDEX(0), _index(stop), _INDEX(step)) as (index, _):
         yield Value(index)
         fence()
 
 
+@contextmanager
+def when(condition: Value) -> Iterator[None]:
+    """The body runs only if this integer is not zero. It can pass values on only through a `Block`."""
+    with _builder.get().if_then(_builder.get().icmp_signed("!=", condition.code, _INDEX(0))):
+        yield
+
+
+def _index(number: Number) -> Any:
+    return number.code if isinstance(number, Value) else _INDEX(number)
+
+
+def _broadcast(number: Any) -> Value:
+    builder = _builder.get()
+    first = builder.insert_element(ir.Constant(ir.VectorType(number.type, WIDTH), ir.Undefined), number, _INDEX(0))
+    return Value(builder.shuffle_vector(first, first, ir.Constant(ir.VectorType(ir.IntType(32), WIDTH), None)))
+
+
+def _check(index: Number, length: Number) -> None:
+    """That 0 ≤ index < length, where a length of −1 allows any index."""
+    if not isinstance(index, Value) and not isinstance(length, Value):
+        if not (index >= 0 and (index < length or length == -1)):
+            raise IndexError(f"index {index} is out of bounds for a length of {length}")
+    elif raising := _on_bad_index.get():
+        builder = _builder.get()
+        onward = builder.append_basic_block()
+        builder.cbranch(builder.icmp_unsigned("<", _index(index), _index(length)), onward, raising)
+        builder.position_at_end(onward)
+
+
 @dataclass(frozen=True)
 class Block:
-    """An array whose strides are known while compiling. Indexing works as in NumPy, and checks nothing.
+    """A strided array. Indexing works as in NumPy, but an index may not be negative.
 
     With `lanes`, an entry is `WIDTH` floats. Otherwise it is an int64, or one float that loads into every lane.
+    `size` counts the plain numbers in the whole of the `memory`.
     """
 
     memory: Any
+    size: Number
     shape: tuple[Number, ...]
     strides: tuple[Number, ...]
     lanes: bool
@@ -170,10 +214,15 @@ class Block:
         """The memory from here on, in another shape. The first length may be −1, if it is never asked for."""
         return replace(self, shape=shape, strides=tuple(math.prod(shape[k + 1 :]) for k in range(len(shape))))
 
-    def carve(self, *shapes: tuple[int, ...]) -> list[Self]:
+    def carve(self, *shapes: tuple[Number, ...]) -> list[Self]:
         """Consecutive views."""
         starts = [sum(math.prod(shape) for shape in shapes[:k]) for k in range(len(shapes))]
         return [replace(self, offset=self.offset + at).view(*shape) for at, shape in zip(starts, shapes, strict=True)]
+
+    def span(self, start: Number, length: Number) -> Self:
+        """`[start : start + length]`, where either may be a `Value`."""
+        _check(start + length, self.shape[0] if self.shape[0] == -1 else self.shape[0] + 1)
+        return replace(self, shape=(length, *self.shape[1:]), offset=self.offset + start * self.strides[0])
 
     def transposed(self) -> Self:
         return replace(self, shape=self.shape[::-1], strides=self.strides[::-1])
@@ -199,8 +248,10 @@ class Block:
         offset, shape, strides = self.offset, [], []
         for axis, (length, stride) in enumerate(zip(self.shape, self.strides, strict=True)):
             entry = index[axis] if axis < len(index) else slice(None)
-            if isinstance(entry, slice):
-                entry, stop, _ = entry.indices(length)
+            if not isinstance(entry, slice):
+                _check(entry, length)
+            else:
+                entry, stop = (0, length) if entry == slice(None) else entry.indices(length)[:2]
                 shape.append(stop - entry)
                 strides.append(stride)
             offset = offset + entry * stride
@@ -212,7 +263,9 @@ class Block:
 
     def address(self) -> Any:
         builder, offset = _builder.get(), self.offset * (WIDTH if self.lanes else 1)
-        address = builder.gep(self.memory, [offset.code if isinstance(offset, Value) else _INDEX(offset)])
+        if _on_bad_index.get():
+            _check(offset + (WIDTH - 1 if self.lanes else 0), self.size)
+        address = builder.gep(self.memory, [_index(offset)])
         return builder.bitcast(address, self._vector.as_pointer()) if self.lanes else address
 
     def __getitem__(self, index: Any) -> Any:
@@ -222,8 +275,7 @@ class Block:
         loaded = builder.load(part.address(), align=4)
         if self.lanes or loaded.type == _INDEX:
             return Value(loaded)
-        first = builder.insert_element(ir.Constant(self._vector, ir.Undefined), loaded, _INDEX(0))
-        return Value(builder.shuffle_vector(first, first, ir.Constant(ir.VectorType(ir.IntType(32), WIDTH), None)))
+        return _broadcast(loaded)
 
     def __setitem__(self, index: Any, value: Any) -> None:
         part = self._part(index)
@@ -235,14 +287,14 @@ class Block:
 
     def clear(self) -> None:
         """Set every entry to zero."""
-        for i in repeat(len(self)):
+        for i in repeat(self.shape[0]):
             self[i] = 0 if len(self.shape) == 1 else [0] * self.shape[1]
 
     def registers(self, *shape: int) -> Self:
         """Variables of this precision that outlive a turn of a loop. Index them with Python's numbers only."""
-        builder = _builder.get()
-        memory = cgutils.alloca_once(builder, ir.ArrayType(self._vector, math.prod(shape)))
-        return replace(self, memory=builder.bitcast(memory, self.memory.type), lanes=True, offset=0).view(*shape)
+        builder, count = _builder.get(), math.prod(shape)
+        memory = builder.bitcast(cgutils.alloca_once(builder, ir.ArrayType(self._vector, count)), self.memory.type)
+        return replace(self, memory=memory, size=count * WIDTH, lanes=True, offset=0).view(*shape)
 
 
 @dataclass(frozen=True)
@@ -266,28 +318,37 @@ lower_constant(_StaticType)(lambda context, *_: context.get_dummy_value())
 def _argument(context: Any, builder: Any, kind: Any, code: Any) -> Any:
     if isinstance(kind, _StaticType):
         return kind.value
-    if isinstance(kind, types.Integer):
+    if isinstance(kind, types.Integer | types.Boolean):
         return Value(context.cast(builder, code, kind, types.int64))
+    if isinstance(kind, types.Float):
+        return _broadcast(code)
     if isinstance(kind, types.BaseTuple):
         parts = zip(kind, cgutils.unpack_tuple(builder, code), strict=True)
         entries = [_argument(context, builder, *part) for part in parts]
         return kind.instance_class(*entries) if isinstance(kind, types.BaseNamedTuple) else entries
     assert kind.layout == "C"
-    return Block(context.make_array(kind)(context, builder, code).data, (-1,), (1,), lanes=kind.ndim > 1)
+    array = context.make_array(kind)(context, builder, code)
+    lanes = kind.ndim > 1 and isinstance(kind.dtype, types.Float)
+    return Block(array.data, Value(array.nitems), (-1,), (1,), lanes)
 
 
 def staged(function: Callable[..., None]) -> Any:
-    """Let a kernel call a function with `Static` objects, integers, contiguous arrays and tuples of those.
+    """Let a kernel call a function with `Static` objects, numbers, contiguous arrays and tuples of those.
 
-    An array arrives as a flat `Block`: of plain numbers if it has one axis, and otherwise of lanes, its last axis.
+    An array arrives as a flat `Block`. One of floats with several axes has lanes, which are its last axis.
     """
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        token = _builder.set(builder)
+        raising = builder.append_basic_block() if config.BOUNDSCHECK else None
+        if raising:
+            with builder.goto_block(raising):
+                context.call_conv.return_user_exc(builder, IndexError, (f"out of bounds in {function.__name__}",))
+        tokens = _builder.set(builder), _on_bad_index.set(raising)
         try:
             function(*_argument(context, builder, signature.args[0], args[0]))
         finally:
-            _builder.reset(token)
+            for token in tokens:
+                token.var.reset(token)
         return context.get_dummy_value()
 
     def typing(context: Any, *args: Any) -> Any:

@@ -12,8 +12,7 @@ import numpy as np
 from numba import types
 from numba.extending import intrinsic
 
-from atomnn.jit.launch import pool
-from atomnn.jit.tiles import inner
+from atomnn.jit.launch import inner, pool
 
 _CLAIMED, _DONE = range(2)
 _give_way = types.ExternalFunction("SwitchToThread" if os.name == "nt" else "sched_yield", types.int32())

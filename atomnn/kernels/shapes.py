@@ -75,18 +75,17 @@ class Mixing(NamedTuple):
 
 
 class Contraction(Protocol):
-    """The step from a descriptor's expansion to features, at one input, with its derivatives.
+    """The step to features from a descriptor's expansion, or from the pair vectors, with its derivatives."""
 
-    values: [atoms, features], grouped by element
-    """
-
-    values: Tensor
+    @property
+    def values(self) -> Tensor:
+        """[atoms, features], grouped by element"""
 
     def vjp(self, cotangent: Tensor) -> Tensor:
-        """The gradient of Σ cotangent · values with respect to the expansion."""
+        """The gradient of Σ cotangent · values with respect to the input."""
 
     def jvp(self, tangent: Tensor) -> Tensor:
-        """The change in the values for a change in the expansion."""
+        """The change in the values for a change in the input."""
 
     def backward(self, weight: Tensor, cotangent: Tensor | None) -> None:
         """Add to the parameters' gradients that of Σ weight · values + Σ cotangent · (the last `jvp`)."""

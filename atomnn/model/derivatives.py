@@ -4,68 +4,59 @@ The energy is a sum over atoms, and forces and virial are linear in ∂E/∂(pai
 loss with respect to the three are known, its gradient is a sum over chunks, and no chunk needs another's graph.
 """
 
-from dataclasses import dataclass
-
 import torch
 from torch import Tensor
 
 from atomnn.base.runtime import keeping_random_state
 from atomnn.base.scatter import scatter_sum
 from atomnn.geometry.environments import Environments
-from atomnn.kernels import backend
+from atomnn.kernels.back_ends import backend
 from atomnn.model.energy import Model
 
-
-@dataclass(frozen=True)
-class EnergiesForcesVirials:
-    """What the model predicts, or the labels, or a loss's derivatives with respect to them. All float64.
-
-    energies: [images] eV
-    forces:   [atoms, 3] eV/Å
-    virials:  [images, 6] ∂E/∂strain in eV, which is stress times volume
-    """
-
-    energies: Tensor
-    forces: Tensor
-    virials: Tensor
+# By the names of `LABELS`, as float64 rows: the [images, 1] energies, the [atoms, 3] forces, and the [images, 6]
+# virials ∂E/∂strain, which are stress times volume. A loss's derivatives with respect to them have the same form.
+Totals = dict[str, Tensor]
 
 
 class Chunk:
-    """The model applied to some atoms. With `trainable` it keeps what `backward` needs."""
+    """The torch version of `kernels.cpu.passes`: the outputs of some atoms, and their pullback to the pairs.
+
+    Rows for atoms are grouped by element. `with_forces` allows `pullback`, and `trainable` the methods after it.
+    """
 
     def __init__(self, model: Model, atoms: Environments, with_forces: bool, trainable: bool) -> None:
-        self.atoms, self._descriptor = atoms, model.descriptor
+        self.atoms, self._trainable = atoms, trainable
         with torch.set_grad_enabled(trainable):
-            self._contraction = model.descriptor.contract(atoms)
+            self._contraction = model.descriptor.from_pairs(atoms)
         with torch.set_grad_enabled(trainable or with_forces):
             self._features = self._contraction.values.detach().requires_grad_()
-            self.energies = model(self._features, atoms)
-            self._slopes = None
-            if with_forces:
-                ones = torch.ones_like(self.energies)
-                (self._slopes,) = torch.autograd.grad(self.energies, self._features, ones, create_graph=trainable)
+            self._outputs = model.outputs(self._features, atoms)
+        self.features, self.outputs = self._features.detach(), self._outputs.detach()
 
-    @property
-    def features(self) -> Tensor:
-        """[atoms, features] grouped by element, before standardisation."""
-        return self._features.detach()
+    def pullback(self, d_outputs: Tensor | None = None) -> Tensor:
+        """[pairs, 3] the gradient of Σ d_outputs · outputs, or of the energy, with respect to the pair vectors."""
+        if d_outputs is None:
+            self._d_outputs = torch.zeros_like(self.outputs)
+            self._d_outputs[:, 0].fill_(1)
+        else:
+            self._d_outputs = d_outputs.detach().requires_grad_()
+        outputs, features = self._outputs, self._features
+        (self._slopes,) = torch.autograd.grad(outputs, features, self._d_outputs, create_graph=self._trainable)
+        return self._contraction.vjp(self._slopes.detach())
 
-    def pair_gradients(self) -> Tensor:
-        """[pairs, 3] ∂E/∂(pair vector)"""
-        assert self._slopes is not None
-        return self._descriptor.expand_vjp(self.atoms, self._contraction.vjp(self._slopes.detach()))
+    def pushforward(self, pair_changes: Tensor) -> Tensor:
+        """The outputs' change. It is the transpose of `pullback`, which must have been given `d_outputs`."""
+        changes = self._contraction.jvp(pair_changes)
+        return torch.autograd.grad(self._slopes, self._d_outputs, changes, retain_graph=True)[0]
 
-    def backward(self, weights: EnergiesForcesVirials) -> None:
-        atoms = self.atoms
-        outputs, cotangents = [self.energies], [weights.energies[atoms.image[atoms.order]]]
-        if self._slopes is not None:
-            # Σ weights · (forces, virials) is the change in energy along these tangents: Σ slopes · d(features).
-            tangents = backend(atoms).pair_tangents(atoms, weights.forces, weights.virials)
-            outputs.append(self._slopes)
-            cotangents.append(self._contraction.jvp(self._descriptor.expand_jvp(atoms, tangents)))
-        torch.autograd.backward(outputs, cotangents)
+    def backward(self, weights: Tensor, pair_changes: Tensor | None) -> None:
+        """Add the gradient of Σ weights · outputs + Σ pair_changes · (what `pullback` gave) to the parameters."""
+        if pair_changes is None:
+            self._outputs.backward(weights)
+        else:
+            torch.autograd.backward([self._outputs, self._slopes], [weights, self._contraction.jvp(pair_changes)])
         assert self._features.grad is not None
-        self._contraction.backward(self._features.grad, None if self._slopes is None else self._slopes.detach())
+        self._contraction.backward(self._features.grad, None if pair_changes is None else self._slopes.detach())
 
 
 class NetworkPass:
@@ -88,9 +79,9 @@ class NetworkPass:
 
         def visit(part: Environments, keep_graph: bool) -> Chunk | None:
             chunk = Chunk(model, part, with_forces, keep_graph)
-            self.atom_energies[part.first : part.first + len(part)].index_copy_(0, part.order, chunk.energies.detach())
+            self.atom_energies[part.first : part.first + len(part)].index_copy_(0, part.order, chunk.outputs[:, 0])
             if with_forces:
-                backend(part).add_forces(part, chunk.pair_gradients(), forces, virials)
+                backend(part).add_forces(part, chunk.pullback(), forces, virials)
             return chunk if keep_graph else None
 
         if len(atoms) <= max_atoms:
@@ -100,15 +91,25 @@ class NetworkPass:
             with keeping_random_state(model.device):
                 for part in atoms.chunks(max_atoms):
                     visit(part, False)
-        self.totals = EnergiesForcesVirials(
-            scatter_sum(self.atom_energies, atoms.image, atoms.n_images), forces, virials
-        )
+        energies = scatter_sum(self.atom_energies[:, None], atoms.image, atoms.n_images)
+        self.totals: Totals = {"energy": energies, "force": forces, "stress": virials}
 
-    def backward(self, weights: EnergiesForcesVirials) -> None:
+    def backward(self, weights: Totals) -> None:
         """Add the gradient of Σ weights · totals to the model's parameters."""
-        if self._kept is not None:
-            self._kept.backward(weights)
-            self._kept = None
-            return
-        for part in self._atoms.chunks(self._max_atoms):
-            Chunk(self._model, part, self._with_forces, True).backward(weights)
+        kept, self._kept = self._kept, None
+        for part in [kept.atoms] if kept else self._atoms.chunks(self._max_atoms):
+            self._backward(kept or self._again(part), weights)
+
+    def _again(self, atoms: Environments) -> Chunk:
+        chunk = Chunk(self._model, atoms, self._with_forces, True)
+        if self._with_forces:
+            chunk.pullback()
+        return chunk
+
+    def _backward(self, chunk: Chunk, weights: Totals) -> None:
+        atoms, changes = chunk.atoms, None
+        if self._with_forces:
+            # Σ weights · (forces, virials) is the change in the energy for these changes in the pair vectors.
+            changes = backend(atoms).pair_tangents(atoms, weights["force"], weights["stress"])
+        by_energy = weights["energy"][atoms.image[atoms.order]]
+        chunk.backward(torch.nn.functional.pad(by_energy, (0, chunk.outputs.shape[1] - 1)), changes)

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -11,14 +11,14 @@ from ase.data import atomic_numbers, chemical_symbols
 from torch import Tensor, nn
 
 from atomnn.base.runtime import numpy_dtype
-from atomnn.base.validators import integer, list_of, within_limit
+from atomnn.base.validators import choice, integer, list_of, within_limit
 from atomnn.descriptors import make_descriptor
 from atomnn.errors import InputError
 from atomnn.geometry.environments import Environments, FrameArrays
-from atomnn.geometry.frames import Frame
+from atomnn.geometry.frames import FRAME_INPUTS, Frame
 from atomnn.geometry.neighbors import find_neighbors
 from atomnn.model.batch import FeatureBatch
-from atomnn.model.network import EnergyNetwork
+from atomnn.model.network import EnergyNetwork, with_first
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,8 @@ class Architecture:
     """All that is needed to build a `Model` before its weights are loaded. It is stored as JSON.
 
     `lone_count` is the smooth count of neighbours below which an atom starts to turn into a lone one. The default is
-    that of one neighbour at 0.54 r_c.
+    that of one neighbour at 0.54 r_c. `outputs` names what each atom's network gives after its energy, and `inputs`
+    those of `FRAME_INPUTS` that it takes after its features.
     """
 
     elements: list[str]
@@ -38,6 +39,12 @@ class Architecture:
     isolated_energies: dict[str, float]
     dtype: str
     lone_count: float = 0.5
+    outputs: list[str] = field(default_factory=list)
+    inputs: list[str] = field(default_factory=list)
+
+    def as_plain(self) -> dict[str, Any]:
+        """For JSON. The last two are left out if they are empty."""
+        return {name: value for name, value in asdict(self).items() if value or name not in ("outputs", "inputs")}
 
 
 class Model(nn.Module):
@@ -58,10 +65,11 @@ class Model(nn.Module):
         width = self.descriptor.n_features
         if encoder is not None:
             width = _encoded_width(encoder.to("cpu", dtype), torch.zeros(2, width, dtype=dtype))
-        widths = [width, *list_of(integer(1))("hidden", architecture.hidden), 1]
+        width += len(list_of(choice(*FRAME_INPUTS))("inputs", architecture.inputs))
+        widths = [width, *list_of(integer(1))("hidden", architecture.hidden), 1 + len(architecture.outputs)]
         within_limit("weights", len(elements) * sum(a * b for a, b in itertools.pairwise(widths)))
         self.network = EnergyNetwork(
-            elements, width, architecture.hidden, architecture.activation, architecture.group_norm
+            elements, width, architecture.hidden, architecture.activation, architecture.group_norm, widths[-1]
         )
         lone_energies = torch.tensor([isolated.get(symbol, 0.0) for symbol in elements], dtype=torch.float64)
         self.register_buffer("lone_energies", lone_energies, persistent=False)
@@ -103,8 +111,19 @@ class Model(nn.Module):
             raise InputError(f"{frame.name}: the model does not know {unknown}; its elements are {known}")
         return species
 
+    def inputs(self, frames: Sequence[Frame]) -> np.ndarray:
+        """[atoms, inputs] what the networks take from each atom's frame."""
+        rows = [[FRAME_INPUTS[name](frame) for name in self.architecture.inputs] for frame in frames]
+        return np.array(rows, np.float64).repeat([len(frame) for frame in frames], 0)
+
     def prepare(self, frame: Frame) -> FrameArrays:
-        """A frame as the descriptor needs it."""
+        """A frame as the descriptor and the networks need it."""
+        arrays = self._for_descriptor(frame)
+        if not self.architecture.inputs:
+            return arrays
+        return arrays._replace(inputs=self.inputs([frame]).astype(arrays.vectors.dtype))
+
+    def _for_descriptor(self, frame: Frame) -> FrameArrays:
         cutoff, dtype = self.descriptor.cutoff, numpy_dtype(self.dtype)
         if (cutoff is None) != (frame.features is not None):
             wanted = "a dict of precomputed features" if cutoff is None else "structures"
@@ -121,20 +140,26 @@ class Model(nn.Module):
 
     def forward(self, features: Tensor, atoms: Environments) -> Tensor:
         """[atoms] float64 energies from the descriptor's features. Both are grouped by element."""
+        return self.outputs(features, atoms)[:, 0]
+
+    def outputs(self, features: Tensor, atoms: Environments) -> Tensor:
+        """[atoms, outputs] those energies, and then the networks' other outputs."""
         species = atoms.species[atoms.order]
         inputs = self.descriptor.standardise(features, species)
         if self.encoder is not None:
             inputs = self.encoder(inputs)
+        if atoms.inputs is not None:
+            inputs = torch.cat([inputs, atoms.inputs[atoms.order]], 1)
         counts = {e: n for e, n in zip(self.network.elements, atoms.element_counts, strict=True) if n}
         groups = inputs.split(list(counts.values())) if len(counts) > 1 else [inputs]
         batch = FeatureBatch(dict(zip(counts, groups, strict=True)), atoms.image[atoms.order], atoms.n_images)
-        energies = self.network.atom_energies(batch)
+        outputs = self.network.atom_outputs(batch)
         if not self.architecture.isolated_energies:
-            return energies
+            return outputs
         # The share is exactly 1 with no neighbour, and reaches 0 with two continuous derivatives.
-        loneliness = (1 - features[:, 0].double() / self.architecture.lone_count).clamp(min=0)
-        share = loneliness**3 * self.has_lone_energy[species]
-        return (1 - share) * energies + share * self.lone_energies[species]
+        loneliness = (1 - features[:, :1].double() / self.architecture.lone_count).clamp(min=0)
+        share = loneliness**3 * self.has_lone_energy[species, None]
+        return with_first((1 - share) * outputs + share * self.lone_energies[species, None], outputs)
 
 
 def _encoded_width(encoder: nn.Module, probe: Tensor) -> int:

@@ -29,6 +29,7 @@ class EnergyNetwork(nn.Module):
 
     `activation` is a name or a function that returns a module. `group_norm` is the number of groups in each hidden
     layer, or 0 for none. Intercepts and energies are float64, so that totals of 10⁵ eV keep their meV.
+    A network may have more than one output for each atom. Then the first is the one that makes the energy.
     """
 
     def __init__(
@@ -38,12 +39,13 @@ class EnergyNetwork(nn.Module):
         hidden: Sequence[int] = (32, 32),
         activation: str | Callable[[], nn.Module] = "silu",
         group_norm: int | None = 0,
+        n_outputs: int = 1,
     ) -> None:
         super().__init__()
         self.elements = tuple(dict.fromkeys(as_symbol(symbol) for symbol in elements))
-        self.n_features = n_features
+        self.n_features, self.n_outputs = n_features, n_outputs
         self.linears = nn.ModuleDict(
-            {symbol: _layers(n_features, hidden, activation, group_norm or 0) for symbol in self.elements}
+            {symbol: _layers(n_features, hidden, activation, group_norm or 0, n_outputs) for symbol in self.elements}
         )
         for symbol in self.elements:
             self.register_parameter(f"slope_{symbol}", nn.Parameter(torch.ones(())))
@@ -60,18 +62,28 @@ class EnergyNetwork(nn.Module):
 
     def atom_energies(self, batch: FeatureBatch) -> Tensor:
         """The energy of each atom, in the order of `batch.features`."""
-        energies = []
+        return self.atom_outputs(batch)[:, 0]
+
+    def atom_outputs(self, batch: FeatureBatch) -> Tensor:
+        """[atoms, outputs] the energy, and then the other outputs as they are."""
+        rows = []
         for symbol, features in batch.features.items():
             self._check(symbol, features)
-            output = self.linears[symbol](features).squeeze(1).double()
-            energies.append(getattr(self, f"slope_{symbol}") * output + getattr(self, f"intercept_{symbol}"))
-        return torch.cat(energies)
+            outputs = self.linears[symbol](features).double()
+            energies = getattr(self, f"slope_{symbol}") * outputs + getattr(self, f"intercept_{symbol}")
+            rows.append(with_first(energies, outputs))
+        return torch.cat(rows)
 
     def _check(self, symbol: str, features: Tensor) -> None:
         if symbol not in self.linears:
             raise InputError(f"the network does not know {symbol}; its elements are {', '.join(self.elements)}")
         if features.shape[1] != self.n_features:
             raise InputError(f"the network takes {self.n_features} features per atom, got {features.shape[1]}")
+
+
+def with_first(energies: Tensor, outputs: Tensor) -> Tensor:
+    """[atoms, outputs] the first column of one, and the rest of the other."""
+    return energies if outputs.shape[1] == 1 else torch.cat([energies[:, :1], outputs[:, 1:]], 1)
 
 
 def _structure(network: nn.Module) -> list[tuple[Any, ...]]:
@@ -87,7 +99,7 @@ def _structure(network: nn.Module) -> list[tuple[Any, ...]]:
 
 
 def _layers(
-    n_features: int, hidden: Sequence[int], activation: str | Callable[[], nn.Module], groups: int
+    n_features: int, hidden: Sequence[int], activation: str | Callable[[], nn.Module], groups: int, n_outputs: int
 ) -> nn.Sequential:
     if isinstance(activation, str):
         if activation.lower() not in ACTIVATIONS:
@@ -106,4 +118,4 @@ def _layers(
             layers.append(nn.GroupNorm(groups, width))
         layers.append(activation())
         n_features = width
-    return nn.Sequential(*layers, nn.Linear(n_features, 1))
+    return nn.Sequential(*layers, nn.Linear(n_features, n_outputs))

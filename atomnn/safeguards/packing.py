@@ -21,11 +21,9 @@ from torch import Tensor
 
 from atomnn.base.scatter import scatter_sum
 from atomnn.geometry.environments import Environments
+from atomnn.kernels.stages.novelty import N_GAUSSIANS, N_NUMBERS, TINY
 
-# These define what the stored arrays mean, so a change to one needs a migration.
-N_GAUSSIANS, N_NUMBERS = 12, 6
 IMBALANCE = 3  # The place of the first among the numbers
-TINY = 1e-3  # Added to Σw under the last three, which then fade with the last neighbour
 
 _ATOMS_PER_GAUSSIAN, _MOST_ATOMS = 50, 200_000  # Of more, an even sample is used.
 _LEAST_SPREAD = 0.003  # For data in which nothing moves

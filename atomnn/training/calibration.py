@@ -36,11 +36,11 @@ class Sample(NamedTuple):
     def of(cls, model: Model, dataset: Dataset, spread: Uncertainty, frames: np.ndarray, max_atoms: int) -> Self:
         parts = [(np.empty(0, np.int64), np.empty(0), np.empty((0, 3)), np.empty((0, 3)))]
         for batch in dataset.batches(frames[dataset.counts[frames, 1] > 0], max_atoms):
-            forces = NetworkPass(model, batch.atoms, max_atoms).totals.forces
+            forces = NetworkPass(model, batch.atoms, max_atoms).totals["force"]
             chunks = batch.atoms.chunks(max_atoms)
-            novelty = torch.cat([spread.novelty(model.descriptor.contract(atoms).values, atoms) for atoms in chunks])
-            tensors = batch.atoms.species, novelty, forces, forces - batch.labels.forces
-            known = batch.known[:, 0].cpu().numpy() > 0
+            novelty = torch.cat([spread.novelty(model.descriptor.from_pairs(atoms).values, atoms) for atoms in chunks])
+            tensors = batch.atoms.species, novelty, forces, forces - batch.labels["force"].values
+            known = batch.labels["force"].scales[:, 0].cpu().numpy() > 0
             parts.append(cls(*(tensor.cpu().numpy()[known] for tensor in tensors)))
         return cls(*dataset.world.gather(*map(np.concatenate, zip(*parts, strict=True))))
 
@@ -112,7 +112,7 @@ def _spread(model: Model, chunks: Iterator[Environments], world: ProcessGroup) -
     units, width = units.masked_fill(units == 0, 1), units.shape[1]
     moments = units.new_zeros(len(units), width + 1, width + 1)
     for atoms in chunks:
-        groups = descriptor.contract(atoms).values[:, used].split(list(atoms.element_counts))
+        groups = descriptor.from_pairs(atoms).values[:, used].split(list(atoms.element_counts))
         for element in np.flatnonzero(atoms.element_counts):
             rows = torch.nn.functional.pad((groups[element] - shift[element]) * units[element], (0, 1), value=1)
             moments[element] += rows.T @ rows

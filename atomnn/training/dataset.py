@@ -12,15 +12,12 @@ from torch import Tensor
 from atomnn.base.process_group import SINGLE_PROCESS, ProcessGroup
 from atomnn.geometry.compositions import unfixed_compositions
 from atomnn.geometry.environments import Environments, FrameArrays
-from atomnn.geometry.frames import Frame, label_counts
-from atomnn.model.derivatives import EnergiesForcesVirials
+from atomnn.geometry.frames import LABELS, Frame, Label, label_counts
 from atomnn.model.energy import Model
 from atomnn.safeguards.coverage import Coverage, Extremes
 from atomnn.training.stores import Ranges, store
 
 _ATOMS_AT_ONCE = 1024
-# The first column of each entry in a row of `Dataset.table`, which are as in `Batch`
-ENERGY, SIZE, PRESENT, WEIGHTS, VIRIAL = 0, 1, 2, 5, 8
 
 
 class BatchIndices(NamedTuple):
@@ -30,25 +27,37 @@ class BatchIndices(NamedTuple):
     places: Tensor
 
 
+class LabelRows(NamedTuple):
+    """One kind of label of many frames. A row has the `values`, and then the `scales`, of `BatchLabels`."""
+
+    table: Tensor
+    ranges: Ranges
+
+
+class BatchLabels(NamedTuple):
+    """An error is (prediction − values) · scales.
+
+    values: [rows, width], and zero where they are not known
+    scales: [rows, 1] zero there too, and otherwise 1 for an atom's label, and 1/atoms for a frame's
+    """
+
+    values: Tensor
+    scales: Tensor
+
+
 @dataclass(frozen=True)
 class Batch:
     """Some frames of a dataset, on its device.
 
     places:  [images] as in `BatchIndices`
-    labels:  zero where a frame has none
-    present: [images, 3] 1 where it has an energy, forces, a stress
-    known:   [atoms, 1] 1 where it has a force
-    sizes:   [images] atoms
-    weights: [images, 3] of its labels in the loss
+    labels:  by the names of `LABELS`
+    weights: [images, labels] in the loss
     with_forces: whether any has forces or a stress
     """
 
     places: Tensor
     atoms: Environments
-    labels: EnergiesForcesVirials
-    present: Tensor
-    known: Tensor
-    sizes: Tensor
+    labels: dict[str, BatchLabels]
     weights: Tensor
     with_forces: bool
 
@@ -57,13 +66,13 @@ class Dataset:
     """Batches come from the frames that are this rank's `own`. The other arrays, on the host, are of all frames.
 
     sizes, volumes, weights: [frames]
-    label_weights: [frames, 3] of each label, with the frame's own
-    counts:       [frames, 3] numbers in its energy, forces and stress
+    label_weights: [frames, labels] of each label, with the frame's own
+    counts:       [frames, labels] numbers that it has of each
     compositions: [frames, elements]
     weighted:     the training frames that have a weight
     with_energy:  those of them that have an energy
-    table:        on the device, a row for each frame of `own`, and
-    forces:       a row for each of their atoms: its force, and whether that is known
+    labels:       on the device, those of the frames of `own`, by name, and
+    own_weights:  their rows of `label_weights`
     """
 
     def __init__(
@@ -76,7 +85,7 @@ class Dataset:
         world: ProcessGroup = SINGLE_PROCESS,
         fused: bool = False,
     ) -> None:
-        """One that is for the `fused` kernels does without the descriptor's expansion."""
+        """`fused` tells a trainer to use the generated kernels alone."""
         self.fused, self._budget, self._folder = fused, budget, folder
         self._others: list[Dataset] = []
         n_elements = len(model.network.elements)
@@ -95,20 +104,22 @@ class Dataset:
         self._places[self.own] = np.arange(len(self.own))
 
         extremes: list[Extremes] = []
-        self.store = store(self._prepared(model, extremes), model, budget, folder, not fused)
+        self.store = store(self._prepared(model, extremes), model, budget, folder)
         self._extremes = Extremes(*world.gather(*map(np.concatenate, zip(*extremes, strict=True))))
 
-        def on_device(values: object) -> Tensor:
-            return torch.from_numpy(np.asarray(values, np.float64)).to(self.device)
+        self.labels = {name: self._rows_of(label) for name, label in LABELS.items()}
+        self.own_weights = torch.from_numpy(self.label_weights[self.own].astype(np.float64)).to(self.device)
+        self._virials = self.labels["stress"].table[:, :3].cpu().numpy().copy()
 
-        own = [frames[k] for k in self.own]
-        forces = np.concatenate([np.full((len(f), 3), np.nan) if f.forces is None else f.forces for f in own])
-        self._stresses = np.array([np.zeros(6) if f.stress is None else f.stress for f in own])
-        self.forces = on_device(np.hstack([np.nan_to_num(forces), ~np.isnan(forces[:, :1])]))
-        self.atom_ranges = Ranges(self.sizes[self.own], self.device)
-        columns = [frame.energy or 0.0 for frame in frames], self.sizes, self.counts > 0, self.label_weights
-        virials = self._stresses * self.volumes[self.own, None]
-        self.table = on_device(np.hstack([np.column_stack(columns)[self.own], virials]))
+    def _rows_of(self, label: Label) -> LabelRows:
+        sizes = self.sizes[self.own]
+        ranges = Ranges(sizes if label.per_atom else np.ones_like(sizes), self.device)
+        table = np.full((ranges.lengths.sum(), label.width + 1), np.nan)
+        for k, start, length in zip(*(own.tolist() for own in (self.own, ranges.starts, ranges.lengths)), strict=True):
+            if (value := label.value(self.frames[k])) is not None:
+                table[start : start + length, :-1] = value
+        table[:, -1] = ~np.isnan(table[:, 0]) / (1 if label.per_atom else sizes)
+        return LabelRows(torch.from_numpy(np.nan_to_num(table, copy=False)).to(self.device), ranges)
 
     def of_others(self, frames: Sequence[Frame], n_training: int, model: Model) -> "Dataset":
         """Other frames, which are kept in the same way and closed with these."""
@@ -147,16 +158,15 @@ class Dataset:
 
     def batch(self, indices: BatchIndices) -> Batch:
         """Unless the dataset streams, this copies nothing to the device and does not wait for it."""
-        places, table = self._places[indices.frames], self.table.index_select(0, indices.places)
-        forces = self.forces.index_select(0, self.atom_ranges.rows(places, indices.places)[0])
+        places, labels = self._places[indices.frames], {}
+        for name, (table, ranges) in self.labels.items():
+            rows = ranges.rows(places, indices.places)[0] if LABELS[name].per_atom else indices.places
+            labels[name] = BatchLabels(*table.index_select(0, rows).split([LABELS[name].width, 1], 1))
         return Batch(
             places=indices.places,
             atoms=self.store.select(places, indices.places),
-            labels=EnergiesForcesVirials(table[:, ENERGY], forces[:, :3], table[:, VIRIAL:]),
-            present=table[:, PRESENT:WEIGHTS],
-            known=forces[:, 3:],
-            sizes=table[:, SIZE],
-            weights=table[:, WEIGHTS:VIRIAL],
+            labels=labels,
+            weights=self.own_weights.index_select(0, indices.places),
             with_forces=bool(self.counts[indices.frames, 1:].any()),
         )
 
@@ -175,9 +185,7 @@ class Dataset:
 
     def offset_stress(self, offset: float) -> None:
         """From now on, serve the stress labels less this hydrostatic stress."""
-        self.table[:, VIRIAL : VIRIAL + 3] = torch.from_numpy(
-            (self._stresses[:, :3] - offset) * self.volumes[self.own, None]
-        )
+        self.labels["stress"].table[:, :3] = torch.from_numpy(self._virials - offset * self.volumes[self.own, None])
 
     def pack(self, frames: np.ndarray, max_atoms: int) -> Iterator[np.ndarray]:
         """Split frames, in order, into groups of at most `max_atoms` atoms. A larger frame stands alone."""

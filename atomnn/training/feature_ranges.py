@@ -33,7 +33,7 @@ class FeatureRanges:
         """Below the model's energies of these atoms."""
         model, intercepts = self._model, self._model.intercepts()
         energies = self._of_each(
-            lambda atoms: model(model.descriptor.contract(atoms).values, atoms)[atoms.order.argsort()]
+            lambda atoms: model(model.descriptor.from_pairs(atoms).values, atoms)[atoms.order.argsort()]
         )
         lowest, highest = np.outer([np.inf, -np.inf], np.ones(len(intercepts)))
         np.minimum.at(lowest, self._species, energies)
@@ -53,7 +53,7 @@ class FeatureRanges:
         if n_elements > 1 and kept.any():
             numbers = numbers_for(sizes := element_sizes(numbers[kept], species, n_elements))
         numbers = numbers[kept]
-        novelty = self._of_each(lambda atoms: uncertainty.novelty(descriptor.contract(atoms).values, atoms))[kept]
+        novelty = self._of_each(lambda atoms: uncertainty.novelty(descriptor.from_pairs(atoms).values, atoms))[kept]
         packing = Packing.of(numbers, species, sizes)
         distances, largest = packing.distances(numbers, species), np.ones((n_elements, 2))
         np.maximum.at(largest, species, np.column_stack([novelty, distances]))

@@ -98,8 +98,8 @@ class BaseModel:
             model.eval()
             errors = [np.empty(0)]
             for batch in dataset.batches(frames, max_atoms):
-                predicted = NetworkPass(model, batch.atoms, max_atoms, with_forces=False).totals.energies
-                errors.append((batch.labels.energies - predicted).cpu().numpy())
+                predicted = NetworkPass(model, batch.atoms, max_atoms, with_forces=False).totals["energy"]
+                errors.append((batch.labels["energy"].values - predicted)[:, 0].cpu().numpy())
             found, gathered = dataset.world.gather(dataset.share(frames), np.concatenate(errors))
             self._move_zero(model, dataset, gathered[found.argsort()])
         if model.descriptor.cutoff:

@@ -13,7 +13,7 @@ from torch import Tensor
 from atomnn import storage
 from atomnn.base.runtime import seeded
 from atomnn.errors import TrainingError
-from atomnn.geometry.frames import TERMS
+from atomnn.geometry.frames import LABELS
 from atomnn.model.derivatives import NetworkPass
 from atomnn.model.energy import Model
 from atomnn.options import Options
@@ -79,15 +79,15 @@ class Trainer:
         """Record the frames' errors. With `Loss.factors`, also add the loss's gradient to the model's parameters."""
         batch, trainable = self.dataset.batch(indices), factors is not None
         network_pass = NetworkPass(self.model, batch.atoms, self._max_atoms, batch.with_forces, trainable)
-        factors = np.zeros(3) if factors is None else factors
+        factors = np.zeros(len(LABELS)) if factors is None else factors
         self.metrics.sums[batch.places], derivatives = self.loss.compare(network_pass.totals, batch, factors)
         if trainable:
             network_pass.backward(derivatives)
 
-    def compute_gradient(self, step: Step, shares: Sequence[float] = (1, 1, 1)) -> None:
-        """Set the gradient to that of a step's frames taken as one. `shares` multiply the weights of the terms."""
+    def compute_gradient(self, step: Step, **shares: float) -> None:
+        """Set the gradient to that of a step's frames taken as one. `shares` multiply the weights of labels."""
         self.optimizer.zero_grad()
-        factors = self.loss.factors(self.dataset.counts[step.frames].sum(0)) * shares
+        factors = self.loss.factors(self.dataset.counts[step.frames].sum(0)) * [shares.get(name, 1) for name in LABELS]
         for indices in step.batches:
             self._visit(indices, factors)
         self.dataset.world.pool_gradients(self.optimizer.wholes)
@@ -103,13 +103,12 @@ class Trainer:
         """The schedule's next step."""
         assert self.options.learning_rate
         self._rate = self.options.learning_rate * self.schedule.rate(self.step)
-        self.descend(
-            step, self._rate, (self.schedule.energy_share(self.step), 1, self.epoch > self.offset.probe_epochs)
-        )
+        is_past_probe = self.epoch > self.offset.probe_epochs
+        self.descend(step, self._rate, energy=self.schedule.energy_share(self.step), stress=is_past_probe)
 
-    def descend(self, step: Step, rate: float, shares: Sequence[float] = (1, 1, 1)) -> None:
+    def descend(self, step: Step, rate: float, **shares: float) -> None:
         """One step of Adam at this learning rate."""
-        self.compute_gradient(step, shares)
+        self.compute_gradient(step, **shares)
         self.step += 1
         self.optimizer.step(rate, self.step, self.dataset.compositions[step.frames].any(0))
 
@@ -163,7 +162,7 @@ class Trainer:
             with self._training(epoch):
                 for step in self.plan(self.sampler.steps(frames, epoch)):
                     energy_share = 1 if first else schedule.energy_share(self.step)
-                    self.descend(step, largest * schedule.rate(self.step - first), (energy_share, 1, 1))
+                    self.descend(step, largest * schedule.rate(self.step - first), energy=energy_share)
                     on_step()
         self.dataset.world.align(self.model)
         if not self._is_finite():
@@ -198,7 +197,7 @@ class Trainer:
         for name, frames in (("train", trained), ("validation", validated)):
             errors = self.metrics.errors(frames)
             row[f"{name}_loss"] = self.metrics.loss(frames) if len(frames) else None
-            row |= {f"{name}_{term}_rmse": getattr(errors, f"{term}_rmse") for term in TERMS}
+            row |= {f"{name}_{term}_rmse": getattr(errors, f"{term}_rmse") for term in LABELS}
         if not (math.isfinite(row["train_loss"] + (row["validation_loss"] or 0)) and self._is_finite()):
             raise TrainingError(
                 f"the loss turned NaN or infinite in epoch {self.epoch}; lower learning_rate, or look for wild labels "

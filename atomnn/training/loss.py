@@ -10,8 +10,8 @@ from torch import Tensor
 
 from atomnn.base.scatter import scatter_sum
 from atomnn.evaluation import Errors
-from atomnn.geometry.frames import frame_errors
-from atomnn.model.derivatives import EnergiesForcesVirials
+from atomnn.geometry.frames import LABELS, frame_errors
+from atomnn.model.derivatives import Totals
 from atomnn.options import Options
 from atomnn.training.dataset import Batch, Dataset
 
@@ -20,57 +20,46 @@ from atomnn.training.dataset import Batch, Dataset
 class Loss:
     """L = Σ_terms weight_t · Σ_frames weight_ft · Σ penalty(error) / count_t.
 
-    The errors are those of energy per atom, force components and virial components per atom. The count is of all such
-    labels in a step. The penalty is the square, and grows linearly once √weight_t · |error| is past `huber`.
+    The terms are the `LABELS`: energy per atom, force components and virial components per atom. The count is of all
+    such labels in a step. The penalty is the square, and grows linearly once √weight_t · |error| is past `huber`.
     """
 
-    weights: tuple[float, float, float]
+    weights: tuple[float, ...]
     huber: float | None
 
     @classmethod
     def of(cls, options: Options) -> Self:
-        assert options.energy_weight is not None
-        return cls((options.energy_weight, options.force_weight, options.stress_weight), options.huber)
+        return cls(tuple(getattr(options, f"{name}_weight") for name in LABELS), options.huber)
 
     def factors(self, counts: np.ndarray) -> np.ndarray:
-        """[..., 3] weight_t / count_t."""
+        """[..., labels] weight_t / count_t."""
         return self.weights / np.maximum(counts, 1)
 
     def limits(self) -> list[float]:
         """The error of each term from which its penalty grows linearly."""
         return [self.huber / weight**0.5 if self.huber is not None and weight else math.inf for weight in self.weights]
 
-    def compare(
-        self, predicted: EnergiesForcesVirials, batch: Batch, factors: np.ndarray
-    ) -> tuple[Tensor, EnergiesForcesVirials]:
-        """Each frame's row of error sums, and the derivatives of Σ_t factors_t · Σ_frames weight_ft · Σ penalty."""
-        image, labels = batch.atoms.image, batch.labels
-        per_atom = batch.present / batch.sizes[:, None]
-        errors = [
-            (predicted.energies - labels.energies)[:, None] * per_atom[:, :1],
-            (predicted.forces - labels.forces) * batch.known,
-            (predicted.virials - labels.virials) * per_atom[:, 2:],
-        ]
-        sums, slopes = [], []
-        for error, limit, factor in zip(errors, self.limits(), factors.tolist(), strict=True):
-            clipped, penalty = error, error * error
-            square = penalty
+    def compare(self, predicted: Totals, batch: Batch, factors: np.ndarray) -> tuple[Tensor, Totals]:
+        """Each frame's `RunningErrors`, and the derivatives of Σ_t factors_t · Σ_frames weight_ft · Σ penalty."""
+        image, sums, signed, derivatives = batch.atoms.image, [], [], {}
+        for kind, ((name, label), limit) in enumerate(zip(LABELS.items(), self.limits(), strict=True)):
+            values, scales = batch.labels[name]
+            error = clipped = (predicted[name] - values) * scales
+            square = penalty = error * error
             if limit < math.inf:
                 clipped = error.clamp(-limit, limit)
                 penalty = clipped * (2 * error - clipped)
-            sums.append(torch.stack([penalty, square, error.abs()], 1).sum(2))
-            slopes.append(2 * factor * clipped)
-        sums[1] = scatter_sum(sums[1], image, len(per_atom))
-        sums.append(errors[2][:, :3])
-        scale = batch.weights / batch.sizes[:, None]
-        derivatives = EnergiesForcesVirials(
-            slopes[0][:, 0] * scale[:, 0], slopes[1] * batch.weights[image, 1:2], slopes[2] * scale[:, 2:]
-        )
-        return torch.stack(sums, 1), derivatives
+            rows, weights = torch.stack([penalty, square, error.abs()], 1).sum(2), batch.weights[:, kind, None]
+            sums.append(scatter_sum(rows, image, len(weights)) if label.per_atom else rows)
+            signed += [error[:, : label.n_signed]] if label.n_signed else []
+            derivatives[name] = (
+                2 * float(factors[kind]) * clipped * (weights[image] if label.per_atom else weights) * scales
+            )
+        return torch.stack(sums + signed, 1), derivatives
 
 
 class RunningErrors:
-    """The latest errors of every frame, as [frames, 4, 3].
+    """The latest errors of every frame, as [frames, labels + 1, 3].
 
     Each term has a row (Σ penalty, Σ error², Σ |error|), and the last row holds the errors of the virial's diagonal.
     `sums` is of this rank's frames. It stays on the device, and holds no graph. `collected` is of all frames, on the
@@ -79,8 +68,8 @@ class RunningErrors:
 
     def __init__(self, dataset: Dataset, loss: Loss) -> None:
         self._dataset, self._loss = dataset, loss
-        self.sums = torch.zeros(len(dataset.own), 4, 3, dtype=torch.float64, device=dataset.device)
-        self.collected = np.zeros((len(dataset.frames), 4, 3))
+        self.sums = torch.zeros(len(dataset.own), len(LABELS) + 1, 3, dtype=torch.float64, device=dataset.device)
+        self.collected = np.zeros((len(dataset.frames), *self.sums.shape[1:]))
 
     def collect(self) -> None:
         """Wait for the device, and for the other ranks."""
@@ -93,7 +82,7 @@ class RunningErrors:
         self.sums.copy_(collected[self._dataset.own])
 
     def _host(self, frames: np.ndarray) -> np.ndarray:
-        return self.collected[frames, :3]
+        return self.collected[frames, :-1]
 
     def loss(self, frames: np.ndarray) -> float:
         """The loss of these frames as one batch."""
@@ -110,13 +99,13 @@ class RunningErrors:
 
     def hydrostatic_errors(self, frames: np.ndarray) -> np.ndarray:
         """[frames] the mean error of the stress's diagonal, with its sign, in eV/Å³."""
-        return self.collected[frames, 3].mean(1) * self._dataset.sizes[frames] / self._dataset.volumes[frames]
+        return self.collected[frames, -1].mean(1) * self._dataset.sizes[frames] / self._dataset.volumes[frames]
 
     def error_sums(self, frames: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The squares and absolutes of `ErrorSums`."""
         dataset, sums = self._dataset, self._host(frames)
-        units = np.ones((len(frames), 3))
-        np.divide(dataset.sizes[frames], dataset.volumes[frames], out=units[:, 2], where=dataset.volumes[frames] > 0)
+        units, volumes = np.ones(sums.shape[:2]), dataset.volumes[frames]
+        np.divide(dataset.sizes[frames], volumes, out=units[:, list(LABELS).index("stress")], where=volumes > 0)
         return sums[:, :, 1] * units**2, sums[:, :, 2] * units
 
     def errors(self, frames: np.ndarray) -> Errors:

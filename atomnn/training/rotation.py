@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from atomnn.jit.lanes import WIDTH
+from atomnn.jit.processor import WIDTH
 from atomnn.jit.products import n_vectors
 
 FIRST_DECAY, SECOND_DECAY = 0.9, 0.95

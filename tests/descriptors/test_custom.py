@@ -75,3 +75,13 @@ def test_a_subclass_of_the_default_descriptor_is_not_passed_over(images, monkeyp
     potential = train(images, descriptor="squashed", validation=0)
     fitted = potential.record["errors"]["train"]["force_rmse"]
     assert atomnn.evaluate(potential, images).force_rmse == pytest.approx(fitted, rel=1e-5)
+
+
+def test_a_subclass_keeps_its_own_expansion_where_the_generated_kernels_would_run(images):
+    class Doubled(Density):
+        def expand(self, atoms):
+            return 2 * super().expand(atoms)
+
+    atoms = next(make_trainer(images[:2]).dataset.chunks(np.arange(2), 99))
+    counts = [kind(["Cu", "Ag", "Au"], {}).double().from_pairs(atoms).values[:, 0] for kind in (Density, Doubled)]
+    torch.testing.assert_close(2 * counts[0], counts[1])

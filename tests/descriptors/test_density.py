@@ -52,13 +52,13 @@ def test_features_match_the_formulas_written_out(precise, back_end):
         cubic = np.repeat(gauss, 16) / 32 @ (real_harmonics(grid, 4) @ b[:, 7:]) ** 3
         expected.append(np.concatenate([b[0], *power, cubic]))
 
-    np.testing.assert_allclose(model.descriptor.contract(environments).values, expected, rtol=1e-9, atol=1e-9)
+    np.testing.assert_allclose(model.descriptor.from_pairs(environments).values, expected, rtol=1e-9, atol=1e-9)
 
 
 def test_calibration_standardises_the_features_of_each_element():
     trainer = make_trainer(alloys(20))
     descriptor, atoms = trainer.model.descriptor, next(trainer.dataset.chunks(np.arange(20), 1000))
-    features = descriptor.standardise(descriptor.contract(atoms).values, atoms.species[atoms.order])
+    features = descriptor.standardise(descriptor.from_pairs(atoms).values, atoms.species[atoms.order])
     for group in features.split(atoms.element_counts):
         assert group.mean(0).abs().max() < 1e-9
         assert 0.9 < group.std(0, correction=0).median() <= group.std(0, correction=0).max() <= 1

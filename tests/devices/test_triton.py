@@ -12,7 +12,7 @@ from support import ROOT, alloy, alloys, make_trainer
 import atomnn
 from atomnn import kernels
 
-cuda = pytest.importorskip("atomnn.kernels.cuda", reason="needs Triton")
+cuda = pytest.importorskip("atomnn.kernels.cuda.launch", reason="needs Triton")
 DEVICE = "cpu" if os.environ.get("TRITON_INTERPRET") == "1" else "cuda"
 pytestmark = pytest.mark.skipif(
     DEVICE == "cuda" and not torch.cuda.is_available(), reason="needs a CUDA device, or TRITON_INTERPRET=1"

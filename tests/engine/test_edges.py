@@ -76,16 +76,13 @@ def test_pairs_whose_sizes_disagree_never_reach_a_kernel(counts, others, n_vecto
 def test_the_training_kernels_refuse_arrays_of_the_wrong_size():
     basis, shape = SHAPES[0]
     atoms = environments(basis.cutoff, torch.float32, (1, 1, 1))
-    parameters, (weight, _, tangent) = inputs(atoms, basis, shape)
-    rows, forces, virials = cpu.expand(atoms, basis), torch.zeros(len(atoms), 3), torch.zeros(3, 6)
-    contraction = cpu.contract(rows, atoms, *parameters)
+    descriptor, (weight, _, tangent) = inputs(atoms, basis, shape)
+    contraction, forces, virials = descriptor.from_pairs(atoms), torch.zeros(len(atoms), 3), torch.zeros(3, 6)
+    contraction.vjp(weight)
     for call in (
-        lambda: cpu.expand_vjp(atoms, basis, rows[1:]),
-        lambda: cpu.expand_jvp(atoms, basis, tangent[1:]),
-        lambda: cpu.contract(rows[:, 1:], atoms, *parameters),
-        lambda: contraction.vjp(weight[1:]),
-        lambda: contraction.jvp(rows[1:]),
-        lambda: contraction.backward(weight[1:], None),
+        lambda: contraction.vjp(weight[:, 1:]),
+        lambda: contraction.jvp(tangent[1:]),
+        lambda: contraction.backward(weight[:, 1:], None),
         lambda: cpu.add_forces(atoms, tangent[1:], forces, virials),
         lambda: cpu.add_forces(atoms, tangent, forces[1:], virials),
         lambda: cpu.pair_tangents(atoms, forces, virials[1:]),
@@ -96,10 +93,11 @@ def test_the_training_kernels_refuse_arrays_of_the_wrong_size():
 
 @pytest.mark.slow
 def test_no_kernel_reads_out_of_bounds(tmp_path):
-    """Numba's cache does not tell checked code from unchecked, so this has a cache of its own."""
-    modules = ["engine/test_edges", "engine/test_fused", "geometry/test_candidates", "geometry/test_neighbors"]
-    tests = [f"tests/{name}.py" for name in (*modules, "kernels/test_back_ends")]
+    """Numba's checks cover the loops that it compiles, and `jit/test_staging` shows that generated ones have theirs."""
+    modules = ["engine/test_edges", "engine/test_fused", "geometry/test_verlet", "geometry/test_neighbors"]
+    tests = [f"tests/{name}.py" for name in (*modules, "kernels/test_back_ends", "kernels/test_outputs")]
     tests.append("tests/descriptors/test_symmetry.py::test_kernels_equal_the_reference")
+    tests.append("tests/training/test_fused_steps.py::test_steps_equal_those_of_plain_torch")
     environment = os.environ | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-m", "not slow", *tests]
     run = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)

@@ -1,19 +1,18 @@
 """The fused kernel against the torch reference, on models with random weights."""
 
-import numba
+import copy
+import pickle
+
 import numpy as np
 import pytest
 import torch
 import torch.nn.utils.prune
 from ase import Atoms
 from ase.build import molecule
-from scipy.special import expit
 from support import alloy, alloys, train
 
-from atomnn.engine.engines import FusedEngine, TorchEngine
+from atomnn.engine.networks import FusedNetworks, TorchNetworks
 from atomnn.errors import AtomnnWarning
-from atomnn.jit.lanes import WIDTH
-from atomnn.jit.staging import exp, repeat, staged
 from atomnn.reading.labels import structure
 
 pytestmark = pytest.mark.filterwarnings("ignore::atomnn.ExtrapolationWarning")
@@ -26,7 +25,7 @@ def sizes(*numbers):
 MODELS = {
     "default": {},
     "smallest": {"descriptor_settings": sizes(1, 0, 1, 0, 0), "hidden": []},
-    "uneven": {"descriptor_settings": sizes(11, 5, 3, 5, 2), "hidden": [29, 1, 7], "cutoff": 6.3},
+    "uneven": {"descriptor_settings": sizes(11, 5, 13, 5, 2), "hidden": [29, 1, 7], "cutoff": 6.3},
     "odd cubic": {"descriptor_settings": sizes(2, 7, 1, 1, 7), "hidden": [3]},
 }
 
@@ -49,10 +48,10 @@ def test_it_equals_the_torch_reference(options, monkeypatch):
     generator = torch.Generator().manual_seed(0)
     for parameter in potential.model.parameters():
         parameter.data += 0.05 * torch.randn(parameter.shape, generator=generator)
-    assert isinstance(potential.predictor()._engine.networks, FusedEngine)
+    assert isinstance(potential.predictor()._engine.networks, FusedNetworks)
     fused = [step(potential, atoms) for atoms in awkward()]
     monkeypatch.setenv("ATOMNN_BACKEND", "reference")
-    assert isinstance(potential.predictor()._engine.networks, TorchEngine)
+    assert isinstance(potential.predictor()._engine.networks, TorchNetworks)
     for found, atoms in zip(fused, awkward(), strict=True):
         for name, expected in step(potential, atoms)._asdict().items():
             scale = np.abs(expected[np.isfinite(expected)], dtype=float).max(initial=1)
@@ -74,21 +73,19 @@ def test_a_network_that_the_user_changed_is_obeyed(potential):
     changed.network.intercept_Cu.data += 1
     assert changed.predict(atoms).energies[0] == pytest.approx(before + atoms.symbols.count("Cu"))
     changed.network.linears["Cu"][1] = torch.nn.Tanh()
-    assert isinstance(changed.predictor()._engine.networks, TorchEngine)
+    assert isinstance(changed.predictor()._engine.networks, TorchNetworks)
 
 
-@staged
-def sigmoid(rows, count):
-    for n in repeat(count):
-        rows[n] = 1 / (1 + exp(0 - rows[n]))
-
-
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_the_exponential_is_right_to_rounding_and_never_overflows(dtype):
-    inputs = np.concatenate([np.linspace(-79, 79, 500 * WIDTH - 4), [-1e30, -200, 200, 1e30]]).astype(dtype)
-    outputs = inputs.copy()
-    numba.njit(lambda rows: sigmoid(rows, len(rows)))(outputs.reshape(-1, WIDTH))
-    np.testing.assert_allclose(outputs, expit(inputs.astype(float)), rtol=16 * np.finfo(dtype).eps, atol=2e-35)
+def test_a_copy_of_a_predictor_has_weights_of_its_own(potential):
+    """The kernel reads them through an address, which a copy must not keep."""
+    frames, first = [structure(alloy(0), "test", 0)], potential.predictor()
+    expected, copies = (
+        first.on_frames(frames, 1).atoms.forces,
+        [copy.deepcopy(first), pickle.loads(pickle.dumps(first))],
+    )
+    first._engine.networks._tables._contents[0][0].parameters[:] = np.nan
+    for own in copies:
+        np.testing.assert_array_equal(own.on_frames(frames, 1).atoms.forces, expected)
 
 
 def reorder(network):

@@ -42,7 +42,7 @@ from support import (
 
 import atomnn
 from atomnn.engine import guard
-from atomnn.engine.fused.folding import plan_of
+from atomnn.engine.folding import plan_of
 from atomnn.export import native, tables
 from atomnn.geometry.verlet import find_candidates
 from atomnn.reading.labels import structure
@@ -103,7 +103,7 @@ def from_c(folder, atoms, model="runs/native/model.atomnn", **settings):
 
 
 def with_numbers_of(potential, path):
-    path.write_bytes(tables.packed(potential, plan_of(potential.model, potential.safeguards)))
+    path.write_bytes(tables.packed(potential, plan_of(potential.model)))
     return path
 
 
@@ -193,7 +193,7 @@ def test_a_damaged_or_mismatched_model_is_refused(folder, images, model_file, tm
     damaged = [whole[:7], whole[:40], whole[:-1], whole + b"\0", whole.replace(b"\r\n", b"\n")]
     for place in [*range(6, 64), *random.integers(64, len(whole), 20)]:
         damaged.append(whole[:place] + bytes([whole[place] ^ 16]) + whole[place + 1 :])
-    other = with_numbers_of(train(images[:4], hidden=[5]), tmp_path / "other").read_bytes()
+    other = with_numbers_of(train(images[:4], dtype="float64"), tmp_path / "other").read_bytes()
     cases = [(other, "does not match this library"), (b"", "not a model"), (model_file.read_bytes(), "not a model")]
     for content, message in cases + [(content, "damaged or cut short") for content in damaged]:
         (tmp_path / "model").write_bytes(content)

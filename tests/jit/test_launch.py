@@ -53,16 +53,14 @@ def test_a_forked_child_gets_threads_of_its_own():
         assert pool.apply_async(_threads_used).get(timeout=60) == [0, 1]
 
 
-def test_a_change_in_any_module_changes_the_name_of_the_cache(tmp_path):
+def test_the_name_of_a_kernels_cache_follows_the_modules_that_it_can_see(tmp_path):
     shutil.copytree(ROOT / "atomnn", tmp_path / "atomnn", ignore=shutil.ignore_patterns("__pycache__"))
 
-    def version():
-        return runpy.run_path(tmp_path / "atomnn/jit/launch.py")["VERSION"]
-
-    versions = [version(), version()]
-    for name in ("model/energy.py", "safeguards/uncertainty.py", "descriptors/density.py", "geometry/verlet.py"):
+    def after_changing(name):
         with (tmp_path / "atomnn" / name).open("a") as file:
             file.write("CHANGED = 1\n")
-        versions.append(version())
-    assert versions[0] == versions[1]
-    assert len(set(versions)) == 5
+        return runpy.run_path(tmp_path / "atomnn/jit/cache.py")["source_hash"]("atomnn.kernels.cpu.passes")
+
+    assert len({after_changing(name) for name in ("learning/loop.py", "training/run.py", "model/energy.py")}) == 1
+    seen = "kernels/cpu/passes.py", "kernels/stages/sphere.py", "kernels/stages/features.py", "jit/products.py"
+    assert len({after_changing(name) for name in (*seen, "geometry/verlet.py")}) == 5

@@ -2,8 +2,8 @@ import numba
 import numpy as np
 import pytest
 
-from atomnn.jit.lanes import WIDTH
 from atomnn.jit.matrices import add_product, set_transpose
+from atomnn.jit.processor import WIDTH
 
 
 @numba.njit

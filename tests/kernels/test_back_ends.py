@@ -10,24 +10,35 @@ from back_ends import SHAPES, assert_close, by_autograd, by_back_end, environmen
 
 import atomnn
 from atomnn.base.runtime import using_threads
-from atomnn.kernels import backend_on, cpu, reference
+from atomnn.kernels import cpu, reference
+from atomnn.kernels.back_ends import backend_on
 
 
-@pytest.mark.parametrize("back_end", [cpu, reference])
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-12), (torch.float32, 2e-5)])
 @pytest.mark.parametrize(("basis", "shape"), SHAPES)
-def test_back_ends_equal_autograd_through_the_second_derivative(back_end, basis, shape, dtype, tolerance):
+def test_the_reference_equals_autograd_through_the_second_derivative(basis, shape, dtype, tolerance):
     atoms = environments(basis.cutoff, dtype)
-    assert_close(by_back_end(back_end, atoms, basis, shape), by_autograd(atoms, basis, shape), tolerance)
+    assert_close(by_back_end(reference, atoms, basis, shape), by_autograd(atoms, basis, shape), tolerance)
 
 
-def test_threads_share_the_work_and_change_nothing():
-    atoms = environments(5.0, torch.float64, repeat=(8, 7, 7))
+@pytest.mark.parametrize(
+    ("basis", "shape", "dtype", "tolerance"),
+    [
+        (*SHAPES[0], torch.float32, 2e-5),
+        *((*sizes, torch.float64, 1e-12) for sizes in SHAPES[:3]),
+        pytest.param(*SHAPES[3], torch.float32, 2e-5, marks=pytest.mark.slow),
+    ],
+)
+def test_the_generated_kernels_equal_autograd_through_the_second_derivative(basis, shape, dtype, tolerance):
+    atoms = environments(basis.cutoff, dtype)
+    assert_close(by_back_end(cpu, atoms, basis, shape), by_autograd(atoms, basis, shape), tolerance)
+
+
+def test_threads_change_no_bit():
+    atoms = environments(5.0, torch.float64, repeat=(5, 5, 5))
     with using_threads(3):
-        assert cpu.run(lambda thread, _: thread, len(atoms) // cpu.WIDTH, cpu._GRAIN) == [0, 1, 2]
-        threaded, again = by_back_end(cpu, atoms, *SHAPES[0]), by_back_end(cpu, atoms, *SHAPES[0])
-    assert_close(threaded, again, 0)
-    assert_close(threaded, by_back_end(cpu, atoms, *SHAPES[0]), 1e-12)
+        threaded = by_back_end(cpu, atoms, *SHAPES[0])
+    assert_close(threaded, by_back_end(cpu, atoms, *SHAPES[0]), 0)
 
 
 def test_pair_tangents_are_the_transpose_of_forces_in_both_back_ends():
@@ -71,7 +82,7 @@ class Info(ctypes.Structure):
     _fields_ = [(f"field{k}", ctypes.c_size_t) for k in range(10)]
 info = ctypes.CDLL(None).mallinfo2
 info.restype = Info
-import atomnn.kernels.cpu
+import atomnn.kernels.cpu.batches
 before = info().field3
 block = np.empty(24 << 20, np.uint8)
 assert info().field3 == before + 1

@@ -10,7 +10,10 @@ from atomnn.training.fused.passes import FusedPass
 
 ODD_SIZES = [
     {"hidden": [], "descriptor_settings": {"n_radial": 1, "degree": 0, "n_power": 1, "n_cubic": 0}},
-    {"hidden": [9, 1, 17], "descriptor_settings": {"n_radial": 11, "degree": 5, "n_power": 2, "cubic_degree": 3}},
+    {
+        "hidden": [9, 1, 17],
+        "descriptor_settings": {"n_radial": 11, "degree": 5, "n_power": 13, "n_cubic": 5, "cubic_degree": 2},
+    },
 ]
 
 
@@ -32,7 +35,7 @@ def after_steps(frames, n_steps, **options):
     return trainer, [trainer.model.state_dict(), trainer.metrics.sums, gradients]
 
 
-@pytest.mark.parametrize("options", [{}, *(pytest.param(sizes, marks=pytest.mark.slow) for sizes in ODD_SIZES)])
+@pytest.mark.parametrize("options", [{}, *ODD_SIZES])
 def test_steps_equal_those_of_plain_torch(frames, options, monkeypatch):
     """Past a renewal of the axes, and with gradients large enough to be clipped."""
     fused, found = after_steps(frames, 23, **options)

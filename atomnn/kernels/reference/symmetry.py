@@ -8,7 +8,7 @@ from torch import Tensor
 
 from atomnn.base.scatter import scatter_sum
 from atomnn.geometry.environments import Environments
-from atomnn.kernels.reference import Autodiff
+from atomnn.kernels.reference.autodiff import Autodiff
 from atomnn.kernels.shapes import constant
 from atomnn.kernels.symmetry_shapes import Angular, Functions
 

@@ -106,27 +106,28 @@ def expand(density: Block, slots: Block, depth: Value, constants: Block, functio
         _add_products(density, functions, count)
 
 
-def expand_change(change: Block, slots: Block, depth: Value, constants: Block, functions: Functions) -> None:
-    """The change in the density. A slot has 8 entries here, and the change in its pair vector starts at the fifth."""
+def expand_change(
+    change: Block, moves: Block, slots: Block, depth: Value, constants: Block, functions: Functions
+) -> None:
+    """The change in the density. `moves` are laid out like the slots, and start as the changes in the pair vectors."""
     change.clear()
     harmonics, radial = functions
     for first in repeat(depth, SLOTS // 2):
         count = minimum(depth - first, SLOTS // 2)
         for n in repeat(count):
-            slot = slots[first + n]
-            (*unit, scaled, inverse), move = _direction(slot, constants), list(slot[4:7])
+            (*unit, scaled, inverse), move = _direction(slots[first + n], constants), list(moves[first + n, :3])
             along = sum(u * d for u, d in zip(unit, move, strict=True))
             turn = [(d - along * u) * inverse for u, d in zip(unit, move, strict=True)]
-            slot[:] = *unit, scaled, *turn, along * constants[0]
+            slots[first + n, :4], moves[first + n, :4] = (*unit, scaled), (*turn, along * constants[0])
         for n in repeat(count):
             # Crosswise, so that the rows' products are Y df and f dY.
             rows = Dual(harmonics[2 * n], harmonics[2 * n + 1]), Dual(radial[2 * n + 1], radial[2 * n])
-            _evaluate(Dual(slots[first + n, :4], slots[first + n, 4:]), functions.degree, *rows)
+            _evaluate(Dual(slots[first + n], moves[first + n]), functions.degree, *rows)
         _add_products(change, functions, 2 * count)
 
 
 def expand_gradient(
-    weights: Block, slots: Block, depth: Value, constants: Block, functions: Functions, virial: Block | None = None
+    weights: Block, virial: Block, slots: Block, depth: Value, constants: Block, functions: Functions
 ) -> None:
     """∂E/∂(pair vector) in the slots that `expand` has left, from the `weights` ∂E/∂(density). Adds to the `virial`.
 
@@ -183,9 +184,8 @@ def expand_gradient(
         unit, turning = (x, y, z), (p_x, p_y, p_z)
         gradient = [along * u + across * g for u, g in zip(unit, turning, strict=True)]
         slots[n, :3] = gradient
-        if virial is not None:
-            distance = scaled * constants[1]
-            vector = [distance * u for u in unit]
-            # An atom's own energy does not change under rotation, so its virial is symmetric once summed.
-            for row, (a, b) in enumerate(VOIGT):
-                virial[row] += vector[a] * gradient[b]
+        distance = scaled * constants[1]
+        vector = [distance * u for u in unit]
+        # An atom's own outputs do not change under rotation, so its virial is symmetric once summed.
+        for row, (a, b) in enumerate(VOIGT):
+            virial[row] += vector[a] * gradient[b]

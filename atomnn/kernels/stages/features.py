@@ -5,12 +5,11 @@
 the gradient of each one's feature.
 """
 
-import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from atomnn.jit.duals import Dual
-from atomnn.jit.lanes import WIDTH
+from atomnn.jit.processor import WIDTH
 from atomnn.jit.products import dot, lay_across, n_vectors, outer_sum
 from atomnn.jit.staging import Block, Number, Value, fence, repeat
 from atomnn.kernels.shapes import Channels, degree_block
@@ -76,21 +75,20 @@ def add_weight_gradient(
             outer_sum(sums, terms, sums)
 
 
-def _spectrum(shape: Channels) -> Iterator[tuple[int, slice, int, int]]:
-    """The row of each feature of the power spectrum, with its harmonics and its two channels."""
-    rows = itertools.count(shape.n_channels)
-    for _, lm, _ in _degrees(shape):
-        for c, d in itertools.combinations_with_replacement(range(1, 1 + shape.n_power), 2):
-            yield next(rows), lm, c, d
+def _diagonal(shape: Channels, l: Number, c: Number) -> Number:
+    """The feature that pairs power channel c with itself. Those with the later channels follow."""
+    n = shape.n_power
+    return shape.n_channels + l * (n * (n + 1) // 2) + c * (2 * n + 1 - c) // 2
 
 
 def _linear_and_quadratic(shape: Channels, features: Block | Dual, b: Block | Dual) -> None:
     for c in repeat(shape.n_channels):
         features[c] = b[c, 0]
-    for row, lm, c, d in _spectrum(shape):
-        features[row] = dot(b[c, lm], b[d, lm])
-        if d == shape.n_power:
-            fence()
+    for l, lm, _ in _degrees(shape):
+        for c in repeat(shape.n_power):
+            own, first = list(b[1 + c, lm]), _diagonal(shape, l, c)
+            for step in repeat(shape.n_power - c):
+                features[first + step] = dot(own, b[1 + c + step, lm])
 
 
 def invariants(shape: Channels, features: Block, b: Block, squares: Block, scratch: Block) -> None:
@@ -113,16 +111,24 @@ def invariants_change(shape: Channels, change: Block, b: Dual, squares: Block) -
 
 
 def invariants_gradient(
-    shape: Channels, out: Block | Dual, weights: Block | Dual, b: Block | Dual, square_of: Callable[[Number], Any]
+    shape: Channels,
+    out: Block | Dual,
+    weights: Block | Dual,
+    b: Block | Dual,
+    square_of: Callable[[Number], Any],
+    matrix: Block | Dual,
 ) -> None:
-    """∂E/∂B from the `weights` ∂E/∂(features). It may take the place of B."""
-    for _, lm, _ in _degrees(shape):
-        factors = {(c, d): weights[row] * (2 if c == d else 1) for row, its, c, d in _spectrum(shape) if its == lm}
-        power = range(1, 1 + shape.n_power)
-        for m in repeat(lm.stop - lm.start):
-            values = {c: b[c, lm.start + m] for c in power}
-            for c in power:
-                out[c, lm.start + m] = sum(factors[min(c, d), max(c, d)] * values[d] for d in power)
+    """∂E/∂B from the `weights` ∂E/∂(features). It may take the place of B. `matrix` is [power, power] of scratch."""
+    for l in repeat(shape.degree + 1):
+        for c in repeat(shape.n_power):
+            first = _diagonal(shape, l, c)
+            for step in repeat(shape.n_power - c):
+                matrix[c, c + step] = matrix[c + step, c] = weights[first + step]
+            matrix[c, c] = 2 * weights[first]
+        for m in repeat(2 * l + 1):
+            values = list(b[1 : 1 + shape.n_power, l * l + m])
+            for c in repeat(shape.n_power):
+                out[1 + c, l * l + m] = dot(matrix[c], values)
     for c in repeat(shape.n_cubic):
         squared, factor = square_of(c), 3 * weights[shape.n_features - shape.n_cubic + c]
         for harmonic, value in enumerate(squared):
@@ -132,12 +138,14 @@ def invariants_gradient(
         out[c, 0] += weights[c]
 
 
-def invariants_gradient_change(shape: Channels, weights: Dual, b: Dual, squares: Block, scratch: Block) -> None:
-    """Replace B and its change by ∂E/∂B and its change. `scratch` is [4, lm]."""
+def invariants_gradient_change(
+    shape: Channels, weights: Dual, b: Dual, squares: Block, scratch: Block, matrices: Block
+) -> None:
+    """Replace B and its change by ∂E/∂B and its change. `scratch` is [4, lm], and `matrices` [2, power, power]."""
 
     def square_of(c: Number) -> Dual:
         change, rings = scratch[3, : squares.shape[1]], [Dual(scratch[0], scratch[1]), Dual(None, scratch[2])]
         square(cubic_part(shape, b)[c], shape.cubic_degree, Dual(None, change), rings)
         return Dual(squares[c], change)
 
-    invariants_gradient(shape, b, weights, b, square_of)
+    invariants_gradient(shape, b, weights, b, square_of, Dual(*matrices))

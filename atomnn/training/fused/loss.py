@@ -1,65 +1,38 @@
-"""The end of `Model.forward` and `Loss.compare`, as one kernel."""
-
-from typing import NamedTuple
+"""`Loss.compare` for one kind of label, as a kernel."""
 
 import numpy as np
 
 from atomnn.jit.launch import kernel
-from atomnn.jit.tiles import inner
-from atomnn.training.dataset import ENERGY, PRESENT, SIZE, VIRIAL, WEIGHTS
-
-
-class Labels(NamedTuple):
-    """Those of a `Dataset`, with the first atom of each frame, the sums of errors, and each term's largest slope."""
-
-    table: np.ndarray
-    forces: np.ndarray
-    starts: np.ndarray
-    metrics: np.ndarray
-    limits: np.ndarray
-
-
-@inner
-def _count(error: float, limit: float, sums: np.ndarray) -> float:
-    """Add one error to a row of the running errors, and return half the derivative of its penalty."""
-    clipped = min(max(error, -limit), limit)
-    sums[0] += clipped * (2 * error - clipped)
-    sums[1] += error * error
-    sums[2] += abs(error)
-    return clipped
 
 
 @kernel
 def compare(
-    labels: Labels,
+    predicted: np.ndarray,
+    labels: tuple[np.ndarray, np.ndarray, np.ndarray],
     places: np.ndarray,
-    factors: np.ndarray,
-    energies: tuple[np.ndarray, np.ndarray, np.ndarray],
-    species: np.ndarray,
-    outputs: np.ndarray,
-    forces: np.ndarray,
-    virials: np.ndarray,
+    weights: np.ndarray,
+    numbers: tuple[int, int, float, float],
+    sums: np.ndarray,
 ) -> None:
-    """Set the frames' rows of the running errors. The outputs, forces and virials become the loss's derivatives."""
-    (slopes, intercepts, isolated), limits, first = energies, labels.limits, 0
-    for image, place in enumerate(places):
-        row, sums, energy = labels.table[place], labels.metrics[place], 0.0
-        size = int(row[SIZE])
-        for term in range(3):
-            sums[term, 0] = sums[term, 1] = sums[term, 2] = 0
-        for i in range(first, first + size):
-            own = np.float64(slopes[species[i]]) * outputs[0, i] + intercepts[species[i]]
-            energy += own + np.float64(outputs[1, i]) ** 3 * (isolated[species[i]] - own)
-            label = labels.forces[labels.starts[place] + i - first]
-            for axis in range(3):
-                slope = _count((forces[i, axis] - label[axis]) * label[3], limits[1], sums[1])
-                forces[i, axis] = 2 * factors[1] * row[WEIGHTS + 1] * slope
-        slope = _count((energy - row[ENERGY]) * row[PRESENT] / size, limits[0], sums[0])
-        for i in range(first, first + size):
-            outputs[0, i] = 2 * factors[0] * row[WEIGHTS] * slope / size
-        for k in range(6):
-            error = (virials[image, k] - row[VIRIAL + k]) * row[PRESENT + 2] / size
-            virials[image, k] = 2 * factors[2] * row[WEIGHTS + 2] * _count(error, limits[2], sums[2]) / size
-            if k < 3:
-                sums[3, k] = error
-        first += size
+    """Set the frames' `sums` of `RunningErrors`. The predictions become the loss's derivatives.
+
+    labels:  the table of `LabelRows`, and where each frame's rows start and how many they are
+    weights: [frames, labels]
+    numbers: the label's place, its `n_signed`, its limit and its factor
+    """
+    (table, starts, lengths), (kind, n_signed, limit, factor) = labels, numbers
+    first, width = 0, predicted.shape[1]
+    for place in places:
+        penalties = squares = absolutes = 0.0
+        for row in range(lengths[place]):
+            own, label = predicted[first + row], table[starts[place] + row]
+            for k in range(width):
+                error = (own[k] - label[k]) * label[width]
+                clipped = limit if error > limit else -limit if error < -limit else error
+                penalties, squares = penalties + clipped * (2 * error - clipped), squares + error * error
+                absolutes += abs(error)
+                own[k] = 2 * factor * weights[place, kind] * clipped * label[width]
+                if k < n_signed:
+                    sums[place, -1, k] = error
+        sums[place, kind, 0], sums[place, kind, 1], sums[place, kind, 2] = penalties, squares, absolutes
+        first += lengths[place]

@@ -22,6 +22,7 @@ class FusedOptimizer(Optimizer):
     def __init__(self, threads: int, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._threads = threads
+        self._gradients = [whole.grad.numpy() for whole in self.wholes if whole.grad is not None]
 
     def _arrays(self, stack: Stack) -> tuple[np.ndarray, ...]:
         """The values, the gradient and the averages."""
@@ -43,14 +44,17 @@ class FusedOptimizer(Optimizer):
             ends, n_columns = places[..., [0, -1]].contiguous().numpy(), places.shape[2]
             n_decayed = n_columns + 1 - len(part.stacks)
             stacks.append(Matrices(first, second, tuple(squares[:2]), tuple(squares[2:]), ends, n_columns, n_decayed))
-        gradients = [whole.grad.numpy() for whole in self.wholes if whole.grad is not None]
-        return gradients, energies, tuple(stacks), self._arrays(Stack(whole, whole.grad))
+        return energies, tuple(stacks), self._arrays(Stack(whole, whole.grad))
+
+    def zero_grad(self) -> None:
+        for gradient in self._gradients:
+            gradient.fill(0)
 
     def step(self, rate: float, count: int, present: np.ndarray) -> None:
         if self._anchors or not self._rotated:
             return super().step(rate, count, present)
-        gradients, energies, stacks, arrays = self._views
-        clip = min(self._largest_norm / (math.sqrt(sum(map(sum_of_squares, gradients))) + 1e-6), 1.0)
+        energies, stacks, arrays = self._views
+        clip = min(self._largest_norm / (math.sqrt(sum(map(sum_of_squares, self._gradients))) + 1e-6), 1.0)
         averaging, (_, energy_share, _) = self._averaging(count), self._groups[-1]
         for own in energies:
             step_energies(*own, present, (clip, rate * energy_share, averaging, self._epsilon))

@@ -4,11 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from atomnn.jit.lanes import shaped
-from atomnn.jit.launch import kernel
+from atomnn.jit.arrays import shaped
+from atomnn.jit.launch import allocating_inner, allocating_kernel, inner, kernel
 from atomnn.jit.matrices import add_product, set_transpose
 from atomnn.jit.tasks import claim, finish, wait
-from atomnn.jit.tiles import inner
 from atomnn.training.optimizer import ADAMS_DECAYS
 from atomnn.training.rotation import FIRST_DECAY, FLOOR, SECOND_DECAY
 
@@ -31,7 +30,7 @@ class Matrices(NamedTuple):
     n_decayed: int
 
 
-@inner
+@allocating_inner
 def _total(values: np.ndarray, squared: bool) -> float:
     """In several sums, which the compiler may then keep in one vector."""
     sums, whole = np.zeros(_SUMS), len(values) // _SUMS * _SUMS
@@ -47,7 +46,7 @@ def _total(values: np.ndarray, squared: bool) -> float:
     return total
 
 
-@kernel
+@allocating_kernel
 def sum_of_squares(values: np.ndarray) -> float:
     """In float64."""
     return _total(values, True)
@@ -76,7 +75,7 @@ def _scale(matrix: np.ndarray, factor: float) -> None:
         flat[k] = flat[k] * own if own else 0
 
 
-@inner
+@allocating_inner
 def _direction(stack: Matrices, m: int, memory: np.ndarray, correction: float) -> np.ndarray:
     """`RotatedMoments.direction`, for the gradient in the first of three rows of scratch memory."""
     (height, width), n_rows, n_columns = stack.first.shape[1:], stack.places.shape[1], stack.n_columns
@@ -122,7 +121,7 @@ def _direction(stack: Matrices, m: int, memory: np.ndarray, correction: float) -
     return own
 
 
-@kernel
+@allocating_kernel
 def step_matrices(
     stacks: tuple[Matrices, ...],
     arrays: tuple[np.ndarray, ...],

@@ -1,1 +1,0 @@
-"""Prediction in one compiled pass, for the density descriptor and SiLU networks on a CPU."""
