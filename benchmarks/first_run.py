@@ -38,6 +38,4 @@ rounds = [[seconds_compiling(checkout) for checkout in checkouts] for _ in range
 here, *others = map(min, zip(*rounds, strict=True))
 print(f"This checkout compiles for {here:.1f} CPU s")
 for other in others:
-    print(
-        f"That checkout compiles for {other:.1f} CPU s. This one takes {here / other:.2f} of that; the aim is 0.5"
-    )
+    print(f"That checkout compiles for {other:.1f} CPU s. This one takes {here / other:.2f} of that; the aim is 0.5")

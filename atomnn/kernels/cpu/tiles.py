@@ -23,6 +23,7 @@ class Neighbors(NamedTuple):
     nearest:  [lane] the square of the shortest
     elements: [group]
     depths:   [group] slots in use
+    candidates, is_within: [room · 3] and [room] one atom's pair vectors, and whether each is within the cutoff
     """
 
     slots: Any
@@ -31,6 +32,8 @@ class Neighbors(NamedTuple):
     nearest: Any
     elements: Any
     depths: Any
+    candidates: Any
+    is_within: Any
     room: Any
 
 
@@ -39,17 +42,20 @@ def room_for(pairs: SkinList, n_elements: int, like: np.ndarray) -> Neighbors:
     room = pairs.longest + 1
     slots, sources = empty_rows(n_elements * room * SLOT_WIDTH, like), np.empty(n_elements * room * WIDTH, np.int64)
     counts, nearest = shaped(np.empty(WIDTH * n_elements, np.int64), (WIDTH, n_elements)), np.empty(WIDTH, np.float64)
-    return Neighbors(
-        slots, sources, counts, nearest, np.empty(n_elements, np.int64), np.empty(n_elements, np.int64), room
-    )
+    elements, depths = np.empty(n_elements, np.int64), np.empty(n_elements, np.int64)
+    candidates, is_within = np.empty(3 * room, like.dtype), np.empty(room, np.int64)
+    return Neighbors(slots, sources, counts, nearest, elements, depths, candidates, is_within, room)
 
 
 @inlined
-def _gather_within(pairs: SkinList, i: int, lane: int, cutoff: float, out: Neighbors) -> None:
-    """One atom's pairs within the cutoff. `counts` has each element's next slot."""
-    positions, shifts, cursors = as_rows(pairs.positions, (3,)), as_rows(pairs.shifts, (3,)), out.counts[lane]
-    vectors, origins = as_rows(out.slots, (SLOT_WIDTH, WIDTH)), as_rows(out.sources, (WIDTH,))
-    pair, stop, shortest, kind, slot = unsigned(pairs.offsets[i]), unsigned(pairs.offsets[i + 1]), np.inf, _ZERO, _ZERO
+def _measure(pairs: SkinList, i: int, cutoff: float, out: Neighbors) -> float:
+    """Fill `candidates` and `is_within` with one atom's pairs. Returns the square of the shortest."""
+    positions, shifts, found = (
+        as_rows(pairs.positions, (3,)),
+        as_rows(pairs.shifts, (3,)),
+        as_rows(out.candidates, (3,)),
+    )
+    pair, stop, shortest, n = unsigned(pairs.offsets[i]), unsigned(pairs.offsets[i + 1]), np.inf, _ZERO
     x0, y0, z0 = (positions[i, 0], positions[i, 1], positions[i, 2]) if len(positions) else (0.0, 0.0, 0.0)
     while pair < stop:
         j = pairs.neighbors[pair]
@@ -62,15 +68,29 @@ def _gather_within(pairs: SkinList, i: int, lane: int, cutoff: float, out: Neigh
         else:
             x, y, z = shifts[pair, 0], shifts[pair, 1], shifts[pair, 2]
         square = x * x + y * y + z * z
-        shortest = square if square < shortest else shortest
+        found[n, 0], found[n, 1], found[n, 2], out.is_within[n] = x, y, z, square < cutoff * cutoff
+        shortest, pair, n = square if square < shortest else shortest, pair + _ONE, n + _ONE
+    return shortest
+
+
+@inlined
+def _gather_within(pairs: SkinList, i: int, lane: int, out: Neighbors) -> None:
+    """Those that `_measure` found within the cutoff. In one loop with it, each pair would wait for the one before.
+
+    `counts` has each element's next slot.
+    """
+    vectors, origins = as_rows(out.slots, (SLOT_WIDTH, WIDTH)), as_rows(out.sources, (WIDTH,))
+    found, cursors, kind, slot, n = as_rows(out.candidates, (3,)), out.counts[lane], _ZERO, _ZERO, _ZERO
+    pair, stop = unsigned(pairs.offsets[i]), unsigned(pairs.offsets[i + 1])
+    while pair < stop:
+        x, y, z, step = found[n, 0], found[n, 1], found[n, 2], unsigned(out.is_within[n])
         if len(cursors) > 1:  # The only element's cursor stays in a register.
-            kind = unsigned(pairs.species[j])
+            kind = unsigned(pairs.species[pairs.neighbors[pair]])
             slot = unsigned(cursors[kind])
         # A pair beyond the cutoff is written too, and then overwritten: a branch would be mispredicted.
-        vectors[slot, 0, lane], vectors[slot, 1, lane], vectors[slot, 2, lane] = x, y, z
-        origins[slot, lane], pair = pair, pair + _ONE
-        slot = cursors[kind] = slot + unsigned(square < cutoff * cutoff)
-    out.nearest[lane] = shortest
+        vectors[slot, 0, lane], vectors[slot, 1, lane], vectors[slot, 2, lane], origins[slot, lane] = x, y, z, pair
+        slot = cursors[kind] = slot + step
+        pair, n = pair + _ONE, n + _ONE
 
 
 @inlined
@@ -98,7 +118,8 @@ def gather(pairs: SkinList, atoms: np.ndarray, weights: Weights, out: Neighbors)
         if atoms[lane] >= 0 and weights.cutoff == np.inf:
             _gather_all(pairs, atoms[lane], lane, out)
         elif atoms[lane] >= 0:
-            _gather_within(pairs, atoms[lane], lane, weights.cutoff, out)
+            out.nearest[lane] = _measure(pairs, atoms[lane], weights.cutoff, out)
+            _gather_within(pairs, atoms[lane], lane, out)
 
     n_groups = 0
     for element in range(len(out.elements)):
