@@ -3,7 +3,7 @@
 import numpy as np
 
 from atomnn.engine.networks import Term, networks_of
-from atomnn.engine.repelling import RepulsionAndFloor, ShortRange
+from atomnn.engine.repulsion import RepulsionAndFloor, ShortRange
 from atomnn.geometry.verlet import SkinList
 from atomnn.kernels.cpu.arguments import AtomResults, Request, results_for
 from atomnn.model.energy import Model

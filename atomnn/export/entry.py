@@ -9,7 +9,7 @@ from numba.extending import overload
 
 from atomnn.engine.guard import COMPOSITION, add_to_totals, judge
 from atomnn.engine.heat import add_to_sites
-from atomnn.engine.repelling import apply_repulsion, atoms_in_repulsion, in_parts, moved
+from atomnn.engine.repulsion import apply_repulsion, atoms_in_repulsion, in_parts, moved
 from atomnn.export.tables import Tables
 from atomnn.geometry.sorting import into_tiles
 from atomnn.geometry.verlet import SkinList

@@ -15,7 +15,7 @@ from ase.data import atomic_masses, atomic_numbers
 
 from atomnn.engine.folding import copy_weights, monitor_of
 from atomnn.engine.guard import Guard
-from atomnn.engine.repelling import ShortRange
+from atomnn.engine.repulsion import ShortRange
 from atomnn.errors import InputError
 from atomnn.jit.cache import source_hash
 from atomnn.jit.directories import leaves

@@ -7,7 +7,7 @@ the ZBL repulsion pays for the rest of the way:
 
 First all of an atom's neighbours move by one factor, if they are too many. Then each pair that is still too short moves
 by itself. Both shifts are exactly zero within the data, so training never meets them.
-`engine.repelling` computes it.
+`engine.repulsion` computes it.
 """
 
 from dataclasses import dataclass

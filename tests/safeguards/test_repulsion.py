@@ -11,7 +11,7 @@ from ase.neighborlist import neighbor_list
 from support import alloy, train, unguarded
 
 import atomnn
-from atomnn.engine.repelling import ShortRange, zbl
+from atomnn.engine.repulsion import ShortRange, zbl
 
 pytestmark = unguarded
 
