@@ -1,7 +1,7 @@
 """The one training loop."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from typing import Any, NamedTuple
@@ -29,6 +29,7 @@ from atomnn.training.stress_offset import StressOffset
 Row = dict[str, Any]
 
 _FEWEST_TO_TRIM = 4  # validation frames
+_WHOLE: Mapping[str, float] = {}  # A label that has no share keeps its whole weight.
 _NUMBERS = ("epoch", "step", "best_epoch", "lowest_loss", "best_errors", "best_offset")
 
 
@@ -84,7 +85,7 @@ class Trainer:
         if trainable:
             network_pass.backward(derivatives)
 
-    def compute_gradient(self, step: Step, **shares: float) -> None:
+    def compute_gradient(self, step: Step, shares: Mapping[str, float] = _WHOLE) -> None:
         """Set the gradient to that of a step's frames taken as one. `shares` multiply the weights of labels."""
         self.optimizer.zero_grad()
         factors = self.loss.factors(self.dataset.counts[step.frames].sum(0)) * [shares.get(name, 1) for name in LABELS]
@@ -104,11 +105,11 @@ class Trainer:
         assert self.options.learning_rate
         self._rate = self.options.learning_rate * self.schedule.rate(self.step)
         is_past_probe = self.epoch > self.offset.probe_epochs
-        self.descend(step, self._rate, energy=self.schedule.energy_share(self.step), stress=is_past_probe)
+        self.descend(step, self._rate, {"energy": self.schedule.energy_share(self.step), "stress": is_past_probe})
 
-    def descend(self, step: Step, rate: float, **shares: float) -> None:
+    def descend(self, step: Step, rate: float, shares: Mapping[str, float] = _WHOLE) -> None:
         """One step of Adam at this learning rate."""
-        self.compute_gradient(step, **shares)
+        self.compute_gradient(step, shares)
         self.step += 1
         self.optimizer.step(rate, self.step, self.dataset.compositions[step.frames].any(0))
 
@@ -162,7 +163,7 @@ class Trainer:
             with self._training(epoch):
                 for step in self.plan(self.sampler.steps(frames, epoch)):
                     energy_share = 1 if first else schedule.energy_share(self.step)
-                    self.descend(step, largest * schedule.rate(self.step - first), energy=energy_share)
+                    self.descend(step, largest * schedule.rate(self.step - first), {"energy": energy_share})
                     on_step()
         self.dataset.world.align(self.model)
         if not self._is_finite():
