@@ -8,7 +8,7 @@ import sys
 import warnings
 from pathlib import Path
 
-from atomnn.engine.fused.folding import plan_of, why_not_fused
+from atomnn.engine.folding import plan_of, why_not_fused
 from atomnn.errors import InputError
 from atomnn.export import native
 from atomnn.export.tables import key, packed
@@ -39,7 +39,7 @@ class Lammps:
 
     def prepare(self, student: Potential, folder: Path) -> tuple[Path, Path]:
         """The plugin and the student's numbers. Students of one size share a plugin, also after a resume."""
-        if not (plan := plan_of(student.model, student.safeguards)):
+        if not (plan := plan_of(student.model)):
             raise InputError(f"the students have {why_not_fused(student.model)}, which LAMMPS's pair style cannot run")
         origin = f"{key(plan)}{self._headers}{self.program.resolve()}{self.program.stat().st_mtime}"
         folder = folder / hashlib.sha256(os.fsencode(origin) + _SOURCE.read_bytes()).hexdigest()[:16]
