@@ -52,6 +52,11 @@ class CheckedCache(FunctionCache):
         stamp = self._impl.locator.get_source_stamp()
         self._cache_file = _CheckedFiles(self.cache_path, self._impl.filename_base, stamp)
 
+    def _index_key(self, signature: Any, codegen: Any) -> tuple[Any, ...]:
+        """Numba's own has a pickle of the closure, in which a type holds a number that differs between processes."""
+        closure = [cell.cell_contents for cell in self._py_func.__closure__ or ()]
+        return signature, codegen.magic_tuple(), repr(closure)
+
     def save_overload(self, signature: Any, compiled: Any) -> None:
         with suppress(OSError):  # The kernel is compiled, and a full disk is no reason not to run it.
             super().save_overload(signature, compiled)

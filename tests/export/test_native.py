@@ -152,7 +152,7 @@ def test_the_library_agrees_with_the_calculator_on_arm(on_arm, potential, dtype,
     found = np.split(np.loadtxt(output[1:]), np.cumsum([1, 3, 6, 9, 1]), axis=1)
     predictor, frame = potential.to(dtype=dtype).predictor(), structure(atoms, "cluster", 0)
     outcome = predictor.on_frames([frame], 1)
-    flux_virials = predictor.flux_virials(find_candidates([frame], outcome.species, potential.cutoff, 1), 1)
+    flux_virials = predictor.flux_virials(frame, find_candidates([frame], outcome.species, potential.cutoff, 1), 1)
     own = outcome.atoms
     expected = own.energies, own.forces, own.virials, flux_virials, predictor.uncertainties(outcome), outcome.flags
     for values, right in zip(found, expected, strict=True):

@@ -58,7 +58,8 @@ def test_one_frame_trains(validation):
 
 def test_the_best_model_is_kept_and_its_errors_are_recorded(images, tmp_path):
     # Validation labels with the wrong sign get worse as training goes on, so the best epoch is an early one.
-    wrong = alloys(4, start=50, labels=["forces"])
+    # Of three frames none is left out of the ranking, so the history shows the loss that decides.
+    wrong = alloys(3, start=50, labels=["forces"])
     for atoms in wrong:
         atoms.calc.results["forces"] *= -1
     potential = train(images, validation=wrong, epochs=12, output=tmp_path)
