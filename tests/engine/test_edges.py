@@ -95,7 +95,7 @@ def test_the_training_kernels_refuse_arrays_of_the_wrong_size():
 def test_no_kernel_reads_out_of_bounds(tmp_path):
     """Numba's checks cover the loops that it compiles, and `jit/test_staging` shows that generated ones have theirs."""
     modules = ["engine/test_edges", "engine/test_fused", "geometry/test_verlet", "geometry/test_neighbors"]
-    tests = [f"tests/{name}.py" for name in (*modules, "kernels/test_back_ends", "kernels/test_outputs")]
+    tests = [f"tests/{name}.py" for name in (*modules, "kernels/test_back_ends", "kernels/test_several_outputs")]
     tests.append("tests/descriptors/test_symmetry.py::test_kernels_equal_the_reference")
     tests.append("tests/training/test_fused_steps.py::test_steps_equal_those_of_plain_torch")
     environment = os.environ | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)}

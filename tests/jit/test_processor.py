@@ -33,7 +33,7 @@ def test_the_kernels_are_right_at_other_widths(registers, tmp_path):
         "tests/engine/test_fused.py::test_it_equals_the_torch_reference[default]",
         "tests/training/test_fused_steps.py::test_steps_equal_those_of_plain_torch[options0]",
         "tests/descriptors/test_symmetry.py::test_kernels_equal_the_reference",
-        "tests/kernels/test_outputs.py",
+        "tests/kernels/test_several_outputs.py",
     ]
     code = f"""
 import sys, pytest
