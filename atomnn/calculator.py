@@ -3,7 +3,7 @@
 import io
 import os
 import warnings
-from collections.abc import Iterable, Iterator, MutableSet, Sequence
+from collections.abc import Callable, Iterable, Iterator, MutableSet, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from pathlib import Path
@@ -16,16 +16,20 @@ from ase.calculators import calculator
 
 from atomnn.base.files import PathLike, make_folder, naming
 from atomnn.base.validators import choice, integer
+from atomnn.electrostatics.charges import NO_FIELD
+from atomnn.engine.charged import ChargedFrames
 from atomnn.engine.committee import Committee, mean
 from atomnn.engine.prediction import Outcome
 from atomnn.errors import ExtrapolationWarning, InputError
 from atomnn.potential import Potential, load
 from atomnn.reading.labels import structure, with_state
 from atomnn.reading.state import state_of
+from atomnn.reading.values import numbers
 
 _LEAST_TOLERANCE = 0.05  # eV/atom between the members of a committee
 _NAME, _SEEN = "the structure", ("positions", "numbers", "cell", "pbc", "state")
 _ASES_OWN = "energy", "free_energy", "energies", "forces", "stress", "stresses"
+_ELECTRIC = "dipole", "charges", "born_effective_charges"
 
 
 class _Results(dict[str, Any]):
@@ -64,6 +68,9 @@ class Calculator(calculator.Calculator):
 
     `heat_flux` is Σ E v, with the kinetic energy, plus the part that the forces carry. It is not divided by the volume.
 
+    A model with electrostatics also gives `dipole`, `charges` and `born_effective_charges`, and takes a uniform `field`
+    in V/Å. A periodic cell's dipole, and its energy in a field, count each atom where it is given, unwrapped.
+
     A list of models is a committee. It gives their mean, and each member's energy as `committee_energies`.
 
     A calculator keeps the last structure's results and neighbour list, so it belongs to one thread.
@@ -85,6 +92,7 @@ class Calculator(calculator.Calculator):
         dtype: Any = None,
         on_extrapolation: str = "warn",
         save_extrapolations: PathLike | None = None,
+        field: Sequence[float] | None = None,
     ) -> None:
         self._action: str = "warn"
         self._file: Path | None = None
@@ -98,19 +106,43 @@ class Calculator(calculator.Calculator):
         self._committee = Committee([(member.model, member.safeguards) for member in self._members], tolerance)
         self._said: MutableSet[str] = set()
         self._outcomes: list[Outcome] = []
-        self.set(on_extrapolation=on_extrapolation, save_extrapolations=save_extrapolations)
+        self._field, self._is_local = NO_FIELD, not any(member.model.electrostatics for member in self._members)
+        if self._has_charges():
+            self.implemented_properties = [*self.implemented_properties, *_ELECTRIC]
+        self.set(on_extrapolation=on_extrapolation, save_extrapolations=save_extrapolations, field=field)
+
+    def _has_charges(self) -> bool:
+        return all(member.model.electrostatics for member in self._members)
 
     def set(self, **options: Any) -> dict[str, Any]:
-        """Change `on_extrapolation` or `save_extrapolations`."""
+        """Change `on_extrapolation`, `save_extrapolations` or `field`."""
         for name, value in options.items():
             if name == "on_extrapolation":
                 self._action = choice("warn", "stop", "ignore")(name, value)
             elif name == "save_extrapolations":
                 self._file = None if value is None else _file_for_frames(value)
+            elif name == "field":
+                self._field = self._checked_field(value)
             else:
-                raise InputError(f"set takes on_extrapolation and save_extrapolations; for {name}, make a calculator")
+                raise InputError(
+                    f"set takes on_extrapolation, save_extrapolations and field; for {name}, make a calculator"
+                )
         self.reset()
         return options
+
+    def _checked_field(self, value: Any) -> np.ndarray:
+        if value is None or not (field := numbers(value, (3,), "field")).any():
+            return NO_FIELD
+        if not self._has_charges():
+            raise InputError("a field needs a model with electrostatics; train one on dipoles or Born charges")
+        self._once("field", Potential.warn_if_field_unknown)
+        return np.array([field])
+
+    def _once(self, topic: str, say: Callable[[Potential], None]) -> None:
+        if topic not in self._said:
+            for member in self._members:
+                say(member)
+            self._said.add(topic)
 
     def _get_name(self) -> str:
         return "atomnn"
@@ -163,7 +195,9 @@ class Calculator(calculator.Calculator):
                 raise InputError("this calculator has seen no structure yet; give it the atoms")
             frame = with_state(atoms, _NAME, None)
             blends = {text: frame for member in self._members if (text := member.check_state(frame))}
-            outcomes = self._committee.step(frame, self._threads or torch.get_num_threads())
+            for member in () if self._is_local else self._members:
+                frame = member.with_charge(frame)
+            outcomes = self._committee.step(frame, self._threads or torch.get_num_threads(), self._field)
             outcomes[0].gaps.update(blends)
             if len(outcomes) > 1 or outcomes[0].gaps or len(outcomes[0].unknown):
                 self._guard(atoms, outcomes)
@@ -171,8 +205,10 @@ class Calculator(calculator.Calculator):
             energies, atom_energies, forces, virials = _totals(outcomes)
             results["energy"] = results["free_energy"] = energies.item()
             results["energies"], results["forces"] = atom_energies, forces
-            if self._volume:
+            if self._volume and self._field is NO_FIELD:
                 results["stress"] = virials[0] / self._volume
+        if not self._is_local:
+            self._add_electric(results, properties)
         if not self._volume and ("stress" in properties or "stresses" in properties):
             raise calculator.PropertyNotImplementedError("stress needs a cell with three vectors")
         if "stresses" in properties:
@@ -182,11 +218,22 @@ class Calculator(calculator.Calculator):
         if "committee_energies" in properties:
             results.extras["committee_energies"] = np.concatenate([own.energies for own in self._outcomes])
         if "force_uncertainty" in properties:
-            if "uncertainty" not in self._said:
-                for member in self._members:
-                    member.warn_if_uncalibrated()
-                self._said.add("uncertainty")
+            self._once("uncertainty", Potential.warn_if_uncalibrated)
             results.extras["force_uncertainty"] = self._committee.uncertainties(self._outcomes)
+
+    def _add_electric(self, results: _Results, properties: Sequence[str]) -> None:
+        if "heat_flux" in properties or "stresses" in properties:
+            raise calculator.PropertyNotImplementedError(
+                "a model with electrostatics has no heat flux and no stress for each atom, since its Coulomb energy is "
+                "not local; train with electrostatics=False"
+            )
+        if "stress" in properties and self._field is not NO_FIELD:
+            raise calculator.PropertyNotImplementedError(
+                "there is no stress in a field, since it would depend on the cell in which each ion is counted"
+            )
+        for name in set(properties).intersection(_ELECTRIC):
+            self._once("field", Potential.warn_if_field_unknown)
+            results[name] = mean([_electric(name, own.charged) for own in self._outcomes if own.charged])
 
     def _heat_flux(self, atoms: Any) -> np.ndarray:
         velocities = atoms.get_velocities()
@@ -243,6 +290,12 @@ class Calculator(calculator.Calculator):
 def _totals(outcomes: list[Outcome]) -> Sequence[np.ndarray]:
     each = [(own.energies, own.atoms.energies, own.atoms.forces, own.virials) for own in outcomes]
     return each[0] if len(each) == 1 else [mean(list(arrays)) for arrays in zip(*each, strict=True)]
+
+
+def _electric(name: str, charged: ChargedFrames) -> np.ndarray:
+    if name == "born_effective_charges":
+        return charged.born_charges()
+    return charged.charges.values if name == "charges" else charged.charges.dipoles.sum(0)
 
 
 def _members(model: Any) -> list[Potential | PathLike]:

@@ -1,7 +1,7 @@
 """Errors of a potential against labels."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import KW_ONLY, asdict, dataclass
 from functools import cached_property
 from types import MappingProxyType
 from typing import Any, ClassVar, Self
@@ -9,9 +9,9 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from atomnn.base.files import PathLike
-from atomnn.engine.prediction import Prediction
+from atomnn.engine.prediction import FIELDS, Prediction
 from atomnn.errors import ValidationWarning, counted, listed, printable, warn
-from atomnn.geometry.frames import TERMS, Frame, label_counts
+from atomnn.geometry.frames import LABELS, LOCAL_LABELS, TERMS, Frame, label_counts
 from atomnn.inspection.kinds import groups
 from atomnn.options import Reading
 from atomnn.potential import Potential, load
@@ -25,7 +25,10 @@ _FAR_BEYOND, _FEW_INSIDE, _FEWEST_COMPONENTS = 3.0, 0.6, 20
 
 @dataclass(frozen=True)
 class Errors:
-    """Energies in eV/atom over frames; forces in eV/Å and stresses in eV/Å³ over components. None if unlabelled."""
+    """Energies in eV/atom over frames; forces in eV/Å and stresses in eV/Å³ over components. None if unlabelled.
+
+    For a model with electrostatics, also dipoles in e Å, and Born charges and atomic charges in e, over components.
+    """
 
     frames: int
     atoms: int
@@ -35,6 +38,13 @@ class Errors:
     force_mae: float | None
     stress_rmse: float | None
     stress_mae: float | None
+    _: KW_ONLY
+    dipole_rmse: float | None = None
+    dipole_mae: float | None = None
+    born_rmse: float | None = None
+    born_mae: float | None = None
+    charge_rmse: float | None = None
+    charge_mae: float | None = None
 
     groups: ClassVar[Mapping[str, "Errors"]] = MappingProxyType({})  # Only `GroupedErrors` has any.
 
@@ -48,15 +58,20 @@ class Errors:
 
     @classmethod
     def from_sums(cls, sizes: np.ndarray, counts: np.ndarray, squares: np.ndarray, absolutes: np.ndarray) -> Self:
-        """From each frame's atoms [frames], and its labels' count and summed errors [frames, 3]."""
-        values: list[float | None] = []
-        for count, square, absolute in zip(counts.sum(0), squares.sum(0), absolutes.sum(0), strict=True):
-            values += [float(np.sqrt(square / count)), float(absolute / count)] if count else [None, None]
-        return cls(len(sizes), int(sizes.sum()), *values)
+        """From each frame's atoms [frames], and its labels' count and summed errors [frames, labels]."""
+        values: dict[str, float | None] = {}
+        for term, count, square, absolute in zip(TERMS, counts.sum(0), squares.sum(0), absolutes.sum(0), strict=True):
+            values[f"{term}_rmse"] = float(np.sqrt(square / count)) if count else None
+            values[f"{term}_mae"] = float(absolute / count) if count else None
+        return cls(len(sizes), int(sizes.sum()), **values)
+
+    def terms(self) -> dict[str, str]:
+        """Those of `TERMS` to show."""
+        return {t: unit for t, unit in TERMS.items() if t in LOCAL_LABELS or getattr(self, f"{t}_rmse") is not None}
 
     def __str__(self) -> str:
         lines = [f"{counted(self.frames, 'frame')}, {counted(self.atoms, 'atom')}", f"{'RMSE':>17}{'MAE':>11}"]
-        for term, unit in TERMS.items():
+        for term, unit in self.terms().items():
             rmse, mae = getattr(self, f"{term}_rmse"), getattr(self, f"{term}_mae")
             lines.append(
                 f"{term:6}" + (f"{1e3 * rmse:11.2f}{1e3 * mae:11.2f}  {unit}" if rmse is not None else "  no labels")
@@ -76,11 +91,11 @@ class GroupedErrors(Errors):
 
     def __str__(self) -> str:
         def cells(errors: Errors) -> str:
-            values = (getattr(errors, f"{term}_rmse") for term in TERMS)
+            values = (getattr(errors, f"{term}_rmse") for term in self.terms())
             return f"{errors.frames:8}" + "".join(f"{'-':>10}" if v is None else f"{1e3 * v:10.2f}" for v in values)
 
         worst = sorted(self.groups.items(), key=lambda item: (-(item[1].force_rmse or 0), -(item[1].energy_rmse or 0)))
-        lines = [f"{'frames':>8}" + "".join(f"{term:>10}" for term in TERMS) + "  RMSE by group"]
+        lines = [f"{'frames':>8}" + "".join(f"{term:>10}" for term in self.terms()) + "  RMSE by group"]
         lines += [f"{cells(errors)}  {printable(name)}" for name, errors in worst[:_MOST_GROUPS_SHOWN]]
         if len(worst) > _MOST_GROUPS_SHOWN:
             lines.append(f"  and {counted(len(worst) - _MOST_GROUPS_SHOWN, 'group')} with smaller errors")
@@ -89,7 +104,7 @@ class GroupedErrors(Errors):
 
 @dataclass(frozen=True)
 class ErrorSums:
-    """`squares` and `absolutes` are [frames, 3] sums of each frame's errors."""
+    """`squares` and `absolutes` are [frames, labels] sums of each frame's errors."""
 
     frames: Sequence[Frame]
     squares: np.ndarray
@@ -121,7 +136,9 @@ class Comparison(ErrorSums):
 
     @classmethod
     def of(cls, frames: Sequence[Frame], predicted: Prediction) -> Self:
-        comparison = cls(frames, np.zeros((len(frames), 3)), np.zeros((len(frames), 3)), predicted)
+        if len(frames) and predicted.dipoles[0] is None:
+            frames = [frame.with_local_labels() for frame in frames]
+        comparison = cls(frames, np.zeros((len(frames), len(TERMS))), np.zeros((len(frames), len(TERMS))), predicted)
         for term in range(len(TERMS)):
             owners, labels, values = comparison.values(term)
             errors = np.abs(values - labels)
@@ -152,18 +169,20 @@ class Comparison(ErrorSums):
     def values(self, term: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For a kind of label, by its place in `TERMS`: [rows] frames, and [rows, components] labels and predictions.
 
-        A row is a frame's energy per atom, an atom's known force, or a frame's stress.
+        A row is a frame's energy per atom, stress or dipole, or an atom's known force, Born charges or charge.
         """
-        frames, predicted = self.frames, self.predicted
-        labels = [(frame.energy, frame.forces, frame.stress)[term] for frame in frames]
+        frames, (name, kind) = self.frames, list(LABELS.items())[term]
+        labels = [getattr(frame, FIELDS[name][0]) for frame in frames]
         owners = np.flatnonzero([label is not None for label in labels])
         sizes = np.array([len(frames[k]) for k in owners.tolist()], int)
-        both: list[Any] = [labels, (predicted.energies, predicted.forces, predicted.stresses)[term]]
-        if term == 1:
-            label, value = (self.where_known(own).reshape(-1, 3) for own in both)
-            return owners.repeat(sizes)[self._known], label, value
-        label, value = (np.reshape([own[k] for k in owners.tolist()], (-1, 6 if term else 1)) for own in both)
-        return (owners, label, value) if term else (owners, label / sizes[:, None], value / sizes[:, None])
+        label, value = (
+            np.vstack([np.empty((0, kind.width)), *(np.reshape(own[k], (-1, kind.width)) for k in owners.tolist())])
+            for own in (labels, getattr(self.predicted, FIELDS[name][1]))
+        )
+        if kind.per_atom:
+            known = ~np.isnan(label[:, 0])
+            return owners.repeat(sizes)[known], label[known], value[known]
+        return (owners, label / sizes[:, None], value / sizes[:, None]) if name == "energy" else (owners, label, value)
 
     def where_known(self, by_frame: Sequence[Any]) -> np.ndarray:
         """From an [atoms, ...] array for each frame, the rows that `values` gives for the forces."""

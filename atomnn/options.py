@@ -14,6 +14,7 @@ from atomnn.base.validators import Check, anything, boolean, choice, integer, li
 from atomnn.errors import InputError
 
 LABELS = "energy", "forces", "stress"
+_ELECTROSTATICS = "Give the atoms charges, which act at any distance. By default, the data decides."
 
 
 def _option(default: Any, check: Check, help: str, flag: Any = None, metavar: str | None = None) -> Any:
@@ -116,6 +117,7 @@ class Options(Reading):
     optimizer: str = _option(
         "soap", choice("soap", "adam"), "soap, which is Adam in a rotated basis, or plain adam.", str, "NAME"
     )
+    electrostatics: bool | None = _option(None, boolean, _ELECTROSTATICS, bool)
     init: Any = _option(None, anything, "A model to start from, and fine-tune on the data.", Path, "MODEL")
     resume: bool = _option(False, boolean, "Go on from the checkpoint in the output folder.", bool)
     overwrite: bool = _option(False, boolean, "Replace a model in the output folder.", bool)
@@ -141,6 +143,14 @@ class Options(Reading):
     energy_weight: float | None = _option(None, number(0), "Weight of the squared error of energy per atom.")
     force_weight: float = _option(1.0, number(0), "Weight of the squared error of a force component.")
     stress_weight: float = _option(0.1, number(0), "Weight of the squared error of a virial component per atom.")
+    dipole_weight: float = _option(30.0, number(0), "Weight of the squared error of a dipole's component per atom.")
+    born_weight: float = _option(0.1, number(0), "Weight of the squared error of a component of a Born charge.")
+    charge_weight: float = _option(0.0, number(0), "Weight of the squared error of an atom's charge.")
+    dielectric_constant: float | None = _option(
+        None,
+        number(1, 1000),
+        "The electrons' ε∞, which screens the charges. By default it is learnt with Born charges.",
+    )
     stress_offset: bool = _option(True, boolean, "Look for a constant offset in the stress labels, and leave it out.")
     huber: float | None = _option(None, number(above=0), "Weighted error beyond which the loss grows linearly.")
     group_weights: dict[str, Any] | None = _option(None, table_of(_weight), "Weights of frames, by config_type.")
@@ -254,6 +264,7 @@ class Learning(Reading):
     )
     lammps: str = _option("lmp", _path_text, "The program for a job that is a LAMMPS input.", str, "PROGRAM")
     lammps_include: str | None = _option(None, _path_text, "Its headers, if they are not beside it.", str, "DIR")
+    electrostatics: bool | None = _option(None, boolean, _ELECTROSTATICS, bool)
     data: Any = _option(None, anything, "Frames that the same teacher has labelled.", list[Path], "FILE")
     init: Any = _option(None, anything, "A model to start from.", Path, "MODEL")
     from_: Any = _option(None, anything, "Frames of your own simulation to pick from.", list[Path], "FILE")

@@ -53,6 +53,32 @@ class Potential:
         """The element networks, which take standardised features."""
         return self.model.network
 
+    @property
+    def electrostatics(self) -> dict[str, Any] | None:
+        """Its elements' `charges` in e and its `dielectric_constant`, and what its data fixed; or None if it is local.
+
+        `knows_field`: it learnt dipoles or Born charges. Otherwise its charges are the true ones over √ε∞.
+        `knows_long_range`: its data fixed the strength of the interaction between distant charges.
+        """
+        if self.model.electrostatics is None:
+            return None
+        numbers = self.model.electrostatics.numbers()
+        charges = dict(zip(self.elements, numbers.charges.tolist(), strict=True))
+        return {
+            "charges": charges,
+            "dielectric_constant": numbers.dielectric_constant,
+            **self.record["training"]["electrostatics"],
+        }
+
+    def warn_if_field_unknown(self) -> None:
+        """Before it gives a dipole or a Born charge, or takes a field."""
+        if (own := self.electrostatics) and not own["knows_field"]:
+            warn(
+                "the model has learnt no dipoles or Born charges, so its charges come from the forces between atoms "
+                "alone. In a crystal they are too small by the root of the electrons' dielectric constant, and in a "
+                "small molecule they mean little. Train on dipoles or Born charges to rely on them"
+            )
+
     @torch.inference_mode(False)
     def to(self, device: str | torch.device | None = None, dtype: Any = None) -> "Potential":
         """A copy on another device, or in float32 or float64."""
@@ -63,18 +89,19 @@ class Potential:
             model.to(resolve_device(device))
         return Potential(model, self.safeguards, self.record, self.states)
 
-    def predict(self, images: Data, *, max_atoms: int | None = None) -> Prediction:
+    def predict(self, images: Data, *, max_atoms: int | None = None, born: bool = False) -> Prediction:
         """Energies, forces and stresses of Atoms or files, or energies of precomputed features.
 
-        `max_atoms` bounds the atoms that are worked on at once.
+        `max_atoms` bounds the atoms that are worked on at once. A model with electrostatics also gives dipoles and
+        charges, and with `born` the Born charges.
         """
-        return self.predict_frames(Reader().unlabelled_frames(images), max_atoms)
+        return self.predict_frames(Reader().unlabelled_frames(images), max_atoms, born)
 
-    def predict_frames(self, frames: Iterable[Frame], max_atoms: int | None = None) -> Prediction:
+    def predict_frames(self, frames: Iterable[Frame], max_atoms: int | None = None, born: bool = False) -> Prediction:
         """`predict`, for frames that have been read."""
         predictor = self.predictor(None if max_atoms is None else integer(1)("max_atoms", max_atoms))
         blends: dict[str, Frame] = {}
-        prediction, gaps = predictor.predict(self._in_known_states(frames, blends), torch.get_num_threads())
+        prediction, gaps = predictor.predict(self._in_known_states(frames, blends), torch.get_num_threads(), born)
         _warn_of(blends | gaps)
         return prediction
 
@@ -86,13 +113,18 @@ class Potential:
 
     def check_state(self, frame: Frame) -> str | None:
         """As `States.check`. A file of format version 4 or lower records no states, and answers for any."""
-        return self.states.check(frame) if self.states and frame.features is None else None
+        inputs = self.model.architecture.inputs
+        return self.states.check(frame, inputs) if self.states and frame.features is None else None
+
+    def with_charge(self, frame: Frame) -> Frame:
+        """As `States.with_charge`, where the total charge matters."""
+        return self.states.with_charge(frame) if self.states and self.model.electrostatics else frame
 
     def _in_known_states(self, frames: Iterable[Frame], gaps: dict[str, Frame]) -> Iterator[Frame]:
         for frame in frames:
             if text := self.check_state(frame):
                 gaps.setdefault(text, frame)
-            yield frame
+            yield self.with_charge(frame)
 
     @torch.inference_mode(False)
     @torch.no_grad()

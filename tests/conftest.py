@@ -6,6 +6,7 @@ import warnings
 import pytest
 import torch
 from ase.io import write
+from ions import cubes_and_rods
 from support import alloys, train
 
 from atomnn.cli import main
@@ -28,6 +29,12 @@ def potential(images):
 @pytest.fixture(scope="session")
 def precise(potential):
     return potential.to(dtype="float64")
+
+
+@pytest.fixture(scope="session")
+def ionic():
+    """MgO of point charges, in float32. It has electrostatics by default."""
+    return train(cubes_and_rods(16), epochs=60, batch_size=2)
 
 
 @pytest.fixture(scope="session")

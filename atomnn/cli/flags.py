@@ -35,6 +35,8 @@ def with_flags(*names: str, of: type[Reading] = Options) -> Callable[[Callable[.
         if kind is not bool and option.default is not None:
             text += f"  [default: {option.default}]"
         spellings = ["--" + option.name.rstrip("_").replace("_", "-"), *(["-o"] if option.name == "output" else [])]
+        if kind is bool and option.default is None:
+            spellings[0] += f"/--no-{option.name}"
         flag = typer.Option(*spellings, help=text, metavar=option.metadata["metavar"])
         return Parameter(option.name, Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, flag])
 

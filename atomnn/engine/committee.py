@@ -31,10 +31,10 @@ class Committee:
         self._predictors = [Predictor(*member) for member in members]
         self._verlet_list = VerletList(max(model.descriptor.cutoff or 0 for model, _ in members), self._first.species)
 
-    def step(self, frame: Frame, threads: int) -> list[Outcome]:
+    def step(self, frame: Frame, threads: int, field: np.ndarray) -> list[Outcome]:
         """Each member's. The neighbour list of the frame before is used while it holds."""
         pairs = self._verlet_list(frame, threads)
-        return [predictor.on_pairs([frame], pairs, threads) for predictor in self._predictors]
+        return [predictor.on_pairs([frame], pairs, threads, field) for predictor in self._predictors]
 
     def flux_virials(self, frame: Frame, threads: int) -> np.ndarray:
         """[atoms, 3, 3] their mean."""

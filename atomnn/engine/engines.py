@@ -20,14 +20,29 @@ class Engine:
         self._no_inputs = np.empty((1, 0))
 
     def __call__(
-        self, pairs: SkinList, threads: int, by_pair: bool = False, inputs: np.ndarray | None = None
+        self,
+        pairs: SkinList,
+        threads: int,
+        by_pair: bool = False,
+        inputs: np.ndarray | None = None,
+        d_outputs: np.ndarray | None = None,
     ) -> AtomResults:
-        """`inputs` are those of `Model.inputs`, for a model that takes any."""
-        inputs = self._no_inputs if inputs is None else inputs
-        if inputs.shape[1] != self._n_inputs or len(inputs) not in (1, len(pairs.offsets) - 1):
-            raise ValueError(f"the model takes {self._n_inputs} inputs for each atom, got the shape {inputs.shape}")
-        request = Request(inputs, self._energy_alone, True, by_pair, True)
+        """`inputs` are those of `Model.inputs`, for a model that takes any. `d_outputs` are as in `Request`."""
+        d_outputs = self._energy_alone if d_outputs is None else d_outputs
+        request = Request(self._checked(pairs, inputs), d_outputs, True, by_pair, True)
         results = results_for(pairs, request)
         for term in self.terms:
             term(pairs, request, results, threads)
         return results
+
+    def outputs(self, pairs: SkinList, threads: int, inputs: np.ndarray | None = None) -> np.ndarray:
+        """[atoms, outputs] with no gradient, unless the repulsion moves some atom's neighbours."""
+        request = Request(self._checked(pairs, inputs), self._energy_alone, False, False, True)
+        self.networks(pairs, request, results := results_for(pairs, request), threads)
+        return self(pairs, threads, False, inputs).outputs if results.squeezed.any() else results.outputs
+
+    def _checked(self, pairs: SkinList, inputs: np.ndarray | None) -> np.ndarray:
+        inputs = self._no_inputs if inputs is None else inputs
+        if inputs.shape[1] != self._n_inputs or len(inputs) not in (1, len(pairs.offsets) - 1):
+            raise ValueError(f"the model takes {self._n_inputs} inputs for each atom, got the shape {inputs.shape}")
+        return inputs

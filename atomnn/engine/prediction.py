@@ -9,7 +9,9 @@ import numpy as np
 import torch
 
 from atomnn.base.runtime import default_max_atoms
+from atomnn.electrostatics.charges import NO_FIELD
 from atomnn.engine import messages
+from atomnn.engine.charged import ChargedFrames
 from atomnn.engine.engines import Engine
 from atomnn.engine.guard import COMPOSITION, FAULT, LONE, UNFIXED, UNKNOWN, UNMET, Guard, check
 from atomnn.engine.heat import add_to_sites
@@ -25,6 +27,15 @@ from atomnn.safeguards.uncertainty import expected_error
 
 _ATOMS_PER_BATCH = 8192
 _NONE = np.empty(0, np.int64)
+# For each of `LABELS`, its field in a `Frame` and in a `Prediction`
+FIELDS = {
+    "energy": ("energy", "energies"),
+    "force": ("forces", "forces"),
+    "stress": ("stress", "stresses"),
+    "dipole": ("dipole", "dipoles"),
+    "born": ("born", "born_effective_charges"),
+    "charge": ("charges", "charges"),
+}
 
 
 @dataclass(frozen=True)
@@ -36,6 +47,9 @@ class Prediction:
     stresses:            [6] eV/Å³ in Voigt order, or None where the cell has no volume
     atom_energies:       [atoms] eV
     force_uncertainties: [atoms] the expected error of a force component in eV/Å, or None as for the forces
+    dipoles:             [3] e Å about the origin, or None for a model without electrostatics
+    charges:             [atoms] e, likewise
+    born_effective_charges: [atoms, 3, 3] e, likewise, and None unless they were asked for
     """
 
     energies: np.ndarray
@@ -43,6 +57,9 @@ class Prediction:
     stresses: list[np.ndarray | None]
     atom_energies: list[np.ndarray]
     force_uncertainties: list[np.ndarray | None]
+    dipoles: list[np.ndarray | None]
+    charges: list[np.ndarray | None]
+    born_effective_charges: list[np.ndarray | None]
 
 
 class Outcome(NamedTuple):
@@ -55,6 +72,7 @@ class Outcome(NamedTuple):
     species:  [atoms]
     flags:    [atoms] as in `guard`
     unknown:  the atoms that have left what the model knows
+    charged:  their charges, if the model has electrostatics
     """
 
     atoms: AtomResults
@@ -65,6 +83,7 @@ class Outcome(NamedTuple):
     species: np.ndarray
     flags: np.ndarray
     unknown: np.ndarray
+    charged: ChargedFrames | None = None
 
 
 class Predictor:
@@ -74,10 +93,15 @@ class Predictor:
         self._model, self._laws, self._max_atoms = model, safeguards.error_laws(), max_atoms
         self._cutoff, self._elements = model.descriptor.cutoff, model.architecture.elements
         self._engine, self._guard = Engine(model, safeguards, max_atoms), Guard.of(model, safeguards)
+        self._numbers = model.electrostatics.numbers() if model.electrostatics else None
 
-    def on_pairs(self, frames: Sequence[Frame], pairs: SkinList, threads: int) -> Outcome:
-        """For frames whose neighbour list is at hand. It may reach beyond the cutoff."""
-        return self._checked(frames, pairs.species, self._engine(pairs, threads, False, self._inputs(frames)))
+    def on_pairs(self, frames: Sequence[Frame], pairs: SkinList, threads: int, field: np.ndarray = NO_FIELD) -> Outcome:
+        """For frames whose neighbour list is at hand. It may reach beyond the cutoff. A field is [1, 3] V/Å."""
+        if self._numbers is None:
+            return self._checked(frames, pairs.species, self._engine(pairs, threads, False, self._inputs(frames)))
+        with np.errstate(invalid="ignore"):  # Two atoms in one place get their own message.
+            charged = ChargedFrames(self._engine, self._numbers, frames, pairs, self._inputs(frames), threads)
+            return self._checked(frames, pairs.species, charged.results(field))._replace(charged=charged)
 
     def _inputs(self, frames: Sequence[Frame]) -> np.ndarray | None:
         return self._model.inputs(frames) if self._model.architecture.inputs else None
@@ -99,15 +123,20 @@ class Predictor:
         first, own = outcome.starts[frame], np.split(outcome.flags, outcome.starts[frame : frame + 2])[1]
         return messages.unknown_atoms(self._guard, self._elements, outcome.species, outcome.atoms, own, first)
 
-    def predict(self, frames: Iterable[Frame], threads: int) -> tuple[Prediction, dict[str, Frame]]:
+    def predict(self, frames: Iterable[Frame], threads: int, born: bool = False) -> tuple[Prediction, dict[str, Frame]]:
         """Any number of frames, and the gaps that `stream` finds."""
         gaps: dict[str, Frame] = {}
-        parts = list(self.stream(frames, threads, gaps))
+        parts = list(self.stream(frames, threads, gaps, born))
         lists = [[own for part in parts for own in getattr(part, field.name)] for field in fields(Prediction)[1:]]
         return Prediction(np.concatenate([np.empty(0), *(part.energies for part in parts)]), *lists), gaps
 
-    def stream(self, frames: Iterable[Frame], threads: int, gaps: dict[str, Frame]) -> Iterator[Prediction]:
-        """One batch at a time. In the end `gaps` has each `Outcome`'s, after one for the frames with unknown atoms."""
+    def stream(
+        self, frames: Iterable[Frame], threads: int, gaps: dict[str, Frame], born: bool = False
+    ) -> Iterator[Prediction]:
+        """One batch at a time. In the end `gaps` has each `Outcome`'s, after one for the frames with unknown atoms.
+
+        Born charges take three more passes, so they come only with `born`, or where a frame has them as labels.
+        """
         others: dict[str, Frame] = {}
         first_unknown, n_unknown = None, 0
         for batch in batches(frames, self._max_atoms or _ATOMS_PER_BATCH, len):
@@ -121,6 +150,7 @@ class Predictor:
                 stresses=[outcome.virials[k] / volume if volume else None for k, volume in enumerate(sizes)],
                 atom_energies=[outcome.atoms.energies[own] for own in spans],
                 force_uncertainties=[expected[own] if self._cutoff else None for own in spans],
+                **_electric(outcome.charged, spans, born or any(frame.born is not None for frame in batch)),
             )
             for text, frame in outcome.gaps.items():
                 others.setdefault(text, frame)
@@ -171,3 +201,15 @@ class Predictor:
                 gaps.setdefault(text, frames[int(k)])
         unknown = np.flatnonzero(by_atom & UNKNOWN) if found & UNKNOWN else _NONE
         return Outcome(atoms, starts, energies, virials, gaps, species, by_atom, unknown)
+
+
+def _electric(charged: ChargedFrames | None, spans: list[slice], born: bool) -> dict[str, list[np.ndarray | None]]:
+    """The last fields of a `Prediction`."""
+    if charged is None:
+        return {name: [None] * len(spans) for name in ("dipoles", "charges", "born_effective_charges")}
+    charges, tensors = charged.charges, charged.born_charges() if born else None
+    return {
+        "dipoles": list(charges.sums(charges.dipoles)),
+        "charges": [charges.values[own] for own in spans],
+        "born_effective_charges": [None if tensors is None else tensors[own] for own in spans],
+    }

@@ -70,7 +70,12 @@ class RepulsionAndFloor:
             inputs, d_outputs = (rows[atoms] if len(rows) > 1 else rows for rows in request[:2])
             seen, again = moved(table, pairs, atoms), Request(inputs, d_outputs, True, True, False)
             self._networks(seen, again, answer := results_for(seen, again), threads)
-            apply_repulsion(table, pairs, atoms, answer, request.by_pair, results)
+            others = answer.forces[:0]
+            if d_outputs.shape[1] > 1:
+                again = again._replace(d_outputs=d_outputs * (np.arange(d_outputs.shape[1]) > 0))
+                self._networks(seen, again, rest := results_for(seen, again), threads)
+                others = rest.forces
+            apply_repulsion(table, pairs, atoms, (answer, others, d_outputs), request.by_pair, results)
 
 
 @inner
@@ -189,31 +194,44 @@ def moved(table: ShortRange, pairs: SkinList, atoms: np.ndarray) -> SkinList:
 
 @allocating_kernel
 def apply_repulsion(
-    table: ShortRange, pairs: SkinList, atoms: np.ndarray, found: AtomResults, by_pair: bool, results: AtomResults
+    table: ShortRange,
+    pairs: SkinList,
+    atoms: np.ndarray,
+    answer: tuple[AtomResults, np.ndarray, np.ndarray],
+    by_pair: bool,
+    results: AtomResults,
 ) -> None:
-    """Replace these atoms' results. `found` is the networks' answer, by pair, for what `moved` gave."""
+    """Replace these atoms' results, from the networks' answer by pair for what `moved` gave.
+
+    With it come the part of its gradient that is from other outputs than the energy, if any, and its `d_outputs`.
+    """
+    (found, others, d_outputs), levelled = answer, np.empty((pairs.longest, 3))
     sources, distances = np.empty(pairs.longest, np.int64), np.empty(pairs.longest)
     across, along, first = np.empty(pairs.longest), np.empty(pairs.longest), 0
     for n, i in enumerate(atoms):
         own, count = pairs.species[i], _near(pairs, i, table.cutoff, sources, distances)
         stretch, factor, response = _compression(table, distances[:count])
         energy, steepness = level_off(found.energies[n], table.floor[own], table.floor_width[own])
-        by_factor, pulls = 0.0, found.forces[first : first + count]
+        by_factor, pulls, d_energy = 0.0, found.forces[first : first + count], d_outputs[min(n, len(d_outputs) - 1), 0]
+        for k in range(count):
+            for axis in range(3):  # The floor acts on the energy alone.
+                rest = others[first + k, axis] if len(others) else 0.0
+                levelled[k, axis] = steepness * (pulls[k, axis] - rest) + rest
         first += count
-        # A pair's gradient is across · pull + along · r̂.
+        # A pair's gradient is across · levelled + along · r̂.
         for k in range(count):
             other, distance = pairs.species[pairs.neighbors[sources[k]]], distances[k]
             onset = table.onset[own, other]
             seen, slope = level_off(distance * factor, onset, onset - table.frozen[own, other])
             x, y, z = pair_vector(pairs, i, sources[k])
-            by_seen = steepness * (pulls[k, 0] * x + pulls[k, 1] * y + pulls[k, 2] * z) / distance
-            across[k], along[k] = steepness * seen / distance, -by_seen * seen / distance
+            by_seen = (levelled[k, 0] * x + levelled[k, 1] * y + levelled[k, 2] * z) / distance
+            across[k], along[k] = seen / distance, -by_seen * seen / distance
             if seen != distance:
                 real = zbl(table, distance, table.numbers[own], table.numbers[other])
                 paid = zbl(table, seen, table.numbers[own], table.numbers[other])
                 energy += (real[0] - paid[0]) / 2
-                along[k] += real[1] / 2
-                by_seen -= paid[1] / 2
+                along[k] += d_energy * real[1] / 2
+                by_seen -= d_energy * paid[1] / 2
             along[k] += by_seen * slope * factor
             by_factor += by_seen * slope * distance
 
@@ -226,9 +244,9 @@ def apply_repulsion(
             radial = along[k] / distance + by_factor * response * max(1 - stretch * (distance / table.cutoff) ** 2, 0.0)
             vector, pull = (x, y, z), pulls[k]
             gradient = (
-                across[k] * pull[0] + radial * x,
-                across[k] * pull[1] + radial * y,
-                across[k] * pull[2] + radial * z,
+                across[k] * levelled[k, 0] + radial * x,
+                across[k] * levelled[k, 1] + radial * y,
+                across[k] * levelled[k, 2] + radial * z,
             )
             for component, (a, b) in enumerate(VOIGT):
                 results.virials[i, component] += vector[a] * gradient[b]

@@ -122,7 +122,7 @@ def entry(plan: Plan, like: Tables) -> Callable[..., Any]:
             seen = moved(short_range, pairs, atoms)
             found = results_for(seen, again)
             _networks(sizes, call.tables, seen, again, found)
-            apply_repulsion(short_range, pairs, atoms, found, by_pair, results)
+            apply_repulsion(short_range, pairs, atoms, (found, found.forces[:0], again.d_outputs), by_pair, results)
         if by_pair:
             add_to_sites(pairs, results.forces, forces, at(call.flux_virials, (call.n_sites, 3, 3), np.float64))
         add_to_totals(tables.guard, species, results, zero, n_atoms, totals)

@@ -108,10 +108,10 @@ class Environments:
         )
 
     def on_host(self) -> FrameArrays:
-        """The neighbour lists and the inputs in the same memory, if the device is the host."""
-        arrays = [getattr(self, name).detach().contiguous().numpy() for name in FrameArrays._fields[:-2]]
+        """The neighbour lists and the inputs which are in the same memory if the device is the host."""
+        arrays = [getattr(self, name).detach().cpu().contiguous().numpy() for name in FrameArrays._fields[:-2]]
         no_rows = np.empty((len(self), 0), arrays[-2].dtype)
-        return FrameArrays._make([*arrays, no_rows if self.inputs is None else self.inputs.numpy(), no_rows])
+        return FrameArrays._make([*arrays, no_rows if self.inputs is None else self.inputs.cpu().numpy(), no_rows])
 
     def __len__(self) -> int:
         return len(self.species)

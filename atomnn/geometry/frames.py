@@ -1,7 +1,7 @@
 """One checked structure with its labels: what training and prediction see of the input."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -35,12 +35,16 @@ LABELS = {
     "energy": Label("meV/atom", 1, False, lambda frame: frame.energy, lambda frame: frame.energy is not None),
     "force": Label("meV/Å", 3, True, lambda frame: frame.forces, lambda frame: frame.n_forces),
     "stress": Label("meV/Å³", 6, False, _virial, lambda frame: frame.stress is not None, n_signed=3),
+    "dipole": Label("me Å", 3, False, lambda frame: frame.dipole, lambda frame: frame.dipole is not None),
+    "born": Label("me", 9, True, lambda frame: frame.born, lambda frame: len(frame) * (frame.born is not None)),
+    "charge": Label("me", 1, True, lambda frame: frame.charges, lambda frame: len(frame) * (frame.charges is not None)),
 }
+LOCAL_LABELS = "energy", "force", "stress"  # Those that any model predicts. The others need electrostatics.
 TERMS = {name: label.unit for name, label in LABELS.items()}
-# What the networks can take from a frame. Each is 0 for a neutral structure with no unpaired electron.
+# What the networks can take from a frame. Each is 0 for a neutral structure in its lowest spin.
 FRAME_INPUTS: dict[str, Callable[["Frame"], float]] = {
     "charge": lambda frame: frame.state.charge or 0.0,
-    "multiplicity": lambda frame: frame.multiplicity - 1,
+    "multiplicity": lambda frame: max((frame.state.multiplicity or 0) - frame.lowest_multiplicity, 0),
 }
 MAX_ATOMS = 10**7
 _Item = TypeVar("_Item")
@@ -79,10 +83,13 @@ class Frame:
     energy:    eV
     forces:    [atoms, 3] eV/Å, with NaN in the rows that are not known
     stress:    [6] eV/Å³, in Voigt order
+    dipole:    [3] e Å about the origin, of a structure that is not periodic
+    born:      [atoms, 9] e, the Born charges ∂P_a/∂r_b with b running fastest
+    charges:   [atoms, 1] e
     weight:    its weight in the loss
     group:     its `config_type`
     state:     its charge and spin
-    label_weights: further factors on its weight, for each of `LABELS`
+    label_weights: further factors on its weight, for each of `LOCAL_LABELS`
     """
 
     source: str
@@ -95,10 +102,13 @@ class Frame:
     energy: float | None = None
     forces: np.ndarray | None = None
     stress: np.ndarray | None = None
+    dipole: np.ndarray | None = None
+    born: np.ndarray | None = None
+    charges: np.ndarray | None = None
     weight: float = 1.0
     group: str = ""
     state: State = UNSTATED
-    label_weights: tuple[float, ...] = (1.0,) * len(LABELS)
+    label_weights: tuple[float, ...] = (1.0,) * len(LOCAL_LABELS)
     _forces: tuple[int, float] | None = field(default=None, init=False, repr=False)
 
     def __len__(self) -> int:
@@ -155,9 +165,14 @@ class Frame:
         object.__setattr__(self, "_forces", found)
         return found
 
+    def with_local_labels(self) -> "Frame":
+        """Without those that need electrostatics."""
+        has_others = self.dipole is not None or self.born is not None or self.charges is not None
+        return replace(self, dipole=None, born=None, charges=None) if has_others else self
+
     @property
     def labelled(self) -> bool:
-        return any(label.value(self) is not None for label in LABELS.values())
+        return any(LABELS[name].value(self) is not None for name in LOCAL_LABELS)
 
 
 def frame_name(source: str, index: int | str | None) -> str:
@@ -182,7 +197,7 @@ def label_counts(frames: Sequence[Frame]) -> np.ndarray:
 
 
 def frame_errors(squares: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """[frames, 3] RMSEs from summed squares and `label_counts`, with NaN for a missing label."""
+    """[frames, labels] RMSEs from summed squares and `label_counts`, with NaN for a missing label."""
     return np.sqrt(squares / np.where(counts, counts, np.nan))
 
 

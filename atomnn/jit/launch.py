@@ -86,6 +86,7 @@ allocating_kernel = partial(kernel, allocates=True)
 _inner = partial(numba.njit, no_cpython_wrapper=True, pipeline_class=InnerCompiler, **_OPTIONS)
 inner, inlined = _inner(_nrt=False), _inner(_nrt=False, forceinline=True)
 allocating_inner = _inner(_nrt=True)
+summing = _inner(_nrt=False, fastmath={"reassoc", "contract"})  # Its sums may be taken in any order, and so in vectors.
 
 
 def named_for(sizes: Any, function: Callable[..., Any]) -> Callable[..., Any]:

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from atomnn.base.runtime import numpy_dtype
 from atomnn.base.validators import choice, integer, list_of, within_limit
 from atomnn.descriptors import make_descriptor
+from atomnn.electrostatics.charges import Electrostatics
 from atomnn.errors import InputError
 from atomnn.geometry.environments import Environments, FrameArrays
 from atomnn.geometry.frames import FRAME_INPUTS, Frame
@@ -27,7 +28,8 @@ class Architecture:
 
     `lone_count` is the smooth count of neighbours below which an atom starts to turn into a lone one. The default is
     that of one neighbour at 0.54 r_c. `outputs` names what each atom's network gives after its energy, and `inputs`
-    those of `FRAME_INPUTS` that it takes after its features.
+    those of `FRAME_INPUTS` that it takes after its features. `electrostatics` has the settings of `Electrostatics`,
+    whose electronegativities are then the outputs.
     """
 
     elements: list[str]
@@ -41,10 +43,12 @@ class Architecture:
     lone_count: float = 0.5
     outputs: list[str] = field(default_factory=list)
     inputs: list[str] = field(default_factory=list)
+    electrostatics: dict[str, Any] | None = None
 
     def as_plain(self) -> dict[str, Any]:
-        """For JSON. The last two are left out if they are empty."""
-        return {name: value for name, value in asdict(self).items() if value or name not in ("outputs", "inputs")}
+        """For JSON. The last three are left out if they are empty."""
+        optional = "outputs", "inputs", "electrostatics"
+        return {name: value for name, value in asdict(self).items() if value or name not in optional}
 
 
 class Model(nn.Module):
@@ -71,6 +75,13 @@ class Model(nn.Module):
         self.network = EnergyNetwork(
             elements, width, architecture.hidden, architecture.activation, architecture.group_norm, widths[-1]
         )
+        self.electrostatics: Electrostatics | None = None
+        if architecture.electrostatics:
+            self.electrostatics = Electrostatics(
+                len(elements), self.descriptor.cutoff or 0, architecture.electrostatics
+            )
+            if len(self.electrostatics.radii) != len(architecture.outputs):
+                raise InputError("electrostatics need one output of the networks for each radius")
         lone_energies = torch.tensor([isolated.get(symbol, 0.0) for symbol in elements], dtype=torch.float64)
         self.register_buffer("lone_energies", lone_energies, persistent=False)
         self.register_buffer("has_lone_energy", torch.tensor([e in isolated for e in elements]), persistent=False)

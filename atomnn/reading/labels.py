@@ -15,6 +15,7 @@ from atomnn.errors import InputError, listed
 from atomnn.geometry.frames import MAX_ATOMS, UNSTATED, Frame, State, frame_name
 from atomnn.options import LABELS, Reading
 from atomnn.reading import keys
+from atomnn.reading.electric import electric_labels
 from atomnn.reading.notes import Notes
 from atomnn.reading.scales import Scales, split_unit
 from atomnn.reading.state import state_of
@@ -77,6 +78,7 @@ def with_labels(frame: Frame, atoms: Atoms, options: Reading, scales: Scales, no
         energy=float(labels["energy"]) if "energy" in labels else None,
         forces=labels.get("forces"),
         stress=labels.get("stress"),
+        **electric_labels(frame, entries, scales, notes),
         weight=weights.get("frame", 1.0),
         label_weights=tuple(weights.get(found[name][0][0], 1.0) if name in found else 1.0 for name in LABELS),
         group=str(info.get("config_type", "")),

@@ -13,7 +13,7 @@ from atomnn.errors import InputError, listed
 from atomnn.geometry.frames import Frame
 from atomnn.geometry.neighbors import search_cell
 from atomnn.options import Reading
-from atomnn.reading import keys
+from atomnn.reading import electric, keys
 from atomnn.reading.features import Energies, energies_by_key, feature_frames
 from atomnn.reading.labels import check_current, is_predicted, with_labels, with_state
 from atomnn.reading.notes import Notes
@@ -88,7 +88,7 @@ class Reader:
         """`unlabelled`, in place."""
         units = stated_units(image, self.options).values()
         image.positions, image.cell.array[:], image.calc = frame.positions, frame.cell, None
-        chosen = {key.lower() for key in keys.chosen_keys(self.options).values() if key}
+        chosen = {key.lower() for key in keys.chosen_keys(self.options).values() if key} | electric.KEYS.keys()
         for table in (image.info, image.arrays):
             for key in [key for key in table if keys.usual_label(str(key)) or str(key).lower() in chosen]:
                 del table[key]
@@ -105,7 +105,8 @@ class Reader:
         if weighed := [key for key in image.info if keys.weight_of(str(key)) in ("stress", "virial")]:
             image.info = {key: value for key, value in image.info.items() if key not in weighed}
             image.info["config_stress_weight"] = frame.label_weights[2]
-        image.calc = SinglePointCalculator(image, energy=frame.energy, forces=frame.forces, stress=frame.stress)
+        labels = {"energy": frame.energy, "forces": frame.forces, "stress": frame.stress} | electric.as_results(frame)
+        image.calc = SinglePointCalculator(image, **labels)
         return image
 
     def _geometries(self, source: Structures) -> Iterator[tuple[str, Frame, Atoms, Scales]]:

@@ -11,14 +11,15 @@ from ase.symbols import Symbols
 from atomnn.base.files import PathLike
 from atomnn.errors import counted, listed
 from atomnn.evaluation import Comparison, Errors
-from atomnn.geometry.frames import TERMS, frame_errors, label_counts
+from atomnn.geometry.frames import LOCAL_LABELS, TERMS, frame_errors, label_counts
 from atomnn.inspection.kinds import groups
 from atomnn.potential import Potential
 from atomnn.report import curves, plots
 from atomnn.report.markup import Html, figure, table, tag, write_page
 
 _WORST_FRAMES, _MOST_GROUPS = 5, 100
-_ERROR_HEADS = [f"{term} {kind}\n{unit}" for term, unit in TERMS.items() for kind in ("RMSE", "MAE")]
+_SHOWN = {term: TERMS[term] for term in LOCAL_LABELS}
+_ERROR_HEADS = [f"{term} {kind}\n{unit}" for term, unit in _SHOWN.items() for kind in ("RMSE", "MAE")]
 
 Sets = Mapping[str, Comparison]
 
@@ -53,7 +54,7 @@ def write_report(
 
 
 def _error_cells(errors: Errors) -> list[Any]:
-    values = [getattr(errors, f"{term}_{kind}") for term in TERMS for kind in ("rmse", "mae")]
+    values = [getattr(errors, f"{term}_{kind}") for term in _SHOWN for kind in ("rmse", "mae")]
     return [errors.frames, *(None if value is None else 1e3 * value for value in values)]
 
 
@@ -122,7 +123,7 @@ def _breakdowns(sets: Sets) -> Iterator[Html]:
         "index",
         "formula",
         "config_type",
-        *(f"{term} RMSE\n{unit}" for term, unit in TERMS.items()),
+        *(f"{term} RMSE\n{unit}" for term, unit in _SHOWN.items()),
     ]
     yield table(heads, [[name, *row] for name, comparison in sets.items() for row in _worst(comparison)])
 
@@ -145,7 +146,7 @@ def _by_group(comparison: Comparison, parts: dict[str, np.ndarray]) -> Iterator[
 
 
 def _worst(comparison: Comparison) -> Iterator[list[Any]]:
-    errors = frame_errors(comparison.squares, label_counts(comparison.frames))
+    errors = frame_errors(comparison.squares, label_counts(comparison.frames))[:, : len(_SHOWN)]
     # Forces first. NaN, for a missing label, sorts last.
     worst = [k for t in (1, 0, 2) for k in np.argsort(-errors[:, t])[:_WORST_FRAMES] if not np.isnan(errors[k, t])]
     for k in dict.fromkeys(worst):

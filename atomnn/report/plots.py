@@ -31,7 +31,7 @@ def panels(count: int, columns: int, height: float) -> tuple[Figure, list[Axes]]
 
 def learning(history: Sequence[dict[str, Any]], best_epoch: int) -> Figure:
     """One panel for each kind of label."""
-    terms = [term for term in TERMS if history[0][f"train_{term}_rmse"] is not None]
+    terms = [term for term in TERMS if history[0].get(f"train_{term}_rmse") is not None]
     figure, grid = panels(len(terms), 3, 2.7)
     for axes, term in zip(grid, terms, strict=True):
         for part in ("train", "validation"):

@@ -1,15 +1,16 @@
-"""The states of charge and spin that a model was trained on. It sees only elements and positions, so it knows no other.
+"""The states of charge and spin that a model was trained on. It knows no other.
 
 A state here is a pair of the charge and the multiplicity. The multiplicity is `LOWEST` if it is the lowest that the
 electrons allow, so that water and the OH radical are in the same state.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, Self
 
 import numpy as np
+from ase.formula import Formula
 from ase.symbols import Symbols
 
 from atomnn.errors import InputError, listed
@@ -19,6 +20,7 @@ from atomnn.inspection.geometry import is_isolated
 LOWEST = 0.0
 NEUTRAL = 0.0, LOWEST
 Pair = tuple[float, float]
+_OTHER_SIZE = 1.5  # The ratio of two numbers of atoms
 
 
 @dataclass(frozen=True)
@@ -56,12 +58,33 @@ class States:
         """After fine-tuning, a composition is in the states of its newer frames."""
         return States(self.by_formula | newer.by_formula, self.of_lone | newer.of_lone)
 
-    def blends(self) -> list[str]:
-        """The compositions that were trained in several states."""
-        return [f"{name} ({in_words(own)})" for name, own in self.by_formula.items() if len(own) > 1]
+    def inputs(self) -> list[str]:
+        """Those of `FRAME_INPUTS` that the networks need, since the compositions do not tell them.
 
-    def check(self, frame: Frame) -> str | None:
-        """Refuse a frame in a state that the model has not learnt. Returns a warning if it has learnt a blend."""
+        They tell the charge if that is a sum over the elements, as it is for H₃O⁺, H₂O and OH⁻.
+        """
+        rows = [(Formula(name).count(), charge) for name, own in self.by_formula.items() for charge, _ in own]
+        needs_charge = False
+        if len({charge for _, charge in rows}) > 1:
+            symbols = sorted({symbol for counts, _ in rows for symbol in counts})
+            matrix = np.array([[*(counts.get(symbol, 0) for symbol in symbols), charge] for counts, charge in rows])
+            needs_charge = np.linalg.matrix_rank(matrix) > np.linalg.matrix_rank(matrix[:, :-1])
+        needs_spin = any(len(own) > len({charge for charge, _ in own}) for own in self.by_formula.values())
+        return ["charge"] * bool(needs_charge) + ["multiplicity"] * needs_spin
+
+    def with_charge(self, frame: Frame) -> Frame:
+        """A frame that has passed `check`, with the charge of the state that it is taken to be in."""
+        if frame.state.charge is not None or not any(charge for charge, _ in self.trained):
+            return frame
+        charges = {own[0] for own in self.by_formula.get(formula(frame), self.trained) if _fits(frame, own)}
+        is_clear = len(charges) == 1 and not is_isolated(frame)
+        return replace(frame, state=frame.state._replace(charge=charges.pop())) if is_clear else frame
+
+    def check(self, frame: Frame, inputs: Sequence[str] = ()) -> str | None:
+        """Refuse a frame in a state that the model has not learnt. Returns a warning if it has learnt a blend.
+
+        `inputs` are those of its networks.
+        """
         charge, multiplicity, _ = frame.state
         if frame.state == UNSTATED and len(self.trained) < 2:
             return None
@@ -80,15 +103,19 @@ class States:
                 "that you want. If this model's frames were in that state, put their charge and multiplicity in "
                 "atoms.info and train again"
             )
-        if len(fitting) > 1 and (name in self.by_formula or asked not in fitting):
+        is_unclear = len(fitting) > 1 and (name in self.by_formula or asked not in fitting)
+        if is_unclear or (inputs and (not frame.state.stated() or asked not in fitting)):
             raise InputError(
                 f"{frame.name}: the model was trained{of_it} with {in_words(known)}; say which is meant, with "
                 "charge and multiplicity in atoms.info"
             )
-        if name in self.by_formula and len(known) > 1:
+        if (asked[0] and "charge" in inputs) or (asked[1] != LOWEST and "multiplicity" in inputs):
+            self._check_size(frame, asked)
+        told = {(own[0] * ("charge" in inputs), own[1] * ("multiplicity" in inputs)) for own in known}
+        if name in self.by_formula and len(told) < len(known):
             return (
                 f"{name} was trained with {in_words(known)}. The model cannot tell those apart, so the result is a "
-                "blend of them; train one model for each state"
+                "blend of them; train a new model on all of the frames, without init"
             )
         # Moments are no statement: data that states nothing of O2 is still of the triplet.
         guess = frame.state.of_moments
@@ -98,6 +125,24 @@ class States:
                 f"its result is for the state of its training frames, which count as {in_words(fitting)}"
             )
         return None
+
+    def _check_size(self, frame: Frame, state: Pair) -> None:
+        """Each atom is told the state of the whole, so two radicals in one frame would each take all of it."""
+        smallest, largest = self._sizes[state]
+        if not smallest / _OTHER_SIZE <= len(frame) <= largest * _OTHER_SIZE:
+            sizes = f"{smallest}" if smallest == largest else f"{smallest} to {largest}"
+            raise InputError(
+                f"{frame.name}: the model learnt {in_words([state])} on structures of {sizes} atoms. The charge or "
+                f"spin of the whole means something else for {len(frame)}, so train on structures of about that size"
+            )
+
+    @cached_property
+    def _sizes(self) -> dict[Pair, tuple[int, int]]:
+        sizes = {name: len(Formula(name)) for name in self.by_formula}
+        found = {
+            state: [sizes[name] for name, own in self.by_formula.items() if state in own] for state in self.trained
+        }
+        return {state: (min(own), max(own)) for state, own in found.items()}
 
     def _check_lone(self, frame: Frame, symbol: str) -> None:
         charge, multiplicity, _ = frame.state

@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from atomnn.engine.prediction import Predictor
+from atomnn.engine.prediction import FIELDS, Predictor
 from atomnn.geometry.frames import Frame, batches
 
 _COPIES = 3  # Of each frame
 _CHANGE = 0.6  # Of a frame's forces by the rattling, relative to their size
 _PROBE, _FARTHEST = 0.01, 0.15  # Å along each axis
 _ATOMS_AT_ONCE = 4096
-_LABELS = {"energy": "energies", "forces": "forces", "stress": "stresses"}
 
 
 def rattled(frames: Sequence[Frame], model: Predictor, random: np.random.Generator) -> list[Frame]:
@@ -48,7 +47,10 @@ def relabelled(frames: Sequence[Frame], models: Sequence[Predictor]) -> list[Fra
     predictions = [model.predict(frames, 1)[0] for model in models]
 
     def labels(k: int) -> dict[str, Any]:
-        present = {label: name for label, name in _LABELS.items() if getattr(frames[k], label) is not None}
-        return {label: np.mean([getattr(p, name)[k] for p in predictions], 0) for label, name in present.items()}
+        means = {}
+        for label, name in FIELDS.values():
+            if (old := getattr(frames[k], label)) is not None:
+                means[label] = np.mean([getattr(p, name)[k] for p in predictions], 0).reshape(np.shape(old))[()]
+        return means
 
     return [replace(frame, **labels(k)) for k, frame in enumerate(frames)]

@@ -9,7 +9,6 @@ import torch
 
 from atomnn.base.process_group import ProcessGroup
 from atomnn.geometry.environments import Environments
-from atomnn.model.derivatives import NetworkPass
 from atomnn.model.energy import Model
 from atomnn.safeguards import Safeguards
 from atomnn.safeguards.coverage import Coverage
@@ -17,6 +16,7 @@ from atomnn.safeguards.limits import Limits
 from atomnn.safeguards.uncertainty import Uncertainty
 from atomnn.training.dataset import Dataset
 from atomnn.training.feature_ranges import FeatureRanges
+from atomnn.training.passes import totals_of
 
 _MOST_FEATURES = 1024  # Of more, an even sample is used.
 _MOST_TRAINING_ATOMS = 30_000  # Whose force errors are computed
@@ -36,7 +36,7 @@ class Sample(NamedTuple):
     def of(cls, model: Model, dataset: Dataset, spread: Uncertainty, frames: np.ndarray, max_atoms: int) -> Self:
         parts = [(np.empty(0, np.int64), np.empty(0), np.empty((0, 3)), np.empty((0, 3)))]
         for batch in dataset.batches(frames[dataset.counts[frames, 1] > 0], max_atoms):
-            forces = NetworkPass(model, batch.atoms, max_atoms).totals["force"]
+            forces = totals_of(model, dataset, batch, max_atoms)["force"]
             chunks = batch.atoms.chunks(max_atoms)
             novelty = torch.cat([spread.novelty(model.descriptor.from_pairs(atoms).values, atoms) for atoms in chunks])
             tensors = batch.atoms.species, novelty, forces, forces - batch.labels["force"].values

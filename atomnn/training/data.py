@@ -3,7 +3,7 @@
 import hashlib
 import itertools
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -37,7 +37,10 @@ class Split:
 
 @dataclass(frozen=True)
 class TrainingData:
-    """`elements` are in the order of the periodic table, and `facts` say what was read. Features have cutoff 0."""
+    """`elements` are in the order of the periodic table, and `facts` say what was read. Features have cutoff 0.
+
+    `inputs` are those of `Architecture`.
+    """
 
     training: list[Frame]
     validation: list[Frame]
@@ -47,6 +50,14 @@ class TrainingData:
     split: Split
     cutoff: float
     states: States | None = None
+    inputs: list[str] = field(default_factory=list)
+
+    def with_local_labels(self) -> "TrainingData":
+        """For a model without electrostatics."""
+        training, validation = (
+            [frame.with_local_labels() for frame in own] for own in (self.training, self.validation)
+        )
+        return replace(self, training=training, validation=validation)
 
     def fingerprint(self) -> dict[str, Any]:
         """Tells whether a later run has the same numbers, wherever its files are."""
@@ -59,7 +70,7 @@ def gather(data: Data, energies: Energies | None, options: Options, split: Split
     if isinstance(data, Mapping):
         energies = energies_by_key(data, energies)
     reader = Reader(options)
-    frames = reader.labelled_frames(data, energies)
+    frames = _with_wanted_labels(reader.labelled_frames(data, energies), options)
     cutoff = _cutoff(options, frames)
     isolation = split.isolation if split else max(ISOLATION, cutoff)
     frames, isolated, of_lone = _take_isolated(frames, isolation, options)
@@ -81,7 +92,10 @@ def gather(data: Data, energies: Energies | None, options: Options, split: Split
         training, validation = (list(itertools.compress(frames, part)) for part in (~held, held))
     else:
         held_out = None
-        training, validation = frames, reader.labelled_frames(options.validation, energies)
+        training, validation = (
+            frames,
+            _with_wanted_labels(reader.labelled_frames(options.validation, energies), options),
+        )
     present = set(np.unique(np.concatenate([frame.numbers for frame in training])).tolist())
     elements = [chemical_symbols[z] for z in sorted(present | {atomic_numbers[symbol] for symbol in isolated})]
 
@@ -98,8 +112,17 @@ def gather(data: Data, energies: Energies | None, options: Options, split: Split
     # Frames that the user has set apart are never trained on, and may well be in another state.
     learnt = [frame for frame in training + validation * (held_out is not None) if frame.weight]
     states = States.of(learnt, of_lone) if frames[0].features is None else None
-    facts = reader.notes.facts()
-    return TrainingData(training, validation, elements, isolated, facts, Split(isolation, held_out), cutoff, states)
+    if inputs := states.inputs() if states else []:  # The networks are told only what a frame states.
+        states = States.of([replace(frame, state=frame.state._replace(of_moments=None)) for frame in learnt], of_lone)
+    facts, split = reader.notes.facts(), Split(isolation, held_out)
+    return TrainingData(training, validation, elements, isolated, facts, split, cutoff, states, inputs)
+
+
+def _with_wanted_labels(frames: list[Frame], options: Options) -> list[Frame]:
+    """Atomic charges are left out unless they have a weight, since they depend on how the density is divided up."""
+    weights = {"dipole": options.dipole_weight, "born": options.born_weight, "charges": options.charge_weight}
+    unwanted: dict[str, Any] = {name: None for name, weight in weights.items() if not weight}
+    return [replace(f, **unwanted) if any(getattr(f, name) is not None for name in unwanted) else f for f in frames]
 
 
 def _weighed(frame: Frame, weight: float | dict[str, float]) -> Frame:
@@ -177,4 +200,6 @@ def _digest(frames: list[Frame]) -> str:
             frame.stress,
         ):
             digest.update(b"none" if array is None else array.tobytes())
+        for array in (frame.dipole, frame.born, frame.charges):
+            digest.update(b"" if array is None else array.tobytes())
     return f"{len(frames)} frames with checksum {digest.hexdigest()[:16]}"

@@ -12,7 +12,7 @@ from torch import Tensor
 from atomnn.base.process_group import SINGLE_PROCESS, ProcessGroup
 from atomnn.geometry.compositions import unfixed_compositions
 from atomnn.geometry.environments import Environments, FrameArrays
-from atomnn.geometry.frames import LABELS, Frame, Label, label_counts
+from atomnn.geometry.frames import LABELS, LOCAL_LABELS, Frame, Label, label_counts
 from atomnn.model.energy import Model
 from atomnn.safeguards.coverage import Coverage, Extremes
 from atomnn.training.stores import Ranges, store
@@ -71,7 +71,7 @@ class Dataset:
     compositions: [frames, elements]
     weighted:     the training frames that have a weight
     with_energy:  those of them that have an energy
-    labels:       on the device, those of the frames of `own`, by name, and
+    labels:       on the device, those of the frames of `own` by name, without the electric ones that none has, and
     own_weights:  their rows of `label_weights`
     """
 
@@ -94,7 +94,8 @@ class Dataset:
         self.sizes = np.array([len(frame) for frame in frames])
         self.volumes = np.array([frame.volume for frame in frames])
         self.weights = np.array([frame.weight for frame in frames])
-        self.label_weights = self.weights[:, None] * [frame.label_weights for frame in frames]
+        self.label_weights = self.weights[:, None] * np.ones(len(LABELS))
+        self.label_weights[:, : len(LOCAL_LABELS)] *= [frame.label_weights for frame in frames]
         self.counts = label_counts(frames)
         self.weighted = self.training[self.weights[self.training] > 0]
         self.with_energy = self.weighted[self.counts[self.weighted, 0] > 0]
@@ -107,7 +108,8 @@ class Dataset:
         self.store = store(self._prepared(model, extremes), model, budget, folder)
         self._extremes = Extremes(*world.gather(*map(np.concatenate, zip(*extremes, strict=True))))
 
-        self.labels = {name: self._rows_of(label) for name, label in LABELS.items()}
+        present = zip(LABELS, self.counts.any(0), strict=True)
+        self.labels = {name: self._rows_of(LABELS[name]) for name, has in present if has or name in LOCAL_LABELS}
         self.own_weights = torch.from_numpy(self.label_weights[self.own].astype(np.float64)).to(self.device)
         self._virials = self.labels["stress"].table[:, :3].cpu().numpy().copy()
 

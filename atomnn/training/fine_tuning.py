@@ -11,16 +11,17 @@ from ase.data import atomic_numbers
 from torch import nn
 
 from atomnn.errors import InputError, listed, warn
-from atomnn.model.derivatives import NetworkPass
 from atomnn.model.energy import Model
 from atomnn.options import Options
 from atomnn.potential import Potential, load
 from atomnn.safeguards import Safeguards
 from atomnn.safeguards.coverage import Coverage
 from atomnn.safeguards.floor import Floor
+from atomnn.training.charges import inherit_charges
 from atomnn.training.data import TrainingData
 from atomnn.training.dataset import Dataset
 from atomnn.training.feature_ranges import FeatureRanges
+from atomnn.training.passes import totals_of
 from atomnn.training.reference_energies import find_shifts, own_error, size_per_atom
 
 
@@ -49,6 +50,7 @@ class BaseModel:
         """With the old architecture. What the user has `given` must not contradict it."""
         old = self._old.architecture
         kept: dict[str, Any] = {name: getattr(old, name) for name in ("hidden", "activation", "group_norm")}
+        kept["electrostatics"] = old.electrostatics is not None
         kept["preset"] = self._potential.record["settings"]["preset"]
         if self._potential.cutoff is not None:
             kept |= {"descriptor": old.descriptor, "cutoff": self._potential.cutoff}
@@ -73,12 +75,15 @@ class BaseModel:
         self._unmeasured = sorted(old.isolated_energies.keys() - data.isolated_energies.keys())
         isolated = dict(sorted((old.isolated_energies | data.isolated_energies).items()))
         states = before.updated(data.states) if (before := self._potential.states) and data.states else data.states
-        return replace(data, elements=elements, isolated_energies=isolated, states=states if trains else before)
+        states = states if trains else before
+        return replace(data, elements=elements, isolated_energies=isolated, states=states, inputs=old.inputs)
 
     @torch.no_grad()
-    def transfer_weights(self, model: Model, dataset: Dataset, max_atoms: int) -> None:
+    def transfer_weights(self, model: Model, dataset: Dataset, options: Options) -> None:
         """Overwrite a calibrated model's weights with the old ones, and move them to the new data's zero."""
-        old, coverage = self._old, self._potential.safeguards.coverage
+        old, coverage, max_atoms = self._old, self._potential.safeguards.coverage, options.max_atoms or 1
+        if model.electrostatics:
+            inherit_charges(model, old, self._places, options)
         model.architecture = replace(model.architecture, lone_count=old.architecture.lone_count)
         # An element that was only ever an isolated atom has no trained weights.
         rows = np.flatnonzero(coverage.met.any(1) | coverage.alone)
@@ -98,7 +103,7 @@ class BaseModel:
             model.eval()
             errors = [np.empty(0)]
             for batch in dataset.batches(frames, max_atoms):
-                predicted = NetworkPass(model, batch.atoms, max_atoms, with_forces=False).totals["energy"]
+                predicted = totals_of(model, dataset, batch, max_atoms, with_forces=False)["energy"]
                 errors.append((batch.labels["energy"].values - predicted)[:, 0].cpu().numpy())
             found, gathered = dataset.world.gather(dataset.share(frames), np.concatenate(errors))
             self._move_zero(model, dataset, gathered[found.argsort()])
@@ -144,6 +149,12 @@ class BaseModel:
                 "isolated_energies"
             )
         warn(text)
+
+    def what_is_known(self, now: dict[str, bool]) -> dict[str, bool]:
+        """Of the electrostatics, from the new data or the old."""
+        return {
+            name: known or self._potential.record["training"]["electrostatics"][name] for name, known in now.items()
+        }
 
     def _widened(self, array: np.ndarray, filling: float) -> np.ndarray:
         """An array over the old elements on every axis, over all of them."""

@@ -14,7 +14,6 @@ from atomnn import storage
 from atomnn.base.runtime import seeded
 from atomnn.errors import TrainingError
 from atomnn.geometry.frames import LABELS
-from atomnn.model.derivatives import NetworkPass
 from atomnn.model.energy import Model
 from atomnn.options import Options
 from atomnn.training.dataset import BatchIndices, Dataset
@@ -22,6 +21,7 @@ from atomnn.training.fused.optimizer import FusedOptimizer
 from atomnn.training.fused.passes import FusedPass
 from atomnn.training.loss import Loss, RunningErrors
 from atomnn.training.optimizer import Optimizer
+from atomnn.training.passes import TorchPass
 from atomnn.training.sampling import Sampler, cut
 from atomnn.training.schedule import Schedule
 from atomnn.training.stress_offset import StressOffset
@@ -53,13 +53,14 @@ class Trainer:
         self.schedule = Schedule(options.epochs or 0, self.sampler.n_steps)
         absent = None if options.init is None else dataset.compositions[dataset.training].sum(0) == 0
         self.optimizer: Optimizer
-        self._visit: Callable[[BatchIndices, np.ndarray | None], None]
+        self._visit: Callable[[BatchIndices, np.ndarray | None, int], None]
         if dataset.fused:
             self.optimizer = FusedOptimizer(threads, model, options, scale, absent)
             stacks = self.optimizer.stacks
             self._visit = FusedPass(model, stacks, dataset, self.loss, self.metrics, self._max_atoms, threads)
         else:
-            self.optimizer, self._visit = Optimizer(model, options, scale, absent), self._visit_in_torch
+            self.optimizer = Optimizer(model, options, scale, absent)
+            self._visit = TorchPass(model, dataset, self.loss, self.metrics, self._max_atoms)
         self.offset = StressOffset(dataset, options, self.sampler.n_steps)
         self._rate = self.best_offset = 0.0
         self.epoch = self.step = self.best_epoch = 0
@@ -76,28 +77,19 @@ class Trainer:
         choices = iter(self.dataset.choose([frames for batches in groups for frames in batches]))
         return [Step(frames, [next(choices) for _ in batches]) for frames, batches in zip(steps, groups, strict=True)]
 
-    def _visit_in_torch(self, indices: BatchIndices, factors: np.ndarray | None) -> None:
-        """Record the frames' errors. With `Loss.factors`, also add the loss's gradient to the model's parameters."""
-        batch, trainable = self.dataset.batch(indices), factors is not None
-        network_pass = NetworkPass(self.model, batch.atoms, self._max_atoms, batch.with_forces, trainable)
-        factors = np.zeros(len(LABELS)) if factors is None else factors
-        self.metrics.sums[batch.places], derivatives = self.loss.compare(network_pass.totals, batch, factors)
-        if trainable:
-            network_pass.backward(derivatives)
-
     def compute_gradient(self, step: Step, shares: Mapping[str, float] = _WHOLE) -> None:
         """Set the gradient to that of a step's frames taken as one. `shares` multiply the weights of labels."""
         self.optimizer.zero_grad()
         factors = self.loss.factors(self.dataset.counts[step.frames].sum(0)) * [shares.get(name, 1) for name in LABELS]
         for indices in step.batches:
-            self._visit(indices, factors)
+            self._visit(indices, factors, self.step)
         self.dataset.world.pool_gradients(self.optimizer.wholes)
 
     def measure(self, frames: np.ndarray) -> None:
         """Bring these frames' errors up to date, and collect the running errors. There is no backward pass."""
         self.model.eval()
         for indices in self.dataset.packed(frames, self._max_atoms):
-            self._visit(indices, None)
+            self._visit(indices, None, self.step)
         self.metrics.collect()
 
     def take_step(self, step: Step) -> None:
@@ -198,7 +190,7 @@ class Trainer:
         for name, frames in (("train", trained), ("validation", validated)):
             errors = self.metrics.errors(frames)
             row[f"{name}_loss"] = self.metrics.loss(frames) if len(frames) else None
-            row |= {f"{name}_{term}_rmse": getattr(errors, f"{term}_rmse") for term in LABELS}
+            row |= {f"{name}_{term}_rmse": getattr(errors, f"{term}_rmse") for term in self.dataset.labels}
         if not (math.isfinite(row["train_loss"] + (row["validation_loss"] or 0)) and self._is_finite()):
             raise TrainingError(
                 f"the loss turned NaN or infinite in epoch {self.epoch}; lower learning_rate, or look for wild labels "

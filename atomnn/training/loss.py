@@ -20,7 +20,7 @@ from atomnn.training.dataset import Batch, Dataset
 class Loss:
     """L = Σ_terms weight_t · Σ_frames weight_ft · Σ penalty(error) / count_t.
 
-    The terms are the `LABELS`: energy per atom, force components and virial components per atom. The count is of all
+    The terms are the `LABELS`: components of those of an atom, and of those of a frame per atom. The count is of all
     such labels in a step. The penalty is the square, and grows linearly once √weight_t · |error| is past `huber`.
     """
 
@@ -39,10 +39,12 @@ class Loss:
         """The error of each term from which its penalty grows linearly."""
         return [self.huber / weight**0.5 if self.huber is not None and weight else math.inf for weight in self.weights]
 
-    def compare(self, predicted: Totals, batch: Batch, factors: np.ndarray) -> tuple[Tensor, Totals]:
-        """Each frame's `RunningErrors`, and the derivatives of Σ_t factors_t · Σ_frames weight_ft · Σ penalty."""
-        image, sums, signed, derivatives = batch.atoms.image, [], [], {}
+    def compare(self, predicted: Totals, batch: Batch, factors: np.ndarray, sums: Tensor) -> Totals:
+        """The derivatives of Σ_t factors_t · Σ_frames weight_ft · Σ penalty. It also sets the `RunningErrors.sums`."""
+        image, derivatives, own = batch.atoms.image, {}, sums.index_select(0, batch.places)
         for kind, ((name, label), limit) in enumerate(zip(LABELS.items(), self.limits(), strict=True)):
+            if name not in predicted or name not in batch.labels:
+                continue
             values, scales = batch.labels[name]
             error = clipped = (predicted[name] - values) * scales
             square = penalty = error * error
@@ -50,12 +52,14 @@ class Loss:
                 clipped = error.clamp(-limit, limit)
                 penalty = clipped * (2 * error - clipped)
             rows, weights = torch.stack([penalty, square, error.abs()], 1).sum(2), batch.weights[:, kind, None]
-            sums.append(scatter_sum(rows, image, len(weights)) if label.per_atom else rows)
-            signed += [error[:, : label.n_signed]] if label.n_signed else []
+            own[:, kind] = scatter_sum(rows, image, len(weights)) if label.per_atom else rows
+            if label.n_signed:
+                own[:, -1] = error[:, : label.n_signed]
             derivatives[name] = (
                 2 * float(factors[kind]) * clipped * (weights[image] if label.per_atom else weights) * scales
             )
-        return torch.stack(sums + signed, 1), derivatives
+        sums.index_copy_(0, batch.places, own)
+        return derivatives
 
 
 class RunningErrors:
@@ -106,6 +110,7 @@ class RunningErrors:
         dataset, sums = self._dataset, self._host(frames)
         units, volumes = np.ones(sums.shape[:2]), dataset.volumes[frames]
         np.divide(dataset.sizes[frames], volumes, out=units[:, list(LABELS).index("stress")], where=volumes > 0)
+        units[:, list(LABELS).index("dipole")] = dataset.sizes[frames]
         return sums[:, :, 1] * units**2, sums[:, :, 2] * units
 
     def errors(self, frames: np.ndarray) -> Errors:

@@ -48,8 +48,8 @@ class Progress:
     def epoch(self, row: Row, n_epochs: int) -> None:
         """Show an epoch's validation errors, or without any its training errors."""
         part = "train" if row["validation_loss"] is None else "validation"
-        values = {unit: row[f"{part}_{term}_rmse"] for term, unit in TERMS.items()}
-        shown = [f"{1e3 * value:.1f} {unit}" for unit, value in values.items() if value is not None]
+        values = [(unit, row.get(f"{part}_{term}_rmse")) for term, unit in TERMS.items()]
+        shown = [f"{1e3 * value:.1f} {unit}" for unit, value in values if value is not None]
         text = f"epoch {row['epoch']}/{n_epochs}  {part} RMSE "
         self._bar.update(self._task, description=text + ", ".join(shown[:2]))
         if self._bar.disable and (row["epoch"] == n_epochs or row["epoch"] % math.ceil(n_epochs / 20) == 0):

@@ -19,6 +19,7 @@ from atomnn.potential import Potential
 from atomnn.safeguards import Safeguards
 from atomnn.safeguards.states import States
 from atomnn.training.calibration import fit_safeguards
+from atomnn.training.charges import what_is_known
 from atomnn.training.fine_tuning import BaseModel
 from atomnn.training.finishing import Finishing
 from atomnn.training.folder import Folder, write_table
@@ -26,6 +27,7 @@ from atomnn.training.loop import Row, Trainer
 from atomnn.training.progress import Progress
 from atomnn.training.sampling import FEWEST_OF_A_KIND
 from atomnn.training.stress_offset import less_offset
+from atomnn.training.summary import describe_charges
 from atomnn.training.validation_gaps import warn_of_overfitting
 
 # After saving, train for at least this many times as long as the saving took.
@@ -136,6 +138,8 @@ class Run:
         if dropped:
             self._list(dropped)
             self._warn_of_lost_kinds()
+        if own := potential.electrostatics:
+            self._progress.say(describe_charges(own))
         if offset := trainer.best_offset:
             message = (
                 f"the stress labels are {abs(offset) / GPa:.2f} GPa more {'tensile' if offset > 0 else 'compressive'} "
@@ -212,6 +216,10 @@ class Run:
             "dropped": dropped,
             "uncertainty": state,
         }
+        if model.electrostatics:
+            frames = [trainer.dataset.frames[k] for k in np.intersect1d(fitted, trainer.dataset.training)]
+            known = what_is_known(frames * (epochs_done > 0), trainer.options, model.descriptor.cutoff or 0)
+            training["electrostatics"] = self._origin.what_is_known(known) if self._origin else known
         record = {"settings": trainer.options.settings(), "training": training, "errors": errors}
         return Potential(model, safeguards, record, self._states)
 

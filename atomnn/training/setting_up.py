@@ -18,6 +18,8 @@ from atomnn.model.energy import Model
 from atomnn.options import Options, read_config
 from atomnn.potential import Potential
 from atomnn.reading import Data, Energies
+from atomnn.training.charges import warn_of_one_shape
+from atomnn.training.choosing import wants_electrostatics
 from atomnn.training.data import Split, TrainingData, gather
 from atomnn.training.dataset import Dataset
 from atomnn.training.defaults import default_threads, with_defaults
@@ -69,6 +71,7 @@ def train(
 
             data = gather(images, energies, settings, Split(**earlier["split"]) if earlier else None)
             data = origin.widen(data, settings.epochs != 0) if origin else data
+            settings, data = _with_charges(settings, data, earlier, world, progress)
             # Again, since a setting that was off may now have a default that comes from the data.
             settings = as_before(with_defaults(settings, data, device, encoder is not None), given, earlier, device)
             model = new_model(settings, data, encoder).to(device)
@@ -109,12 +112,26 @@ def _checked(given: dict[str, Any]) -> Options:
     return options
 
 
+def _with_charges(
+    options: Options, data: TrainingData, earlier: dict[str, Any], world: ProcessGroup, progress: Progress
+) -> tuple[Options, TrainingData]:
+    """With the choice of electrostatics made, and the labels and inputs that go with it and with an `earlier` run."""
+    if options.electrostatics is None:
+        choice = {"electrostatics": not world.rank and wants_electrostatics(options, data, progress.say)}
+        options = replace(options, **world.from_first((choice, {}))[0])
+    elif options.dielectric_constant and not options.electrostatics:
+        raise InputError("dielectric_constant needs a model with electrostatics")
+    data = replace(data, inputs=earlier["identity"]["inputs"]) if earlier else data
+    return options, data if options.electrostatics else data.with_local_labels()
+
+
 def _identity(
     options: Options, data: TrainingData, encoder: nn.Module | None, origin: BaseModel | None
 ) -> dict[str, Any]:
     """All that decides the result."""
     shapes = None if encoder is None else {name: list(t.shape) for name, t in encoder.state_dict().items()}
-    return options.settings() | data.fingerprint() | {"encoder": shapes, "init": origin and origin.name}
+    others = {"encoder": shapes, "init": origin and origin.name, "inputs": data.inputs}
+    return options.settings() | data.fingerprint() | others
 
 
 def _check_same_on_all_ranks(identity: dict[str, Any], world: ProcessGroup) -> None:
@@ -149,9 +166,11 @@ def _set_up(
         progress.say(f"The dataset needs more than memory = {options.memory:g} GiB, so its batches stream from disk")
     scale = calibrate(model, dataset, options)
     if origin:
-        origin.transfer_weights(model, dataset, options.max_atoms or 1)
+        origin.transfer_weights(model, dataset, options)
     if not dataset.world.rank:
         check({"the training set": data.training, "the validation set": data.validation})
+        if data.cutoff and not origin:
+            warn_of_one_shape(data.training, options, data.cutoff)
     for text in summary(options, data, model.descriptor.cutoff, dataset.world.size):
         progress.say(text)
     warn_of_unvalidated(data.training, data.validation, progress.say)

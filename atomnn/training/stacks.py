@@ -9,7 +9,7 @@ from atomnn.model.energy import Model
 
 
 class Stack(NamedTuple):
-    """[elements, ...] the same parameter of every element's network, or [1, ...] one of the descriptor."""
+    """[elements, ...] the same parameter of every element's network, or [1, ...] one that no element owns."""
 
     values: Tensor
     gradient: Tensor
@@ -21,6 +21,7 @@ class Stacks:
     wholes:    the memory of all stacks, one tensor with its gradient for each precision
     layers:    the weights and the biases of each linear layer
     pairs:     the descriptor's `pair_weights`
+    charges:   what `Electrostatics` learns, if the model has any
     owners:    the element of each parameter of the networks
     """
 
@@ -32,6 +33,7 @@ class Stacks:
         ]
         self.owners = {parameter: element for element, own in enumerate(owned) for parameter in own}
         groups = [*zip(*owned, strict=True), *((weights,) for weights in model.descriptor.pair_weights())]
+        groups += [(model.electrostatics.learnt,)] if model.electrostatics else []
         self.wholes: list[Tensor] = []
         self.holding: dict[Tensor, Stack] = {}
         for dtype in dict.fromkeys(group[0].dtype for group in groups):
@@ -40,6 +42,7 @@ class Stacks:
         self.layers = [(self.holding[layer.weight], self.holding[layer.bias]) for layer in linears]
         self.pairs = [self.holding[weights] for weights in model.descriptor.pair_weights()]
         self.slopes, self.intercepts = (self.holding[parameter] for parameter in owned[0][-2:])
+        self.charges = self.holding[model.electrostatics.learnt] if model.electrostatics else None
 
     def _pack(self, groups: list[tuple[Tensor, ...]]) -> None:
         whole = torch.cat([parameter.detach().flatten() for group in groups for parameter in group])

@@ -1,5 +1,7 @@
 """The state that training starts from."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch import nn
@@ -9,6 +11,7 @@ from atomnn.errors import InputError
 from atomnn.geometry.compositions import fit_intercepts
 from atomnn.model.energy import Architecture, Model
 from atomnn.options import Options
+from atomnn.training.charges import settings_for, start_charges
 from atomnn.training.data import TrainingData
 from atomnn.training.dataset import Dataset
 
@@ -26,7 +29,12 @@ def new_model(options: Options, data: TrainingData, encoder: nn.Module | None) -
         group_norm=options.group_norm,
         isolated_energies=data.isolated_energies,
         dtype=options.dtype,
+        inputs=data.inputs,
     )
+    if options.electrostatics:
+        if not data.cutoff:
+            raise InputError("electrostatics need structures, and not precomputed features")
+        architecture = replace(architecture, **settings_for(data.cutoff))
     return random_model(architecture, options.seed, encoder)
 
 
@@ -41,7 +49,7 @@ def calibrate(model: Model, dataset: Dataset, options: Options) -> float:
     """Fit the descriptor's statistics, the intercepts and the slopes. Returns the scale of an atom's energy."""
     frames = dataset.weighted
     term_weights = np.array([options.energy_weight, options.force_weight, options.stress_weight])
-    if not (dataset.counts[frames] @ term_weights).any():
+    if not (dataset.counts[frames, :3] @ term_weights).any():
         raise InputError("there is nothing to train on: every label has a weight of zero")
     if model.descriptor.cutoff is not None and not dataset.coverage(frames).met.any():
         raise InputError(f"no atom has a neighbour within {model.descriptor.cutoff} Å; are the positions in Å?")
@@ -65,5 +73,7 @@ def calibrate(model: Model, dataset: Dataset, options: Options) -> float:
         # Near zero, or the first steps would go into unlearning the forces of random weights.
         for parameter in list(model.network.linears[symbol].children())[-1].parameters():
             parameter.mul_(_FIRST_OUTPUT)
+    if model.electrostatics:
+        start_charges(model, [dataset.frames[k] for k in frames], options)
     dataset.world.align(model)  # The user may have made another encoder on each rank.
     return scale

@@ -38,13 +38,20 @@ class FusedOptimizer(Optimizer):
             state = [torch.stack(part) for part in zip(*map(self._adam.__getitem__, own), strict=True)]
             self._adam |= {parameter: [part[k] for part in state] for k, parameter in enumerate(own)}
             energies.append(((*self._arrays(stack), state[0].numpy(), state[1].numpy()), state[2].numpy()))
+        charges = None
+        if self.stacks.charges:
+            (state,) = (
+                self._adam[parameter] for parameter, its in self.stacks.holding.items() if its is self.stacks.charges
+            )
+            arrays = *(array[0] for array in self._arrays(self.stacks.charges)), state[0].numpy(), state[1].numpy()
+            charges = arrays, state[2].numpy()
         for part, moments in zip(self._rotated, self._moments, strict=True):
             places = part.as_matrices(*(_like(stack.values, torch.arange(len(whole))) for stack in part.stacks))
             first, second, *squares = (tensor.numpy() for tensor in moments.padded)
             ends, n_columns = places[..., [0, -1]].contiguous().numpy(), places.shape[2]
             n_decayed = n_columns + 1 - len(part.stacks)
             stacks.append(Matrices(first, second, tuple(squares[:2]), tuple(squares[2:]), ends, n_columns, n_decayed))
-        return energies, tuple(stacks), self._arrays(Stack(whole, whole.grad))
+        return energies, charges, tuple(stacks), self._arrays(Stack(whole, whole.grad))
 
     def zero_grad(self) -> None:
         for gradient in self._gradients:
@@ -53,11 +60,15 @@ class FusedOptimizer(Optimizer):
     def step(self, rate: float, count: int, present: np.ndarray) -> None:
         if self._anchors or not self._rotated:
             return super().step(rate, count, present)
-        energies, stacks, arrays = self._views
+        energies, charges, stacks, arrays = self._views
         clip = min(self._largest_norm / (math.sqrt(sum(map(sum_of_squares, self._gradients))) + 1e-6), 1.0)
         averaging, (_, energy_share, _) = self._averaging(count), self._groups[-1]
         for own in energies:
             step_energies(*own, present, (clip, rate * energy_share, averaging, self._epsilon))
+        if charges:
+            steps = np.full(len(charges[0][0]), charges[1])  # Torch counts the steps of a whole tensor.
+            step_energies(charges[0], steps, steps >= 0, (clip, rate, averaging, self._epsilon))
+            charges[1][...] = steps[0]
         numbers = clip, rate, averaging, 1 - rate * self._decay, correction(count)
         share(step_matrices, sum(len(stack.first) for stack in stacks), self._threads, stacks, arrays, numbers)
         if is_due(count):

@@ -1,5 +1,6 @@
 """From a batch of frames to their errors and the loss's gradient, with no torch on the way."""
 
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -13,10 +14,13 @@ from atomnn.kernels.cpu.batches import BatchKernels
 from atomnn.kernels.cpu.pairs import add_listed_forces, listed_pair_tangents
 from atomnn.kernels.cpu.whitening import Gradients, Whitened
 from atomnn.model.energy import Model
+from atomnn.training.charged import ChargedPass, field_axes
 from atomnn.training.dataset import BatchIndices, Dataset
 from atomnn.training.fused.loss import compare
 from atomnn.training.loss import Loss, RunningErrors
 from atomnn.training.stacks import Stacks
+
+_KINDS = {name: kind for kind, name in enumerate(LABELS)}
 
 
 def fits(model: Model) -> bool:
@@ -38,8 +42,23 @@ def kernels_for(model: Model, stacks: Stacks, max_atoms: int, threads: int) -> t
     return BatchKernels(descriptor.plan, weights, density, max_atoms, threads), gradients
 
 
+class _Networks:
+    """For a `ChargedPass`."""
+
+    def __init__(self, kernels: BatchKernels, gradients: Gradients) -> None:
+        self._kernels, self._gradients = kernels, gradients
+        self.outputs, self.pushforward = kernels.outputs, kernels.pushforward
+
+    def pullback(self, d_outputs: np.ndarray, keep: bool) -> tuple[np.ndarray, np.ndarray]:
+        results = self._kernels.pullback(d_outputs, keep)
+        return results.outputs, results.forces
+
+    def backward(self, weights: np.ndarray, pair_changes: np.ndarray) -> None:
+        self._kernels.backward(weights, pair_changes, self._gradients)
+
+
 class FusedPass:
-    """`NetworkPass` and `Loss.compare` in kernels. It sees the weights and the labels as they are."""
+    """`TorchPass` in kernels. It sees the weights and the labels as they are."""
 
     def __init__(
         self,
@@ -57,11 +76,28 @@ class FusedPass:
             name: (table.numpy(), ranges.starts, ranges.lengths) for name, (table, ranges) in dataset.labels.items()
         }
         self._weights, self._sums = dataset.own_weights.numpy(), metrics.sums.numpy()
+        self._electrostatics, self._frames = model.electrostatics, dataset.frames
 
-    def __call__(self, indices: BatchIndices, factors: np.ndarray | None) -> None:
+    def _compare(
+        self, places: np.ndarray, factors: np.ndarray | None, totals: dict[str, np.ndarray]
+    ) -> dict[str, np.ndarray]:
+        """The totals that have labels become the loss's derivatives."""
+        derivatives = {name: rows for name, rows in totals.items() if name in self._labels}
+        for name, rows in derivatives.items():
+            kind = _KINDS[name]
+            numbers = kind, LABELS[name].n_signed, self._limits[kind], 0.0 if factors is None else float(factors[kind])
+            compare(rows, self._labels[name], places, self._weights, numbers, self._sums)
+        return derivatives
+
+    def __call__(self, indices: BatchIndices, factors: np.ndarray | None, step: int) -> None:
         """Record the frames' errors. With `Loss.factors`, also add the loss's gradient to the model's parameters."""
         places, kernels = indices.places.numpy(), self._kernels
         kernels.load(atoms := self._store.arrays(places))
+        if self._electrostatics:
+            frames, networks = [self._frames[k] for k in indices.frames.tolist()], _Networks(kernels, self._gradients)
+            axes = None if factors is None else field_axes(indices.frames, step)
+            charged = ChargedPass(self._electrostatics, networks, frames, atoms)
+            return charged.visit(partial(self._compare, places, factors), axes)
         results, image = kernels.pullback(keep=factors is not None), np.arange(len(places)).repeat(self._sizes[places])
         totals = {
             "energy": np.bincount(image, results.energies).reshape(-1, 1),
@@ -70,9 +106,7 @@ class FusedPass:
         }
         pairs = kernels.pairs.offsets, image, 0, atoms.steps, atoms.vectors
         add_listed_forces(*pairs, results.forces, totals["force"], totals["stress"])
-        for kind, (name, label) in enumerate(LABELS.items()):
-            numbers = kind, label.n_signed, self._limits[kind], 0.0 if factors is None else float(factors[kind])
-            compare(totals[name], self._labels[name], places, self._weights, numbers, self._sums)
+        self._compare(places, factors, totals)
         if factors is not None:
             weights, changes = np.zeros(results.outputs.shape), np.empty_like(atoms.vectors)
             weights[:, 0] = totals["energy"][image, 0]

@@ -56,7 +56,7 @@ def sum_of_squares(values: np.ndarray) -> float:
 def step_energies(
     arrays: tuple[np.ndarray, ...], steps: np.ndarray, present: np.ndarray, numbers: tuple[float, ...]
 ) -> None:
-    """Adam for the [elements] slopes or intercepts."""
+    """Adam for the [elements] slopes, intercepts or charges."""
     (values, gradients, averages, first, second), (clip, rate, averaging, floor) = arrays, numbers
     for k in range(len(values)):
         if present[k]:
