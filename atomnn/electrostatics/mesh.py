@@ -11,7 +11,7 @@ from atomnn.jit.launch import allocating_kernel, inlined, kernel
 
 _ORDER = 6  # Of the B-splines
 _AT_NODES = np.array([66, 2 * 26, 2 * 1]) / 120  # Their values at the centre, and twice those 1 and 2 points from it
-SPACING = 0.36  # Over g. It leaves errors of about 1e-5 of the forces.
+SPACING = 0.3  # Over g. It leaves errors of at most 1e-4 of the forces.
 
 
 def shape_for(g: float, box: np.ndarray) -> tuple[int, ...]:

@@ -12,7 +12,7 @@ from ions import COULOMB, cubes_and_rods, magnesia, point_charges, shaken, shape
 from support import alloy, train
 
 import atomnn
-from atomnn.errors import InputError
+from atomnn.errors import AtomnnWarning, InputError
 from atomnn.reading.labels import structure
 from atomnn.safeguards.floor import Floor
 
@@ -98,11 +98,12 @@ def test_distant_molecules_keep_their_charges_and_add_their_coulomb_energy():
 
 
 def test_long_cells_teach_the_charges_and_the_forces_in_any_other(ionic):
-    assert ionic.electrostatics["charges"] == pytest.approx({"Mg": 2, "O": -2}, abs=0.15)
+    born = ionic.predict(magnesia(1), born=True).born_effective_charges[0]
+    assert born[:2] == pytest.approx(np.multiply.outer([2, -2], np.eye(3)), abs=0.15)
     assert (ionic.electrostatics["knows_long_range"], ionic.electrostatics["knows_field"]) == (True, False)
     unseen, local = [point_charges(magnesia(3, 99))], train(cubes_and_rods(16), epochs=60, electrostatics=False)
     assert atomnn.evaluate(ionic, unseen).force_rmse < 0.4 * atomnn.evaluate(local, unseen).force_rmse
-    with pytest.warns(atomnn.AtomnnWarning, match="no dipoles or Born charges"):
+    with pytest.warns(AtomnnWarning, match="no dipoles or Born charges"):
         on(ionic, unseen[0]).get_dipole_moment()
 
 

@@ -64,7 +64,7 @@ def test_batches_chunks_and_streaming_change_no_gradient(options, back_end):
     assert gradient(ready(**options)).numpy() == pytest.approx(gradient(ready()).numpy(), rel=1e-6, abs=1e-7)
 
 
-@pytest.mark.filterwarnings("ignore::atomnn.AtomnnWarning")
+@pytest.mark.filterwarnings("ignore::atomnn.errors.AtomnnWarning")
 @pytest.mark.parametrize("options", [{}, {"group_norm": 2}, {"committee": 1, "last_stage": 0.5}], ids=str)
 def test_the_recorded_errors_are_those_of_evaluate(options):
     images = with_every_label()
