@@ -29,7 +29,7 @@ from atomnn.reading.values import numbers
 _LEAST_TOLERANCE = 0.05  # eV/atom between the members of a committee
 _NAME, _SEEN = "the structure", ("positions", "numbers", "cell", "pbc", "state")
 _ASES_OWN = "energy", "free_energy", "energies", "forces", "stress", "stresses"
-_ELECTRIC = "dipole", "charges", "born_effective_charges"
+ELECTRIC = "dipole", "charges", "born_effective_charges"
 
 
 class _Results(dict[str, Any]):
@@ -108,7 +108,7 @@ class Calculator(calculator.Calculator):
         self._outcomes: list[Outcome] = []
         self._field, self._is_local = NO_FIELD, not any(member.model.electrostatics for member in self._members)
         if self._has_charges():
-            self.implemented_properties = [*self.implemented_properties, *_ELECTRIC]
+            self.implemented_properties = [*self.implemented_properties, *ELECTRIC]
         self.set(on_extrapolation=on_extrapolation, save_extrapolations=save_extrapolations, field=field)
 
     def _has_charges(self) -> bool:
@@ -231,7 +231,7 @@ class Calculator(calculator.Calculator):
             raise calculator.PropertyNotImplementedError(
                 "there is no stress in a field, since it would depend on the cell in which each ion is counted"
             )
-        for name in set(properties).intersection(_ELECTRIC):
+        for name in set(properties).intersection(ELECTRIC):
             self._once("field", Potential.warn_if_field_unknown)
             results[name] = mean([_electric(name, own.charged) for own in self._outcomes if own.charged])
 

@@ -211,4 +211,4 @@ def evaluate(
     if not isinstance(potential, Potential):
         potential = load(potential)
     frames = Reader(Reading.checked(options)).labelled_frames(images, energies)
-    return Comparison.of(frames, potential.predict_frames(frames, max_atoms)).verdict()
+    return Comparison.of(frames, potential.predict_frames(map(potential.as_trained, frames), max_atoms)).verdict()

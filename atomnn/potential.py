@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -119,6 +120,11 @@ class Potential:
     def with_charge(self, frame: Frame) -> Frame:
         """As `States.with_charge`, where the total charge matters."""
         return self.states.with_charge(frame) if self.states and self.model.electrostatics else frame
+
+    def as_trained(self, frame: Frame) -> Frame:
+        """A labelled frame that states nothing is neutral, as it is in training."""
+        is_silent = self.model.architecture.inputs and not frame.state.stated()
+        return replace(frame, state=frame.state._replace(charge=0.0)) if is_silent else frame
 
     def _in_known_states(self, frames: Iterable[Frame], gaps: dict[str, Frame]) -> Iterator[Frame]:
         for frame in frames:

@@ -20,10 +20,10 @@ def xtb():
 
 
 class PointCharges(Calculator):
-    """Li₃OCl as formal charges, by Ewald's sum with a neutralising background, and Buckingham's pairs out to 8 Å."""
+    """Li₃OCl or MgO as formal charges, by Ewald's sum with a uniform background, and Buckingham's pairs out to 8 Å."""
 
-    implemented_properties = ("energy", "forces")
-    CHARGES = {3: 1, 8: -2, 17: -1}  # noqa: RUF012
+    implemented_properties = ("energy", "forces", "stress")
+    CHARGES = {3: 1, 8: -2, 12: 2, 17: -1}  # noqa: RUF012
     PAIRS = {  # noqa: RUF012
         (3, 8): (292.3, 0.3472, 0),
         (3, 17): (421, 0.3364, 0),
@@ -32,11 +32,12 @@ class PointCharges(Calculator):
         (8, 17): (8286.91, 0.259, 62.2),
         (17, 17): (1227.2, 0.3214, 14.53),
     }
+    MAGNESIA = {(8, 12): (821.6, 0.3242, 0), (8, 8): (22764, 0.149, 27.88)}  # noqa: RUF012
 
     def calculate(self, atoms, *args):
         super().calculate(atoms, *args)
         table, alpha, coulomb = np.zeros((18, 18, 3)), 0.42, units.Hartree * units.Bohr
-        for (a, b), row in self.PAIRS.items():
+        for (a, b), row in (self.MAGNESIA if 12 in atoms.numbers else self.PAIRS).items():
             table[a, b] = table[b, a] = row
         q, volume = np.array([self.CHARGES[z] for z in atoms.numbers]), atoms.get_volume()
         i, j, r, vectors = NeighborList(cutoff=8.0, full_list=True).compute(
@@ -48,12 +49,19 @@ class PointCharges(Calculator):
         slopes += -a / rho * np.exp(-r / rho) + 6 * c / r**7
         forces = np.zeros((len(atoms), 3))
         np.add.at(forces, i, (slopes / r)[:, None] * vectors)
-        k = (np.indices((11, 11, 11)).reshape(3, -1).T - 5)[666:] @ (2 * np.pi * atoms.cell.reciprocal())
+        most = (6.5 * alpha * atoms.cell.lengths() / (2 * np.pi)).astype(int)
+        k = (np.indices(2 * most + 1).reshape(3, -1).T - most) @ (2 * np.pi * atoms.cell.reciprocal())
+        k = k[len(k) // 2 + 1 :]
+        k = k[(k**2).sum(1) < (6.5 * alpha) ** 2]
         weights = 4 * np.pi * coulomb / volume * np.exp(-(k**2).sum(1) / (4 * alpha**2)) / (k**2).sum(1)
         waves = q[:, None] * np.exp(1j * atoms.positions @ k.T)
         forces += 2 * (weights * (waves * waves.sum(0).conj()).imag) @ k
-        constant = coulomb * (alpha / np.pi**0.5 * q @ q + np.pi * q.sum() ** 2 / (2 * volume * alpha**2))
-        self.results = {"energy": pairs.sum() / 2 + weights @ np.abs(waves.sum(0)) ** 2 - constant, "forces": forces}
+        own, background = coulomb * alpha / np.pi**0.5 * q @ q, coulomb * np.pi * q.sum() ** 2 / (2 * volume * alpha**2)
+        by_wave = weights * np.abs(waves.sum(0)) ** 2
+        virial = (slopes / r * vectors.T) @ vectors / 2 + (background - by_wave.sum()) * np.eye(3)
+        virial += (2 * by_wave * (1 / (k**2).sum(1) + 1 / (4 * alpha**2)) * k.T) @ k
+        self.results = {"energy": pairs.sum() / 2 + by_wave.sum() - own - background, "forces": forces}
+        self.results["stress"] = virial.flat[[0, 4, 8, 5, 2, 1]] / volume
 
 
 def relaxed(atoms, calculator, fmax=0.01):

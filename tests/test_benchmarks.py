@@ -22,6 +22,7 @@ SCRIPTS = {
     "accuracy": ([], "si         default"),
     "alloy": ([], "Cu model"),
     "calculator": ([SOLID, "nep.txt"], "force_uncertainty adds"),
+    "charges": (["magnesia", "states"], "separate models"),
     "checks": ([], "faults"),
     "cost": ([], "default"),
     "cuts": (["particle"], "Force RMSE"),

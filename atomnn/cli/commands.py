@@ -109,7 +109,7 @@ def evaluate(
     with using_threads(options.threads), recording_warnings() as said:
         potential, reader = atomnn.load(model, options.device), Reader(options)
         frames = reader.labelled_frames(files)
-        comparison = Comparison.of(frames, potential.predict_frames(frames))
+        comparison = Comparison.of(frames, potential.predict_frames(map(potential.as_trained, frames)))
         show(*reader.notes.facts(), file=sys.stderr)
         errors = comparison.verdict()
         if report:

@@ -80,12 +80,12 @@ def states(frames: Sequence[Frame]) -> Iterator[str]:
 
 def _minority(name: str, values: list[tuple[float, Frame]]) -> Iterator[str]:
     counts = Counter(value for value, _ in values)
-    if len(counts) > 1:
-        (usual, _), *others = counts.most_common()
+    usual = max(counts, key=counts.__getitem__, default=None)
+    if rare := [value for value, count in counts.items() if count < min(_FEWEST_FRAMES, max(counts.values()) / 4)]:
         yield (
-            f"{frame_names([frame for value, frame in values if value != usual])}: the {name} is "
-            f"{listed([f'{value:g}' for value, _ in others])}, where most frames have {usual:g}. The model sees only "
-            "elements and positions, so it cannot tell such states apart"
+            f"{frame_names([frame for value, frame in values if value in rare])}: the {name} is "
+            f"{listed([f'{value:g}' for value in rare])}, where most frames have {usual:g}. That is too few frames to "
+            "learn a state from, and the model may then ask every structure for its state; add more, or leave them out"
         )
 
 

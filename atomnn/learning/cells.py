@@ -80,9 +80,9 @@ def mixed(host: Atoms, guest: Atoms, share: float, random: np.random.Generator) 
     return scaled(image, 1 + share * (guest.get_volume() / len(guest) / host.get_volume() * len(host) - 1))
 
 
-def packed(parts: list[Atoms], volume: float, random: np.random.Generator) -> Atoms:
-    """Molecules in a cube. Each in turn takes the best of many random poses."""
-    side, places = np.cbrt(volume), dict[int, np.ndarray]()
+def packed(parts: list[Atoms], volume: float, random: np.random.Generator, aspect: float = 1.0) -> Atoms:
+    """Molecules in a box that is `aspect` times as long as wide. Each in turn takes the best of many random poses."""
+    side, places = np.cbrt(volume / aspect) * np.array([1, 1, aspect]), dict[int, np.ndarray]()
     for k, part in itertools.chain.from_iterable(enumerate(parts) for _ in range(_SWEEPS)):
         turns = Rotation.random(_POSES, random).as_matrix()
         poses = (part.positions - part.positions.mean(0)) @ turns + random.uniform(0, side, (_POSES, 1, 3))
@@ -92,7 +92,7 @@ def packed(parts: list[Atoms], volume: float, random: np.random.Generator) -> At
             room = KDTree(np.vstack(list(places.values())) % side, boxsize=side).query(poses % side)[0].min(1)
         places[k] = poses[room.argmax()]
     box = sum(parts[1:], parts[0].copy())
-    box.cell, box.pbc, box.positions = [side] * 3, True, np.vstack([places[k] for k in range(len(parts))])
+    box.cell, box.pbc, box.positions = side, True, np.vstack([places[k] for k in range(len(parts))])
     return box
 
 

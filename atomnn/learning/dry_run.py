@@ -38,16 +38,24 @@ def check_options(options: Learning) -> None:
         )
 
 
-def check_states(structures: Sequence[Atoms], given: Sequence[Atoms]) -> None:
-    """A model sees only elements and positions, so labels of one composition in two states would spoil each other."""
+def check_states(structures: Sequence[Atoms], given: Sequence[Atoms], init: Potential | None) -> None:
+    """If the networks must be told the state, each structure must state its own, and `init` must take it."""
     explored, others = ([with_state(atoms, "a frame", None) for atoms in own] for own in (structures, given))
-    states = States.of(explored + others).by_formula
-    for name in dict.fromkeys(map(formula, explored)):
-        if len(states[name]) > 1:
-            raise InputError(
-                f"the structures and the data have {name} with {in_words(states[name])}, which one model cannot tell "
-                "apart; learn each state by itself. A frame that states nothing counts as neutral, in the lowest spin"
-            )
+    states = States.of(explored + others)
+    if init:
+        for name in dict.fromkeys(map(formula, explored)):
+            if States({name: states.by_formula[name]}).inputs() and not init.model.architecture.inputs:
+                raise InputError(
+                    f"the structures and the data have {name} with {in_words(states.by_formula[name])}, which the "
+                    "model to start from cannot tell apart; leave out init, and give its labels as data"
+                )
+    if (init.model.architecture.inputs if init else states.inputs()) and (
+        silent := [formula(frame) for frame in explored if not frame.state.stated()]
+    ):
+        raise InputError(
+            f"the structures and the data are in several states, {in_words(states.trained)}, and {silent[0]} states "
+            "none; give it a charge and a multiplicity in atoms.info"
+        )
 
 
 def check_training(

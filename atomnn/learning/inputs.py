@@ -125,6 +125,11 @@ def first_student(ledger: Ledger, options: Learning, has_data: bool) -> Potentia
         raise InputError("init must be a model of structures that has no encoder")
     if options.cutoff not in (None, student.cutoff):
         raise InputError(f"cutoff is {options.cutoff}, but the model to start from has {student.cutoff}; leave it out")
+    if options.electrostatics not in (None, has_charges := bool(student.electrostatics)):
+        raise InputError(
+            f"electrostatics is {options.electrostatics}, but the model to start from has "
+            f"{'them' if has_charges else 'none'}; leave out init, and give its labels as data"
+        )
     if not has_data:
         warn("without --data, the model to start from will forget what this run does not explore")
     return student

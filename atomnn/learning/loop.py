@@ -91,7 +91,8 @@ class MenuLoop(Rounds):
     def _add_exploration(self) -> bool:
         """A round of it, unless there is nothing to label. The last takes what the properties and the test leave."""
         budget, left = self.options.labels, self.labels_left - self._n_tested()
-        if structures := self._menu.seeds(min(int(np.clip(budget // 8, FEWEST_FRESH, _SEEDS)), left), left):
+        structures = self._menu.seeds(min(int(np.clip(budget // 8, FEWEST_FRESH, _SEEDS)), left), left)
+        if structures := structures + self.long_cells(self._menu.systems, (left - len(structures)) // 4):
             self.add_round(structures)
             return True
         size = max(int(np.clip(budget // 6, FEWEST_FRESH, USUAL_ROUND)), round(_GROWTH * len(self.ledger.jobs)))

@@ -49,7 +49,8 @@ def next_student(
     """As `retrain` gives it, from the user's frames and the teacher's."""
     frames = [_named(atoms, "labels.xyz", k) for k, atoms in enumerate(given)] + list(map(_weighted, labelled))
     settings: dict[str, Any] = {"seed": options.seed, "threads": options.threads}
-    settings |= {"preset": options.preset, "cutoff": options.cutoff} if before is None else {}
+    if before is None:
+        settings |= {"preset": options.preset, "cutoff": options.cutoff, "electrostatics": options.electrostatics}
     return retrain(before, frames, length, roughness, **settings | (options.training or {}))
 
 

@@ -17,15 +17,19 @@ from atomnn.learning import verdict
 from atomnn.learning.input_files import write_inputs
 from atomnn.learning.labelling import Labeller
 from atomnn.learning.ledger import Calculation, Ledger
+from atomnn.learning.long_cells import LONG, can_have_charges, long_cells
 from atomnn.learning.output_files import collect
 from atomnn.learning.retraining import has_absurd_forces, next_student
 from atomnn.learning.screening import screen, without_energy
 from atomnn.learning.stopping import SPENT, fresh_errors, gain
+from atomnn.learning.systems import System
 from atomnn.options import Learning
 from atomnn.potential import Potential, load
 from atomnn.reading.labels import with_state
+from atomnn.safeguards.states import States
 
 _FIRST_ROUGHNESS, _ROUNDS_BACK = 0.1, 2
+_FEWEST_LONG, _MOST_LONG, _SHARE_LONG = 3, 6, 0.06  # Of the labels, for each system
 
 
 class Rounds(ABC):
@@ -60,6 +64,11 @@ class Rounds(ABC):
     def is_open(self) -> bool:
         """Whether the last round still waits for its labels or its training."""
         return bool(self.rounds) and not self.rounds[-1]["trained"]
+
+    @property
+    def inherited(self) -> Potential | None:
+        """The student, if it may know what the labels do not, as one from `init` does. No new one can replace it."""
+        return None if self.state.get("from_scratch") else self.student
 
     def collect_late_outputs(self) -> None:
         if self._labeller is None and self.rounds and not self.is_open:
@@ -172,7 +181,32 @@ class Rounds(ABC):
         options = replace(self.options, cutoff=cutoff, training=settings | (self.options.training or {}))
         own = self.latest_errors().get("all")
         roughness = own["force"] / max(own["size"], 1e-3) if own else _FIRST_ROUGHNESS
-        return next_student(self.student, self.given, labelled, options, length, roughness)
+        before = None if self._has_outgrown(self.given + labelled) else self.student
+        return next_student(before, self.given, labelled, options, length, roughness)
+
+    def _has_outgrown(self, images: list[Atoms]) -> bool:
+        """Whether new labels may call for charges or for states as inputs, which only a new student can get."""
+        if self.student is None or self.inherited:
+            return False
+        inputs = States.of(with_state(atoms, "a label", None) for atoms in images).inputs()
+        has_long = self.is_open and any(job.atoms.info["config_type"] == LONG for job in self.ledger.latest_jobs())
+        return (has_long and not self.student.electrostatics) or bool(
+            {*inputs} - {*self.student.model.architecture.inputs}
+        )
+
+    def long_cells(self, systems: Sequence[System], most: int) -> list[Atoms]:
+        """For those that may have charges, and have had none yet."""
+        options, found = self.options, list[Atoms]()
+        is_local = self.inherited and not self.inherited.electrostatics
+        if is_local or (options.training or {}).get("electrostatics", options.electrostatics) is False:
+            return []
+        done = [job.atoms for job in self.ledger.jobs if job.atoms.info["config_type"] == LONG]
+        count = int(np.clip(_SHARE_LONG * options.labels / max(len(systems), 1), _FEWEST_LONG, _MOST_LONG))
+        for system in filter(can_have_charges, systems):
+            is_done = any(set(own.numbers) == set(system.atoms.numbers) for own in done + found)
+            if not is_done and len(found) + count <= most:
+                found += long_cells(system, count, options.cell_atoms, self.random(10))
+        return list(map(as_input, found))
 
     def close_round(self, student: Potential) -> None:
         if self.rounds and any(job.answer for job in self.ledger.latest_jobs()):
@@ -182,6 +216,8 @@ class Rounds(ABC):
     def adopt(self, student: Potential) -> None:
         """It is read back, so that a resumed run goes on exactly as this one does."""
         number = self.state.get("student", 0) + 1
+        if student.electrostatics and not (self.student and self.student.electrostatics):
+            self.say("The model has electrostatics. --no-electrostatics leaves them out.")
         student.save(self._file(number))
         self.state["student"] = number
         self.ledger.save()

@@ -106,7 +106,7 @@ def _set_up(
         state["job"] = {"identity": job.identity, "text": job.text, "since": len(state["rounds"])}
     if any(state.get(key) != value for key, value in now.items()):
         explored = [*(system.atoms for system in systems), *own]
-        dry_run.check_states(explored, given)
+        dry_run.check_states(explored, given, student or loop.inherited)
         dry_run.check_training(student or loop.student, explored, given, options)
         # Errors under other conditions say nothing of when to stop under these.
         state |= now | {"since": len(state["rounds"]), "finished": False}
@@ -114,6 +114,8 @@ def _set_up(
             if images:
                 ledger.write_frames(ledger.private / file, images)
     state |= {"teacher": name, "cutoff": first_cutoff(systems) or state.get("cutoff")}
+    if not loop.student:
+        state["from_scratch"] = student is None
     ledger.save()
     if student:
         loop.adopt(student)

@@ -68,9 +68,14 @@ class System:
         return bool(is_metal(self.atoms.numbers).all())
 
     @property
+    def has_a_state(self) -> bool:
+        """Whether it states a charge or a spin."""
+        return _is_fixed(self.atoms)
+
+    @property
     def is_plain_solid(self) -> bool:
         """Whether atoms can be taken out or exchanged: it is bulk, and has no molecules and no stated charge."""
-        return self.is_free_bulk and not self.n_molecules and not _is_fixed(self.atoms)
+        return self.is_free_bulk and not self.n_molecules and not self.has_a_state
 
     @property
     def is_alloy(self) -> bool:
@@ -142,13 +147,19 @@ def _cells(given: Atoms, options: Learning, random: np.random.Generator) -> Iter
             yield given, None
         if is_liquid:
             volume = np.where(given.numbers == 1, *_LIQUID_VOLUMES).sum()
-            yield _box(given, max(4, most // len(given)), volume, random), None
-    elif len((crystal := Crystal.of(given)).primitive) <= _LARGEST_UNIT or crystal.dataset.number > 1:
+            yield box_of(given, max(4, most // len(given)), volume, random), None
+    elif crystal := crystal_of(given):
         yield cells.roundest(crystal.primitive, most, crystal.conventional.cell.array), crystal
     elif len(given) > most and molecules(given):
-        yield _box(given, most / len(given), given.get_volume(), random), None
+        yield box_of(given, most / len(given), given.get_volume(), random), None
     else:
         yield cells.roundest(given, most), None
+
+
+def crystal_of(atoms: Atoms) -> Crystal | None:
+    """Of a bulk structure, unless it is disordered."""
+    crystal = Crystal.of(atoms)
+    return crystal if len(crystal.primitive) <= _LARGEST_UNIT or crystal.dataset.number > 1 else None
 
 
 def _wide_enough(given: Atoms, most: int) -> Atoms:
@@ -161,7 +172,7 @@ def _wide_enough(given: Atoms, most: int) -> Atoms:
     return atoms
 
 
-def _box(given: Atoms, copies: float, volume: float, random: np.random.Generator) -> Atoms:
+def box_of(given: Atoms, copies: float, volume: float, random: np.random.Generator, aspect: float = 1.0) -> Atoms:
     """So many times the molecules of a structure that takes this volume, and at least one of each kind."""
     found = molecules(given)
     assert found
@@ -172,7 +183,7 @@ def _box(given: Atoms, copies: float, volume: float, random: np.random.Generator
         kinds.setdefault(whole.symbols[members == k].get_chemical_formula(), []).append(whole[members == k])
     copies = max(copies, 4 / (members.max() + 1))
     parts = [own[k % len(own)] for own in kinds.values() for k in range(max(1, round(copies * len(own))))]
-    return cells.packed(parts, volume * sum(map(len, parts)) / len(given), random)
+    return cells.packed(parts, volume * sum(map(len, parts)) / len(given), random, aspect)
 
 
 def alloys(systems: Sequence[System], count: int, random: np.random.Generator) -> Iterator[System]:

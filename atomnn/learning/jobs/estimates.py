@@ -24,6 +24,7 @@ _MARGIN, _MOST_SCALING, _STEPS_BACK = 1.5, 4.0, 3
 #   result, repeats  as in `results.plain`, and the flat results of the further runs with the same student
 #   problem          why there is no result
 #   is_barrier       the entries of the result that are a difference of two energies
+#   electric         the dipoles or charges that it asked for, by ASE's names
 #   misfit           the student's `distance` from the teacher on the frames that the result rests on
 #   change           the next student's `distance` from it there
 #   gaps             [2, numbers] by how much the teacher's energies differ from this student's and the next one's, for

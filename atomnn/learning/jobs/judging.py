@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from ase import Atoms
 
-from atomnn.errors import counted
+from atomnn.errors import counted, listed
 from atomnn.learning.jobs import estimates, picking, results
 from atomnn.learning.jobs.estimates import Estimate, Record
 from atomnn.learning.jobs.recording import Run
@@ -89,6 +89,8 @@ def judge(
     record["lacks_a_label"] = not record["is_long"] and not all(k in labelled for k in record["decisive"])
     if record["lacks_a_label"]:
         concerns.append("the teacher gave no usable label for a frame that the result rests on")
+    if unchecked := [key for key in record.get("electric", ()) if not any(key in own.calc.results for own in fresh)]:
+        concerns.append(f"the job reads {listed(unchecked)}, for which the teacher gave no labels")
     if images := decisive if len(record["pairs"]) == len(results.flat(record["result"])) > 0 else fresh + decisive:
         _compare(students, record, images, later)
     if record["result"] is None and not record["problem"]:

@@ -16,17 +16,19 @@ from atomnn.learning.jobs.estimates import Record
 from atomnn.learning.jobs.judging import Answer, is_good, judge, why_more_would_not_help
 from atomnn.learning.jobs.recording import Correction, Limits, Run, run_job
 from atomnn.learning.jobs.sources import UserJob
+from atomnn.learning.long_cells import can_have_charges
 from atomnn.learning.menu import Menu
 from atomnn.learning.retraining import first_cutoff
 from atomnn.learning.rounds import Rounds
 from atomnn.learning.stopping import FEWEST_FRESH, NO_USE, reason_to_stop
-from atomnn.learning.systems import System
+from atomnn.learning.systems import System, crystal_of
 from atomnn.potential import Potential
 
 _SEEDS, _FEWEST, _ROUND, _LONG_ROUND = 6, 3, 4, 8  # labels
 _GROWTH = 0.25  # A round adds this share of the labels so far, if that is more.
 _SCOUTING, _FIRST_LIMITS = Limits(2000, 50), Limits(20_000, 1500)
 _REPEATS = 2
+_LARGEST_FORMULA = 32  # atoms
 _LITTLE_DECAY = 0.01
 _MOST_FAILURES = 3  # In a row, at one place
 
@@ -45,6 +47,8 @@ class JobLoop(Rounds):
         super().__init__(*of_the_rounds)
         self.job, self._structures, self._menu = job, structures, Menu(self, systems, own)
         self.answer: Answer | None = None
+        if job.records_itself and self.options.electrostatics is None:  # A LAMMPS input would need two more lines.
+            self.options = replace(self.options, electrostatics=False)
 
     def records(self) -> list[Record]:
         """Of this job's earlier runs."""
@@ -72,7 +76,7 @@ class JobLoop(Rounds):
         starts = met + [own for own in self._structures if not any(picking.is_same(own, other) for other in met)]
         if not starts:
             raise InputError(f"atoms overlap in every structure of the job {self.job.name}")
-        dry_run.check_states(starts, self.given)
+        dry_run.check_states(starts, self.given, self.inherited)
         dry_run.check_training(
             self.student,
             in_small_cells(starts, 1, self.options.cell_atoms, None, self.random(9)),
@@ -83,11 +87,13 @@ class JobLoop(Rounds):
         if self.student is None and self.given:
             self.say(f"Training on the {counted(len(self.given), 'frame')} given")
             self._train()
-        if structures := self._first_labels(run, [atoms for atoms in starts if not self.knows(atoms)]):
+        structures = self._first_labels(run, [atoms for atoms in starts if not self.knows(atoms)])
+        spare = (self.labels_left - len(structures)) // 6
+        if structures := structures + self.long_cells([*self._menu.systems, *_crystals(starts)], spare):
             self.add_round(structures)
 
     def _first_labels(self, run: Run, new: list[Atoms]) -> list[Atoms]:
-        left, kinds = self.labels_left, len({own.get_chemical_formula() for own in new})
+        left, kinds = self.labels_left, len(set(map(picking.kind_of, new)))
         count = min(max(int(np.clip(left // 3, 2, _SEEDS)), 3 * kinds) * bool(new), left)
         found = self.for_the_teacher(picking.seeds(run, new, count, self.random(1)), count) if count else []
         return found + (self._menu.seeds(_FEWEST, left - count) if self._menu.systems and left > count else [])
@@ -151,6 +157,7 @@ class JobLoop(Rounds):
                     repeats.append(results.flat(again.result).tolist())
         record = {"result": run.result, "repeats": repeats, "problem": run.problem, "place": run.place_of_error}
         record |= {"labels": len(self.ledger.jobs), "is_long": run.is_long, "calls": run.calls}
+        record["electric"] = sorted(run.electric)
         # A fit to the energies of a band, as ASE's NEBTools makes, is near their difference.
         record["is_barrier"] = [] if run.is_long else list(picking.differences(run, 0.03))
         return record | {"needs_more": run.is_over_limit and is_good(self.latest_errors())}
@@ -212,7 +219,7 @@ class JobLoop(Rounds):
         assert self.student
         spent, record["decisive"], record["pairs"] = len(self.ledger.jobs), [], []
         if new := [atoms for atoms in picking.sane(run, run.ends, "seed") if not self.knows(atoms)]:
-            dry_run.check_states([*new, *self.ledger.labelled()], self.given)
+            dry_run.check_states(new, self.given + self.ledger.labelled(), self.inherited)
             return self._first_labels(run, new)
         decisive = [] if run.is_long or run.problem else picking.decisive(run)
         size = max(_LONG_ROUND if run.is_long else _ROUND, round(_GROWTH * spent), min(len(decisive) + 1, _LONG_ROUND))
@@ -255,6 +262,20 @@ class JobLoop(Rounds):
         settings = {"weight_decay": _LITTLE_DECAY} if is_static else {}
         student, _ = self.retrained(rest + of_job * copies, "each round", **settings)
         self.close_round(student)
+
+
+def _crystals(starts: Sequence[Atoms]) -> list[System]:
+    """The smallest structure of each set of elements that is a polar crystal. One with a defect has no small cell."""
+    found: dict[frozenset[int], System] = {}
+    for atoms in sorted({own.get_chemical_formula(): own for own in starts[::-1]}.values(), key=len):
+        is_wanted = frozenset(atoms.numbers) not in found and can_have_charges(System(atoms, None))
+        if (
+            is_wanted
+            and np.gcd.reduce(np.bincount(atoms.numbers)) * _LARGEST_FORMULA >= len(atoms)
+            and (crystal := crystal_of(atoms))
+        ):
+            found[frozenset(atoms.numbers)] = System(atoms, None, crystal)
+    return list(found.values())
 
 
 def _is_mistake(error: Exception) -> bool:

@@ -1,7 +1,7 @@
 """Which of the structures that a job met are worth a label."""
 
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 from ase import Atoms
@@ -15,6 +15,7 @@ from atomnn.learning.simulation import MOST_FORCE
 from atomnn.learning.systems import rattled
 from atomnn.potential import Potential
 from atomnn.reading import Reader
+from atomnn.reading.state import state_of
 from atomnn.selection import most_novel
 from atomnn.teachers import bare
 
@@ -33,7 +34,18 @@ def as_atoms(visit: Visit, kind: str) -> Atoms:
 
 
 def is_same(first: Atoms, second: Atoms, within: float = _SAME) -> bool:
-    return np.array_equal(first.numbers, second.numbers) and separation(first, second) < within
+    return is_alike(first, second) and separation(first, second) < within
+
+
+def is_alike(first: Atoms, second: Atoms) -> bool:
+    """Whether they have the same atoms in the same order, and the same state."""
+    return np.array_equal(first.numbers, second.numbers) and kind_of(first) == kind_of(second)
+
+
+def kind_of(atoms: Atoms) -> tuple[bytes, float, float]:
+    """Its composition, charge and multiplicity."""
+    counts, (charge, multiplicity, _) = np.bincount(atoms.numbers), state_of(atoms)
+    return counts.tobytes(), charge or 0, multiplicity or 1 + (atoms.numbers.sum() - (charge or 0)) % 2
 
 
 def separation(first: Atoms, second: Atoms) -> float:
@@ -74,9 +86,9 @@ def decisive(run: Run) -> list[Visit]:
             return list({visit.call: visit for visit in found}.values())
     else:
         found = []
-    groups: dict[bytes, list[Visit]] = {}
+    groups: dict[Hashable, list[Visit]] = {}
     for visit in run.ends:
-        groups.setdefault(np.sort(visit.snapshot.atoms().numbers).tobytes(), []).append(visit)
+        groups.setdefault(kind_of(visit.snapshot.atoms()), []).append(visit)
     for rank in range(3):
         for own in groups.values():
             by_energy = sorted(own, key=lambda visit: visit.energy)
@@ -124,10 +136,10 @@ def pick(
 def seeds(
     run: Run, starts: Sequence[Atoms], count: int, random: np.random.Generator, kind: str = "seed"
 ) -> list[Atoms]:
-    """Rattled copies, evenly from first to last and of every composition. Strained too, if the job's cell varies."""
-    groups: dict[str, list[Atoms]] = {}
+    """Rattled copies, evenly from first to last and of each `kind_of`. Strained too, if the job's cell varies."""
+    groups: dict[Hashable, list[Atoms]] = {}
     for atoms in starts:
-        groups.setdefault(atoms.get_chemical_formula(), []).append(atoms)
+        groups.setdefault(kind_of(atoms), []).append(atoms)
     found = []
     for own, share in zip(groups.values(), np.array_split(range(count), len(groups)), strict=True):
         is_strained = run.asks_for_stress or len(own[0]) == 1 or not np.allclose(own[0].cell, own[-1].cell)

@@ -17,7 +17,7 @@ from ase import Atoms
 from ase.calculators import calculator
 
 from atomnn.base.streams import printing_to
-from atomnn.calculator import Calculator, Snapshot
+from atomnn.calculator import ELECTRIC, Calculator, Snapshot
 from atomnn.errors import InputError
 from atomnn.learning.jobs import results
 from atomnn.learning.jobs.sources import UserJob
@@ -35,7 +35,7 @@ MANY_READS = 100  # More are steps of Monte Carlo or of a scan, and no longer si
 HOTTEST = 20.0  # eV for each atom beyond what the run began with
 KICK, JITTER = 1e-3, 3e-3  # eV/Å and eV
 
-Correction = Callable[[Atoms], float]
+Correction = Callable[[Atoms, str], Any]
 
 
 class _CutShort(BaseException):
@@ -71,6 +71,7 @@ class Run:
     calls: int = 0
     is_long: bool = False  # Whether it is dynamics, Monte Carlo or a long scan
     asks_for_stress: bool = False
+    electric: set[str] = field(default_factory=set)  # Those of `ELECTRIC` that it asked for
     fastest: float = 0.0  # The largest kinetic energy that an atom began with, in eV
     result: Any = None
     problem: str | None = None
@@ -93,7 +94,7 @@ def room_for(atoms: Atoms) -> int:
 class _Recorder:
     """`shaking` makes dynamics and Monte Carlo take another course even if the job's own seed is fixed.
 
-    `correction` is added to the energies that the job's own code reads.
+    `correction` is added to the energies, dipoles and charges that the job's own code reads.
     """
 
     def __init__(
@@ -134,6 +135,8 @@ class _Recorder:
             frame = frame.f_back
         self._questions += 1
         run.asks_for_stress |= name == "stress"
+        if name in ELECTRIC:
+            run.electric.add(name)
         entry = self._latest.get(id(atoms))
         if module.startswith(_OPTIMISING):
             if entry and is_new:
@@ -145,8 +148,8 @@ class _Recorder:
         else:
             if entry:
                 entry[2] = 0
-            if self._correction and name in ("energy", "free_energy"):
-                value += self._correction(visit.snapshot.atoms())
+            if self._correction and name in ("energy", "free_energy", *ELECTRIC):
+                value = value + self._correction(visit.snapshot.atoms(), name.removeprefix("free_"))
             if self._read.add(visit):
                 self._reads += 1
                 run.is_long |= self._reads > MANY_READS
@@ -217,13 +220,14 @@ class _Watched(calculator.Calculator):
 class _Flat(calculator.Calculator):
     """No energy and no forces. A job then shows its structures before there is any student."""
 
-    implemented_properties = ["energy", "free_energy", "energies", "forces", "stress", "stresses"]  # noqa: RUF012
+    implemented_properties = ["energy", "free_energy", "energies", "forces", "stress", "stresses", *ELECTRIC]  # noqa: RUF012
 
     def calculate(self, atoms: Any = None, properties: Sequence[str] = (), system_changes: Sequence[str] = ()) -> None:
         super().calculate(atoms, properties, system_changes)
         size = len(self.atoms or ())
         self.results = {"energy": 0.0, "free_energy": 0.0, "energies": np.zeros(size), "forces": np.zeros((size, 3))}
         self.results |= {"stress": np.zeros(6), "stresses": np.zeros((size, 6))}
+        self.results |= dict(zip(ELECTRIC, map(np.zeros, (3, size, (size, 3, 3))), strict=True))
 
 
 class _WatchedStudent(_Watched, Calculator):
