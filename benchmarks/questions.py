@@ -36,7 +36,7 @@ class PointCharges(Calculator):
 
     def calculate(self, atoms, *args):
         super().calculate(atoms, *args)
-        table, alpha, coulomb = np.zeros((18, 18, 3)), 0.42, units.Hartree * units.Bohr
+        table, alpha, coulomb = np.tile([0.0, 1, 0], (18, 18, 1)), 0.42, units.Hartree * units.Bohr
         for (a, b), row in (self.MAGNESIA if 12 in atoms.numbers else self.PAIRS).items():
             table[a, b] = table[b, a] = row
         q, volume = np.array([self.CHARGES[z] for z in atoms.numbers]), atoms.get_volume()
