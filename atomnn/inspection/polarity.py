@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from ase.geometry import minkowski_reduce
+from ase.geometry import complete_cell, minkowski_reduce
 
 from atomnn.geometry.frames import Frame
 from atomnn.inspection.topology import is_metal, widths
@@ -34,7 +34,7 @@ def span(frame: Frame) -> float:
     """Å: the longest wave that fits into a periodic frame, or the size of a molecule."""
     if not frame.pbc.any():
         return 2 * float(np.linalg.norm(frame.positions - frame.positions.mean(0), axis=1).max())
-    reduced = minkowski_reduce(frame.cell * frame.pbc[:, None], frame.pbc)[0].complete()
+    reduced = complete_cell(minkowski_reduce(frame.cell * frame.pbc[:, None], frame.pbc)[0])
     return float(widths(np.array(reduced))[frame.pbc].max())
 
 
