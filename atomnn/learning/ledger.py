@@ -65,9 +65,10 @@ def read_answer(folder: Path) -> Labels | str | None:
     if not (folder / ANSWER).exists():
         return None
     entry = read_json(folder / ANSWER)
-    return entry.get("failure") or Labels(
-        entry["energy"], np.array(entry["forces"]), entry["stress"] and np.array(entry["stress"])
-    )
+    if entry.get("failure"):
+        return entry["failure"]
+    optional = (entry.get(name) and np.array(entry[name]) for name in Labels._fields[2:])
+    return Labels(entry["energy"], np.array(entry["forces"]), *optional)
 
 
 @dataclass

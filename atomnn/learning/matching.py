@@ -11,6 +11,7 @@ from scipy.linalg import orthogonal_procrustes
 from scipy.spatial import KDTree
 
 from atomnn.inspection.topology import extended_axes, in_one_piece
+from atomnn.reading.state import state_of
 from atomnn.teachers import Labels
 
 _PRINTED = 1.5e-3  # Å. Programs print four decimals or more, and the least displacement for a frequency is 0.005.
@@ -27,7 +28,14 @@ def matched(wanted: Atoms, found: Atoms, labels: Labels, tolerance: float = _PRI
             if labels.stress is not None and wanted.pbc.all() and found.cell.rank == 3:
                 turned = rotation.T @ voigt_6_to_full_3x3_stress(labels.stress) @ rotation
                 stress = full_3x3_to_voigt_6_stress(turned) * found.get_volume() / wanted.get_volume()
-            return Labels(labels.energy, labels.forces[order] @ rotation, stress)
+            dipole, born = None, labels.born_effective_charges
+            if labels.dipole is not None and not (wanted.pbc.any() or found.pbc.any()):
+                # An ion's dipole changes by its charge times the way that it has been moved.
+                shift = wanted.positions.mean(0) - found.positions.mean(0) @ rotation
+                dipole = labels.dipole @ rotation + (state_of(wanted).charge or 0.0) * shift
+            if born is not None:
+                born = rotation.T @ born[order] @ rotation
+            return Labels(labels.energy, labels.forces[order] @ rotation, stress, dipole, born)
     return None
 
 

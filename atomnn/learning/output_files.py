@@ -23,7 +23,7 @@ from atomnn.reading.source import Source
 from atomnn.reading.state import state_of
 from atomnn.teachers import Labels
 
-_PRINTED = 1e-4  # eV, eV/Å and eV/Å³ by which two files of one calculation may differ
+_PRINTED = 1e-4  # In the labels' units, by which two files of one calculation may differ
 
 
 def collect(ledger: Ledger, options: Learning, say: Callable[[str], None]) -> dict[str, str]:
@@ -31,7 +31,9 @@ def collect(ledger: Ledger, options: Learning, say: Callable[[str], None]) -> di
 
     An output that is new or has changed replaces a job's label, and of several the latest does.
     """
-    seen, asked = ledger.state.setdefault("outputs", {}), {job.name: boxed(job.atoms) for job in ledger.jobs}
+    seen = ledger.state.setdefault("outputs", {})
+    # A box would move a molecule, and with it the origin of its dipole.
+    asked = {job.name: boxed(job.atoms) if job.atoms.pbc.any() else job.atoms for job in ledger.jobs}
     answered = {job.name for job in ledger.answered()}
     # A job whose output has been taken away goes back to any other that it has.
     orphans = {name for key in list(seen) if not (ledger.folder / key).exists() for name in seen.pop(key)["jobs"]}
@@ -87,7 +89,10 @@ def _match(
                     fault = other
                     continue
                 stress = own.stress if job.atoms.pbc.all() else None
-                found[job.name], places[job.name] = own._replace(stress=stress), atoms.positions
+                # The dipole of an ion is no label for a job that does not state the charge.
+                is_hidden_ion = state_of(atoms).charge and not state_of(job.atoms).charge
+                found[job.name] = own._replace(stress=stress, dipole=None if is_hidden_ion else own.dipole)
+                places[job.name] = atoms.positions
                 # The next frame like this one is for its twin, if it has one.
                 jobs = [*(other for other in jobs if other is not job), job]
                 break
@@ -144,7 +149,8 @@ def _outputs(path: Path, options: Learning) -> tuple[list[tuple[Atoms, Labels]],
                 elif not atoms.info.get("converged", True):
                     fault = f"{path}: it says that it did not converge"
                 elif frame.energy is not None and frame.forces is not None and frame.has_every_force:
-                    found.append((reader.clean(frame, atoms), Labels(frame.energy, frame.forces, frame.stress)))
+                    image = reader.clean(frame, atoms)
+                    found.append((image, Labels(*map(image.calc.results.get, Labels._fields))))
                 elif frame.labelled:
                     fault = f"{path} has no {'energy' if frame.energy is None else 'forces on some atoms'}"
         except InputError as error:

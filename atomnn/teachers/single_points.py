@@ -1,4 +1,4 @@
-"""One calculation of the energy, the forces and the stress."""
+"""One calculation of the energy, the forces and the stress, and whatever dipole or Born charges come with it."""
 
 from typing import Any, NamedTuple
 
@@ -7,15 +7,23 @@ from ase import Atoms
 from ase.calculators.calculator import PropertyNotImplementedError
 
 from atomnn.base.streams import printing_to_stderr
+from atomnn.teachers.dipoles import born_charges, dipole
 from atomnn.teachers.states import in_state, with_every_key
 
 
 class Labels(NamedTuple):
-    """In eV and Å. `stress` is [6] in Voigt order, or None if there is no cell or the calculator has none."""
+    """In eV, Å and e, under ASE's names. Each of the last three is None if the calculator has none.
+
+    stress:                 [6] in Voigt order, of a periodic cell
+    dipole:                 [3] about the origin, of a structure that is not periodic
+    born_effective_charges: [atoms, 3, 3], where [i, a, b] is ∂P_a/∂r_ib
+    """
 
     energy: float
     forces: np.ndarray
     stress: np.ndarray | None
+    dipole: np.ndarray | None = None
+    born_effective_charges: np.ndarray | None = None
 
 
 def single_point(calculator: Any, atoms: Atoms) -> Labels:
@@ -35,6 +43,7 @@ def single_point(calculator: Any, atoms: Atoms) -> Labels:
         energy = image.get_potential_energy()
         # With smearing, the forces belong to the free energy.
         energy = float(getattr(calculator, "results", {}).get("free_energy", energy))
+        electric = dipole(calculator, image), born_charges(calculator, image)
     if forces.shape != (len(atoms), 3) or not (np.isfinite(energy) and np.isfinite(forces).all()):
         raise ValueError("the energy or the forces are not finite numbers")
-    return Labels(energy, forces, stress if stress is not None and np.isfinite(stress).all() else None)
+    return Labels(energy, forces, stress if stress is not None and np.isfinite(stress).all() else None, *electric)

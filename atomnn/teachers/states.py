@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from copy import deepcopy
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -81,6 +82,12 @@ def in_state(calculator: Any, atoms: Atoms) -> Iterator[None]:
                 if not isinstance(part, Calculator) and (changes := _changes(part, frame)):
                     held.enter_context(_with_parameters(part, changes))
         yield
+
+
+def charge_set_in(calculator: Any) -> bool:
+    """Whether its own parameters, or those of one inside it, give the structure a charge."""
+    tables = [getattr(part, "parameters", None) for part in parts(calculator)]
+    return any(isinstance(own := _parameter(table, key), Real) and own != 0 for table in tables for key in CHARGE_KEYS)
 
 
 def _frame_with_a_state(atoms: Atoms) -> Frame | None:
