@@ -167,7 +167,10 @@ class Options(Reading):
         return settings | {"validation": self.validation if isinstance(self.validation, float) else "given"}
 
 
-PROPERTIES = "cell", "eos", "elastic", "phonons", "vacancies", "migration", "surfaces", "geometry", "frequencies"
+PROPERTIES = (
+    *("cell", "eos", "elastic", "phonons", "vacancies", "migration", "surfaces"),
+    *("geometry", "frequencies", "infrared"),
+)
 
 
 def _names(*choices: str) -> Check:

@@ -90,7 +90,9 @@ class Crystal:
 
     def supercell(self, least_atoms: int) -> Atoms:
         """Atom i is an image of atom i mod n of the primitive cell."""
-        return make_supercell(self.primitive, self.supercell_matrix(least_atoms))
+        atoms = make_supercell(self.primitive, self.supercell_matrix(least_atoms))
+        atoms.info = dict(self.primitive.info)
+        return atoms
 
 
 def relaxed_cell(crystal: Crystal) -> Measurement:

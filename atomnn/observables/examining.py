@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import Any
 
 from ase import Atoms
@@ -14,6 +15,7 @@ from atomnn.errors import ExtrapolationWarning, InputError, counted, listed, pri
 from atomnn.inspection.topology import extended_axes
 from atomnn.observables.ensemble import combined
 from atomnn.observables.measurements import Measurements, wanted
+from atomnn.observables.states import state_of_every_cell
 from atomnn.options import Examining
 from atomnn.teachers import Labels, Teacher, describe, read_structures, single_point
 from atomnn.teachers.states import in_state, with_every_key
@@ -48,11 +50,11 @@ def examine(
         raise InputError("expected a model, a list of models or a calculator, got an empty list")
     with using_threads(options.threads), ExitStack() as held:
         calculators = [held.enter_context(_tried(member, atoms)) for member in members]
+        options = replace(options, only=wanted(atoms, options, calculators))
         teacher = None if reference is None else Teacher.of(reference)
         relaxes = teacher and (options.reference_mode or ("relax" if teacher.is_cheap else "points")) == "relax"
         other = teacher and held.enter_context(_tried(teacher, atoms if teacher.is_cheap else None))
-        programs = [own for own in (*calculators, other) if own is not None and not isinstance(own, Calculator)]
-        atoms = held.enter_context(_in_its_state(atoms, programs))
+        atoms = held.enter_context(_in_its_state(atoms, [own for own in (*calculators, other) if own is not None]))
         names = [f"Model {k + 1}" for k in range(len(members))] if len(members) > 1 else ["Model"]
         surveys = [
             Measurements(calculator, atoms, options, lambda group, name=name: say(f"{name}: {group}"))  # type: ignore[misc]
@@ -91,19 +93,16 @@ def _tried(teacher: Teacher, atoms: Atoms | None) -> Iterator[Any]:
 
 
 @contextmanager
-def _in_its_state(atoms: Atoms, teachers: list[Any]) -> Iterator[Atoms]:
-    """A molecule keeps its charge and spin. A crystal's hold for one cell, so only its initial moments go on."""
-    if not extended_axes(atoms).any():
-        with ExitStack() as held:
-            for teacher in teachers:
-                held.enter_context(in_state(teacher, atoms))
-            yield with_every_key(atoms)
-        return
-    if teachers and (charge := atoms.info.get("charge")):
-        raise InputError(f"the crystal states a charge of {charge:g}, which would be another one in each supercell")
-    image = atoms.copy()
-    image.info = {}
-    yield image
+def _in_its_state(atoms: Atoms, calculators: list[Any]) -> Iterator[Atoms]:
+    """A molecule, a slab or a wire keeps its charge and spin. A crystal's hold for one cell, and may be refused."""
+    is_bulk = extended_axes(atoms).all()
+    with ExitStack() as held:
+        for calculator in calculators:
+            if is_bulk:
+                state_of_every_cell(calculator, atoms)
+            else:
+                held.enter_context(in_state(calculator, atoms))
+        yield atoms if is_bulk else with_every_key(atoms)
 
 
 def _warn_of(found: dict[str, Any]) -> None:

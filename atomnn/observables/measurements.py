@@ -9,15 +9,17 @@ from ase import Atoms
 
 from atomnn.errors import InputError
 from atomnn.inspection.topology import extended_axes, molecules
-from atomnn.observables import elastic, molecule, phonons, surfaces, thermal, vacancies
+from atomnn.observables import elastic, infrared, molecule, phonons, surfaces, thermal, vacancies
 from atomnn.observables.crystal import Crystal, relaxed_cell
 from atomnn.observables.probe import Failure, Measurement, Plans, Probe, Skipped
+from atomnn.observables.splitting import screening
+from atomnn.observables.states import state_of_every_cell
 from atomnn.options import Examining
-from atomnn.teachers import Labels, describe, single_point
+from atomnn.teachers import Labels, describe
 
 MOST_ATOMS = 400  # Of a primitive cell or a molecule, since phonons and frequencies cost its cube
-OF_CRYSTALS = "cell", "eos", "elastic", "phonons", "vacancies", "migration", "surfaces"
-OF_MOLECULES = "geometry", "frequencies"
+OF_CRYSTALS = "cell", "eos", "elastic", "phonons", "infrared", "vacancies", "migration", "surfaces"
+OF_MOLECULES = "geometry", "frequencies", "infrared"
 # What the result holds for a measurement that gave nothing
 _BLANKS: dict[str, dict[str, Any]] = {
     "cell": {"volume": None, "energy": None},
@@ -28,14 +30,15 @@ _BLANKS: dict[str, dict[str, Any]] = {
     "surfaces": {"surfaces": {}},
     "geometry": {"energy": None},
 }
+_BULK = "a bulk structure, periodic along three cell vectors"
 _COMPOUND = (
     "A compound's vacancy energy depends on where the atom goes. Here its reference is the crystal's mean energy per "
     "atom, so compare it only with values that are defined alike."
 )
 
 
-def wanted(atoms: Atoms, options: Examining) -> list[str]:
-    """The names of the measurements, once they are known to suit the structure."""
+def wanted(atoms: Atoms, options: Examining, calculators: Sequence[Any] = ()) -> list[str]:
+    """The names of the measurements, once they are known to suit the structure and the calculators."""
     dimensions = int(extended_axes(atoms).sum())
     possible = {3: OF_CRYSTALS, 0: OF_MOLECULES}.get(dimensions, OF_MOLECULES[:1])
     asked = list(options.only or possible) + ["dynamics"] * (options.temperature is not None)
@@ -46,8 +49,14 @@ def wanted(atoms: Atoms, options: Examining) -> list[str]:
     for name in asked:
         if name not in possible and not (name == "dynamics" and dimensions == 3):
             what = {3: "is a bulk solid or liquid", 0: "has no periodic cell, or only vacuum around it"}
-            need = "a molecule" if name in OF_MOLECULES else "a bulk structure, periodic along three cell vectors"
+            needs = {"a molecule": OF_MOLECULES, _BULK: (*OF_CRYSTALS, "dynamics")}
+            need = " or ".join(text for text, names in needs.items() if name in names)
             raise InputError(f"{name!r} needs {need}, but this one {what.get(dimensions, 'is a slab or a wire')}")
+    for calculator in calculators:
+        if "infrared" in asked and (reason := infrared.why_none(Probe(calculator), dimensions == 3)):
+            if options.only:
+                raise InputError(f"there is no infrared spectrum, since {reason}")
+            asked.remove("infrared")
     if static := [name for name in possible if name in asked]:
         if len(atoms) > 50 * MOST_ATOMS or len(Crystal.of(atoms).primitive if dimensions == 3 else atoms) > MOST_ATOMS:
             raise InputError(f"static properties take at most {MOST_ATOMS} atoms in a primitive cell or a molecule")
@@ -61,6 +70,8 @@ class Measurements:
     def __init__(self, calculator: Any, atoms: Atoms, options: Examining, say: Callable[[str], None]) -> None:
         self._probe, self._atoms, self._options = Probe(calculator), atoms.copy(), options
         self._atoms.constraints = []  # They would hide forces on what is called relaxed.
+        if extended_axes(atoms).all():
+            self._atoms.info = state_of_every_cell(calculator, atoms)
         self._names, self._notes = wanted(atoms, options), list[str]()
         self.measurements: dict[str, Measurement] = {}
         self.problems: dict[str, str] = {}
@@ -96,18 +107,22 @@ class Measurements:
     def own_values(self) -> dict[str, Any]:
         """With the guard's verdict on each, if the calculator has a guard."""
         guard_warnings: dict[int, str | None] = {}
+        measurements = {k: own._replace(values=own.own_values or own.values) for k, own in self.measurements.items()}
+        electric = {
+            id(atoms): own.electric for own in measurements.values() if own.electric for atoms in own.structures
+        }
 
         def label(atoms: Atoms) -> Labels:
-            labels = single_point(self._probe.calculator, atoms)
+            labels = self._probe.labels(atoms, electric.get(id(atoms)))
             guard_warnings[id(atoms)] = self._probe.guard_warning()
             return labels
 
-        found = self._values(label, self.measurements)
+        found = self._values(label, measurements)
         if self._probe.is_guarded:
             found["verdicts"] = {
                 name: next(
                     (guard_warning for atoms in own.structures if (guard_warning := guard_warnings.get(id(atoms)))),
-                    "supported",
+                    own.doubt or "supported",
                 )
                 for name, own in self.measurements.items()
                 if name not in found["problems"]
@@ -145,7 +160,7 @@ class Measurements:
 
         for group in self._names:
             found |= _BLANKS.get(group, {group: None})
-        for name, (structures, values) in measurements.items():
+        for name, (structures, values, *_) in measurements.items():
             entries = self._attempt(name, lambda: values(list(labels(structures))), problems)  # noqa: B023
             for key, value in (entries or {}).items():
                 found[key] = found[key] | value if isinstance(found.get(key), dict) else value
@@ -175,6 +190,21 @@ class Measurements:
         return self._probe.relaxed(self._atoms, molecule.FMAX)
 
     @cached_property
+    def _vibrations(self) -> molecule.Vibrations:
+        return molecule.Vibrations(self._molecule)
+
+    def _phonons(self) -> Measurement:
+        found = screening(self._probe, self._crystal.primitive, self._crystal.is_compound)
+        self._notes += filter(None, [found.note])
+        return phonons.phonons(self._crystal, self._options.supercell, found)
+
+    def _infrared(self) -> Measurement:
+        is_crystal = "cell" in self._names
+        if reason := infrared.why_none(self._probe, is_crystal):
+            raise Skipped(reason)
+        return infrared.of_crystal(self._crystal) if is_crystal else infrared.of_molecule(self._vibrations)
+
+    @cached_property
     def _vacancies(self) -> vacancies.Vacancies:
         found = vacancies.Vacancies(self._probe, self._crystal, self._options.supercell)
         self._notes += found.notes + [_COMPOUND] * self._crystal.is_compound
@@ -188,16 +218,15 @@ class Measurements:
             if group == "surfaces":
                 return surfaces.surfaces(probe, self._crystal)
             return self._vacancies.formation() if group == "vacancies" else self._vacancies.migration()
-        if group == "phonons" and self._crystal.is_compound:
-            self._notes.append("The phonons have no long-range term, so a polar crystal lacks its LO–TO splitting.")
         run = self._atoms, options.temperature, options.pressure, options.picoseconds, 2 * options.supercell
         plans: dict[str, Callable[[], Measurement]] = {
             "cell": lambda: relaxed_cell(self._crystal),
             "eos": lambda: elastic.equation_of_state(probe, self._crystal),
             "elastic": lambda: elastic.elastic_tensor(probe, self._crystal),
-            "phonons": lambda: phonons.phonons(self._crystal, options.supercell),
+            "phonons": self._phonons,
+            "infrared": self._infrared,
             "geometry": lambda: molecule.geometry(self._molecule),
-            "frequencies": lambda: molecule.frequencies(self._molecule),
+            "frequencies": lambda: molecule.frequencies(self._vibrations),
             "dynamics": partial(thermal.at_temperature, probe, *run),  # type: ignore[arg-type]
         }
         return iter([(group, plans[group])])

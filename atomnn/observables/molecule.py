@@ -35,19 +35,38 @@ def geometry(atoms: Atoms) -> Measurement:
     return Measurement([atoms], values)
 
 
-def frequencies(atoms: Atoms) -> Measurement:
-    """In cm⁻¹, without translations and rotations. Imaginary ones are negative."""
-    structures = [atoms.copy() for _ in range(6 * len(atoms))]
-    for k, image in enumerate(structures):
-        image.positions[k // 6, k // 2 % 3] += _DISPLACEMENT * (-1) ** k
-    roots, arms = np.sqrt(atoms.get_masses()).repeat(3), atoms.positions - atoms.get_center_of_mass()
-    rigid = [*(np.tile(axis, len(atoms)) for axis in np.eye(3)), *(np.cross(axis, arms).ravel() for axis in np.eye(3))]
-    inner = null_space(np.array(rigid) * roots, _LINEAR)
+class Vibrations:
+    """A relaxed molecule, with the `structures` in which each atom is moved both ways along each axis."""
 
-    def values(labels: Sequence[Labels]) -> dict[str, Any]:
-        forces = np.array([own.forces.ravel() for own in labels])
-        hessian = (forces[1::2] - forces[::2]) / (2 * _DISPLACEMENT) / np.outer(roots, roots)
-        squares = np.linalg.eigvalsh(inner.T @ (hessian + hessian.T) @ inner / 2)
-        return {"frequencies": np.sign(squares) * np.sqrt(np.abs(squares)) * _WAVENUMBER}
+    def __init__(self, atoms: Atoms) -> None:
+        self.atoms, self.structures = atoms, [atoms.copy() for _ in range(6 * len(atoms))]
+        for k, image in enumerate(self.structures):
+            image.positions[k // 6, k // 2 % 3] += _DISPLACEMENT * (-1) ** k
 
-    return Measurement(structures, values)
+    @staticmethod
+    def derivatives(values: np.ndarray) -> np.ndarray:
+        """[3 atoms, ...] from a value for each of the structures."""
+        return (values[::2] - values[1::2]) / (2 * _DISPLACEMENT)
+
+    def modes(self, labels: Sequence[Labels]) -> tuple[np.ndarray, np.ndarray]:
+        """As `normal_modes`, without translations and rotations."""
+        atoms, axes = self.atoms, np.eye(3)
+        roots, arms = np.sqrt(atoms.get_masses()).repeat(3), atoms.positions - atoms.get_center_of_mass()
+        rigid = [*(np.tile(axis, len(atoms)) for axis in axes), *(np.cross(axis, arms).ravel() for axis in axes)]
+        hessian = -self.derivatives(np.array([own.forces.ravel() for own in labels]))
+        return normal_modes(hessian / np.outer(roots, roots), null_space(np.array(rigid) * roots, _LINEAR), roots)
+
+
+def normal_modes(matrix: np.ndarray, basis: np.ndarray, roots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of a dynamical matrix, within the columns of `basis`. `roots` are those of the [3 atoms] masses.
+
+    Gives rising frequencies in cm⁻¹, of which imaginary ones are negative, and [modes, atoms, 3] moves in 1/√amu.
+    """
+    squares, vectors = np.linalg.eigh(basis.T @ (matrix + matrix.T) @ basis / 2)
+    moves = ((basis @ vectors).T / roots).reshape(len(squares), len(roots) // 3, 3)
+    return np.sign(squares) * np.sqrt(np.abs(squares)) * _WAVENUMBER, moves
+
+
+def frequencies(vibrations: Vibrations) -> Measurement:
+    """In cm⁻¹."""
+    return Measurement(vibrations.structures, lambda labels: {"frequencies": vibrations.modes(labels)[0]})

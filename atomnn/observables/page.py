@@ -11,6 +11,7 @@ from atomnn.report.markup import Html, figure, table, tag
 from atomnn.report.plots import panels
 
 Curves = list[tuple[Any, dict[str, Any]]]
+_HALF_WIDTH = 10  # cm⁻¹
 
 
 def sections(found: Found, reference: Found | None) -> Iterator[Html]:
@@ -28,7 +29,9 @@ def sections(found: Found, reference: Found | None) -> Iterator[Html]:
     if curves := _having(results, "phonons"):
         drawing, (bands, states) = panels(2, 2, 3.8)
         path = curves[0][0]["path"]
-        for own, style in curves:
+        is_mixed = len({bool(own["splitting"]) for own, _ in curves}) > 1
+        for own, given in curves:
+            style = given | {"label": given["label"] + ", without LO–TO" * (is_mixed and not own["splitting"])}
             if own["path"]["names"] == path["names"]:
                 x = np.interp(own["path"]["distances"], own["path"]["places"], path["places"])
                 bands.plot(x, own["bands"], linewidth=1, **style)
@@ -46,6 +49,15 @@ def sections(found: Found, reference: Found | None) -> Iterator[Html]:
         axes.set_yticks([])
         _finish(axes, "frequency, cm⁻¹", "")
         yield from figure("Harmonic frequencies", drawing, "Imaginary frequencies are drawn as negative.")
+    if curves := [(own, style) for own, style in _having(results, "infrared") if own["frequencies"]]:
+        drawing, (axes,) = panels(1, 1, 3.0)
+        x = np.arange(0, max(max(own["frequencies"]) for own, _ in curves) + 20 * _HALF_WIDTH, _HALF_WIDTH / 5)
+        for own, style in curves:
+            shapes = 1 / (1 + ((x[:, None] - own["frequencies"]) / _HALF_WIDTH) ** 2)
+            axes.plot(x, shapes @ own["intensities"], linewidth=1, **style)
+        _finish(axes, "frequency, cm⁻¹", "intensity, km/mol")
+        caption = f"Each mode is a Lorentzian, {2 * _HALF_WIDTH} cm⁻¹ wide and as high as its intensity."
+        yield from figure("Infrared spectrum", drawing, caption)
     if curves := [(run, style) for run, style in _having(results, "dynamics") if "rdf" in run]:
         names = list(curves[0][0]["rdf"])[:12]
         drawing, grid = panels(len(names), 3, 2.6)

@@ -15,8 +15,10 @@ from ase.optimize import BFGS, LBFGS
 
 from atomnn.base.streams import printing_to_stderr
 from atomnn.calculator import Calculator
-from atomnn.teachers import Labels
+from atomnn.potential import Potential
+from atomnn.teachers import Labels, single_point
 
+BORN = "born_effective_charges"
 _MOST_STEPS, _DENSE_ATOMS = 1000, 30
 _MOST_SWELLING = 4.0
 
@@ -29,11 +31,22 @@ class Skipped(Exception):
     """A value has no meaning for this structure."""
 
 
+Values = Callable[[Sequence[Labels]], dict[str, Any]]
+
+
 class Measurement(NamedTuple):
-    """`values` takes the labels of `structures`, and gives entries of the result."""
+    """`values` takes the labels of `structures`, and gives entries of the result.
+
+    electric:   the field of `Labels` that it needs beside the energy, the forces and the stress
+    own_values: takes the place of `values` for the probe's own labels, if the probe knows more than labels can hold
+    doubt:      why the probe's own values may be wrong, where its guard cannot see that
+    """
 
     structures: list[Atoms]
-    values: Callable[[Sequence[Labels]], dict[str, Any]]
+    values: Values
+    electric: str | None = None
+    own_values: Values | None = None
+    doubt: str | None = None
 
 
 # Each has a name, such as "surfaces/111", and does its relaxing when it is called.
@@ -45,6 +58,18 @@ class Probe:
 
     def __init__(self, calculator: Any) -> None:
         self.calculator = calculator
+
+    @property
+    def model(self) -> Potential | None:
+        """None unless the calculator is atomnn's."""
+        return self.calculator.potential if self.is_guarded else None
+
+    def labels(self, atoms: Atoms, electric: str | None = None) -> Labels:
+        """A model is asked for no dipole or Born charges but those named, since a job's teacher must confirm them."""
+        if not (self.model and self.model.electrostatics):
+            return single_point(self.calculator, atoms)
+        names = ["energy", "forces", *["stress"] * bool(atoms.pbc.all()), *filter(None, [electric])]
+        return Labels(**{"stress": None} | {name: self.calculator.get_property(name, atoms) for name in names})
 
     def relaxed(self, atoms: Atoms, fmax: float, cell: bool = False, constant_volume: bool = False) -> Atoms:
         """A copy with no force above `fmax`, in eV/Å. Constraints hold until then, and are dropped."""

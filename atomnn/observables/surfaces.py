@@ -13,7 +13,7 @@ from ase.geometry import minkowski_reduce
 from atomnn.observables.crystal import Crystal
 from atomnn.observables.probe import Measurement, Plans, Probe, Skipped
 from atomnn.observables.symmetry import rotate_moments, symmetry
-from atomnn.teachers import Labels, single_point
+from atomnn.teachers import Labels
 
 _THICKNESS, _VACUUM = 18.0, 12.0  # Å
 _SAME_PLANE = 0.05  # Å
@@ -86,9 +86,9 @@ def _surface(probe: Probe, crystal: Crystal, name: str, plane: Miller) -> Measur
             "every stoichiometric slab has two different faces, which makes an ionic one polar; one with like faces "
             "is off stoichiometry, and its energy depends on chemical potentials"
         )
-    by_energy = {round(single_point(probe.calculator, slab).energy, 4): slab for slab in cuts}
+    by_energy = {round(probe.labels(slab).energy, 4): slab for slab in cuts}
     relaxed = [probe.relaxed(by_energy[energy], _FMAX) for energy in sorted(by_energy)[:_MOST_CUTS]]
-    best = min(relaxed, key=lambda slab: single_point(probe.calculator, slab).energy)
+    best = min(relaxed, key=lambda slab: probe.labels(slab).energy)
 
     def values(labels: Sequence[Labels]) -> dict[str, Any]:
         excess = labels[1].energy - labels[0].energy * len(best) / len(crystal.primitive)

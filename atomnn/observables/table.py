@@ -52,8 +52,7 @@ def rows(found: Found) -> Iterator[Row]:
                 shown.append(abs(tensor[i, j]))
                 yield Row(f"C{i + 1}{j + 1}", "GPa", ("elastic", i, j), "elastic", ".1f")
     yield Row("elastically stable", "", ("elastic_stable",), "elastic")
-    yield Row("highest phonon", "THz", ("phonons", "highest"), "phonons", ".2f")
-    yield Row("imaginary phonons", "", ("phonons", "imaginary"), "phonons")
+    yield from _phonon_rows(found)
     for name in found.get("vacancy_sites") or ():
         yield Row(f"vacancy {name}", "eV", ("vacancy_sites", name, "energy"), f"vacancies/{name}")
     yield from (Row(f"migration {k}", "eV", ("migration", k), f"migration/{k}") for k in found.get("migration") or ())
@@ -62,6 +61,10 @@ def rows(found: Found) -> Iterator[Row]:
         yield Row(f"energy of {name}", "meV/atom", ("alloy", name), f"alloy/{name}", ".1f")
     for k in range(len(found.get("frequencies") or ())):
         yield Row(f"mode {k + 1}", "cm⁻¹", ("frequencies", k), "frequencies", ".1f")
+    for k in range(len(at(found, ("infrared", "frequencies")) or ())):
+        if not found.get("frequencies"):
+            yield Row(f"mode {k + 1}", "cm⁻¹", ("infrared", "frequencies", k), "infrared", ".1f")
+        yield Row(f"intensity of mode {k + 1}", "km/mol", ("infrared", "intensities", k), "infrared", ".1f")
     if run := found.get("dynamics"):
         where = f"at {run['temperature']:g} K"
         yield Row(f"stable {where}", "", ("dynamics", "stable"), "dynamics")
@@ -71,13 +74,29 @@ def rows(found: Found) -> Iterator[Row]:
             yield Row(f"diffusion of {name}", "cm²/s", ("dynamics", "diffusion", name), "dynamics", ".2e")
 
 
+def _phonon_rows(found: Found) -> Iterator[Row]:
+    """A reference may have the LO–TO splitting where the model has none, or the reverse. No row mixes the two."""
+    path = "phonons", "splitting"
+    if splitting := at(found, path):
+        yield Row("highest phonon", "THz", (*path, "highest"), "phonons", ".2f")
+        yield Row("highest TO at Γ", "THz", (*path, "transverse", -1), "phonons", ".2f")
+        axes = {round(own[-1], 3): axis for axis, own in reversed(splitting["longitudinal"].items())}
+        for axis in sorted(axes.values()):
+            label = "highest LO at Γ" + f" along {axis}" * (len(axes) > 1)
+            yield Row(label, "THz", (*path, "longitudinal", axis, -1), "phonons", ".2f")
+    label = "highest phonon" + " without LO–TO" * bool(splitting)
+    yield Row(label, "THz", ("phonons", "highest_without_splitting"), "phonons", ".2f")
+    yield Row("imaginary phonons", "", ("phonons", "imaginary"), "phonons")
+    yield Row("dielectric constant ε∞", "", ("phonons", "dielectric_constant"), "phonons", ".2f")
+
+
 def _cell(found: Found | None, row: Row) -> str:
     value = at(found, row.path)
     if isinstance(value, bool | list):
         return ("yes" if value else "no") if isinstance(value, bool) else str(len(value) or "none")
     if not isinstance(value, float):
         return value or "–"
-    text = f"{-value:{row.style}}i" if row.source == "frequencies" and value < 0 else f"{value:{row.style}}"
+    text = f"{-value:{row.style}}i" if row.unit == "cm⁻¹" and value < 0 else f"{value:{row.style}}"
     error = at(found, ("dynamics", f"{row.path[1]}_error", *row.path[2:])) if row.source == "dynamics" else None
     return text if error is None else f"{text} ± {error:{row.style.replace('2e', '0e')}}"
 
@@ -119,6 +138,12 @@ def remarks(found: Found, reference: Found | None) -> Iterator[str]:
             if verdict != "supported":
                 yield f"{owner}{name} is extrapolated: {verdict.partition('; do not trust')[0]}."
     yield from found["notes"]
+    if at(found, ("phonons",)) and at(reference, ("phonons",)):
+        own, theirs = (at(result, ("phonons", "splitting", "highest")) for result in (found, reference))
+        if own and not theirs:
+            yield "The reference's phonons have no LO–TO splitting, so it checks only the highest one without that."
+        elif theirs and not own:
+            yield f"With its LO–TO splitting, which the table leaves out, the reference's highest is {theirs:.2f} THz."
     if reference and reference.get("single_points"):
         left = [
             f" It leaves up to {reference[key]:.2g} {unit} on the relaxed structure."

@@ -7,21 +7,24 @@ from typing import Any
 
 import numpy as np
 from ase import Atoms
+from ase.formula import Formula
 from ase.geometry import find_mic
 from ase.mep import NEB
 from ase.optimize import FIRE
 
 from atomnn.base.streams import printing_to_stderr
+from atomnn.electrostatics.charges import COULOMB
 from atomnn.observables.crystal import Crystal
 from atomnn.observables.probe import Failure, Measurement, Plans, Probe, Skipped
 from atomnn.observables.symmetry import symmetry
-from atomnn.teachers import Labels, single_point
+from atomnn.teachers import Labels
 
 _MOST_SITES, _MOST_HOPS = 8, 3  # Of each element, and of each site
 _FMAX, _BAND_FMAX, _BAND_STEPS, _IMAGES = 2e-3, 0.01, 600, 5
 _RATTLE = 0.02  # Å, so that a symmetric saddle is not taken for the minimum
 _REARRANGED = 0.3  # Å, by which half the atoms move
 _SHELL = 1.15  # Hops that are so much longer than the shortest are tried too.
+_MADELUNG, _LEAST_IMAGES = 2.837, 0.1  # Of a cubic lattice in a background; eV
 
 
 class Vacancies:
@@ -42,6 +45,36 @@ class Vacancies:
             for symbol, count in seen.items()
             if count > _MOST_SITES
         ]
+        if self._may_be_charged():
+            self.notes.append(
+                "The model has learnt charged cells of these elements, and its networks are not told the charge. So "
+                "each vacancy is in the charge state in which it was trained, and need not be neutral."
+            )
+
+    def _may_be_charged(self) -> bool:
+        model, symbols = self._probe.model, set(self._perfect.symbols)
+        if not (model and model.electrostatics and model.states) or "charge" in model.model.architecture.inputs:
+            return False
+        return any(
+            set(Formula(name).count()) == symbols and any(charge for charge, _ in states)
+            for name, states in model.states.by_formula.items()
+        )
+
+    def _doubt(self, site: int) -> str | None:
+        """An ion's charge leaves with it, and the whole cell makes up for that. The hole then meets its images."""
+        model, atoms = self._probe.model, self._relaxed(site)
+        if not (model and (known := model.electrostatics) and model.states):
+            return None
+        charges, symbols = known["charges"], self._perfect.symbols
+        charge = charges[symbols[site]] - np.mean([charges[symbol] for symbol in symbols])
+        energy = _MADELUNG * COULOMB * charge**2 / (2 * known["dielectric_constant"] * np.cbrt(atoms.get_volume()))
+        if energy < _LEAST_IMAGES or atoms.get_chemical_formula() in model.states.by_formula:
+            return None
+        return (
+            f"the model gives the vacancy a charge of {-charge:+.1f} e, so its energy has a term of up to "
+            f"{energy:.1f} eV that depends on the cell's size, and it has learnt no such vacancy in {len(symbols)} "
+            "sites; choose the supercell of the training frames"
+        )
 
     def formation(self) -> Plans:
         return ((f"vacancies/{name}", partial(self._formation, name)) for name in self.sites)
@@ -64,13 +97,15 @@ class Vacancies:
 
     def _formation(self, name: str) -> Measurement:
         site, size = self.sites[name], len(self._perfect)
+        if self._may_be_charged():
+            raise Skipped("the vacancy may be charged, and its energy then depends on where the electrons go")
 
         def values(labels: Sequence[Labels]) -> dict[str, Any]:
             energy = labels[1].energy - (size - 1) / size * labels[0].energy
             entry = {"element": self._perfect.symbols[site], "energy": energy, "supercell": size}
             return {"vacancy_sites": {name: entry}}
 
-        return Measurement([self._perfect, self._relaxed(site)], values)
+        return Measurement([self._perfect, self._relaxed(site)], values, doubt=self._doubt(site))
 
     def _migration(self, name: str) -> Measurement:
         """The lowest barrier of the distinct hops from the nearest atoms of that element."""
@@ -114,7 +149,7 @@ class Vacancies:
             converged = FIRE(band, logfile=None).run(_BAND_FMAX, _BAND_STEPS)
         if not converged:
             raise Failure(f"the band did not converge to {_BAND_FMAX:g} eV/Å in {_BAND_STEPS} steps")
-        return max(images, key=lambda image: single_point(self._probe.calculator, image).energy).copy()
+        return max(images, key=lambda image: self._probe.labels(image).energy).copy()
 
 
 def lowest_by_element(sites: dict[str, dict[str, Any]]) -> dict[str, float]:

@@ -2,10 +2,15 @@ import numpy as np
 import pytest
 from ase import Atoms
 from ase.build import molecule
-from ase.vibrations import Vibrations
+from ase.calculators.emt import EMT
+from ase.vibrations import Infrared, Vibrations
+from ions import shaken
+from support import train
 from tblite.ase import TBLite
 
 import atomnn
+from atomnn.observables.measurements import wanted
+from atomnn.options import Examining
 
 
 @pytest.mark.parametrize(("name", "n_modes"), [("H2O", 3), ("CO2", 4), ("CH4", 9)])
@@ -39,3 +44,34 @@ def test_a_teacher_relaxes_the_ion_that_is_stated():
     told = tblite.TBLite(charge=-1, multiplicity=1, verbosity=0)
     expected = atomnn.properties(told, Atoms(anion.numbers, anion.positions), progress=False)["frequencies"]
     assert atomnn.properties("xtb", anion, progress=False)["frequencies"] == pytest.approx(expected, rel=1e-3)
+
+
+@pytest.mark.parametrize(("name", "charge"), [("H2CO", 0), ("CO2", 0), ("NH2", -1)])
+def test_infrared_agrees_with_ase(name, charge, tmp_path):
+    atoms = Atoms(molecule(name).numbers, molecule(name).positions + 2, info={"charge": charge})
+    atoms.rotate(40, (1, 2, 3))
+    found = atomnn.properties("xtb", atoms, progress=False)
+    teacher = TBLite(verbosity=0, accuracy=0.01, charge=charge)
+    infrared = Infrared(Atoms(found["symbols"], found["positions"], calculator=teacher), name=tmp_path / "forces")
+    infrared.run()
+    infrared.read()
+    assert found["infrared"]["frequencies"] == found["frequencies"]
+    expected = 42.255 * infrared.intensities[-len(found["frequencies"]) :]  # From (D/Å)²/amu
+    assert found["infrared"]["intensities"] == pytest.approx(expected, rel=0.02, abs=0.05)
+
+
+def test_a_model_of_dipoles_has_the_spectrum_of_its_born_charges_and_its_reference_its_own():
+    model = train(shaken("H2O", 30), epochs=150, batch_size=5)
+    found = atomnn.properties(model, molecule("H2O"), reference="xtb", progress=False)
+    own = atomnn.properties("xtb", molecule("H2O"), progress=False)["infrared"]["intensities"]
+    assert found["reference"]["infrared"]["intensities"] == pytest.approx(own, rel=0.05)
+    assert found["infrared"]["intensities"] == pytest.approx(own, abs=0.1 * max(own))
+    lacking = atomnn.properties(model, molecule("H2O"), reference=EMT(), reference_mode="points", progress=False)
+    assert "no dipoles" in lacking["reference"]["problems"]["infrared"]
+
+
+def test_a_model_that_has_learnt_no_dipoles_has_no_spectrum(ionic):
+    dimer = Atoms("MgO", [[0, 0, 0], [0, 0, 1.8]])
+    with pytest.raises(atomnn.InputError, match="no infrared spectrum.*has learnt no dipoles"):
+        atomnn.properties(ionic, dimer, only="infrared", progress=False)
+    assert wanted(dimer, Examining(), [atomnn.Calculator(ionic)]) == ["geometry", "frequencies"]

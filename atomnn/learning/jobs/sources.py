@@ -16,7 +16,9 @@ from ase.mep import NEB
 from ase.optimize import BFGS, FIRE
 
 from atomnn.errors import InputError, listed
+from atomnn.inspection.topology import extended_axes
 from atomnn.observables.measurements import Measurements, wanted
+from atomnn.observables.states import state_of_every_cell
 from atomnn.observables.table import at, rows
 from atomnn.options import PROPERTIES, Examining
 from atomnn.teachers.teacher import from_script
@@ -57,6 +59,8 @@ class UserJob:
             if not structures:
                 raise InputError(f"the job {text} needs a structure")
             wanted(structures[0], Examining(only=[text]))
+            if extended_axes(structures[0]).all():
+                state_of_every_cell(None, structures[0])
             return cls(partial(_property, text, structures[0]), text, text, text, "float64", is_builtin=True)
         if script.endswith(".py") and os.path.isfile(script):
             if not callable(function := from_script(path := Path(script).absolute(), variable, "a function")):
@@ -108,11 +112,18 @@ def barrier(reactant: Atoms, product: Atoms, calculator: Factory) -> float:
     return max(image.get_potential_energy() for image in images) - start.get_potential_energy()
 
 
-def _property(name: str, atoms: Atoms, calculator: Factory) -> dict[str, float]:
-    """The numbers that `atomnn properties` prints for it, by their names there."""
-    found = Measurements(calculator(), atoms, Examining(only=[name]), lambda _: None).own_values()
+def _property(name: str, atoms: Atoms, calculator: Factory) -> dict[str, Any]:
+    """The numbers that `atomnn properties` prints for it, by their names there.
+
+    A spectrum stays two arrays, so that its forbidden lines are held to a share of the strongest, and not of zero.
+    """
+    made, options = calculator(), Examining(only=[name])
+    wanted(atoms, options, [made])
+    found = Measurements(made, atoms, options, lambda _: None).own_values()
     if failed := [text for text in found["problems"].values() if text.startswith("failed")]:
         raise RuntimeError(failed[0])
+    if spectrum := found.get("infrared"):
+        return dict(spectrum)
     values = {row.label: at(found, row.path) for row in rows(found) if row.source.partition("/")[0] == name}
     if not (values := {label: value for label, value in values.items() if isinstance(value, float)}):
         raise RuntimeError(next(iter(found["problems"].values()), "it has no value"))
