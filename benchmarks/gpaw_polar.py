@@ -43,10 +43,10 @@ def labelled(images):
 
 
 def training_frames():
-    """Cubes of 8 atoms, and the primitive cell 13 times along one axis, so that the long waves run along [111]."""
+    """Cubes of 8 and of 64 atoms, and the primitive cell 13 times along one axis, so that its waves run along [111]."""
     random, crystal = np.random.default_rng(0), bulk(SYMBOLS, "rocksalt", a=GUESS)
     cube, rod = bulk(SYMBOLS, "rocksalt", a=GUESS, cubic=True), crystal.repeat((1, 1, size(13, 7)))
-    for atoms in [cube] * size(12, 3) + [rod] * size(8, 3):
+    for atoms in [cube] * size(12, 3) + [rod] * size(8, 3) + [cube.repeat(2)] * size(5, 0):
         image = atoms.copy()
         strain = random.uniform(-0.02, 0.02) * np.eye(3) + random.normal(0, 0.005, (3, 3))
         image.set_cell(atoms.cell @ (np.eye(3) + strain), scale_atoms=True)
@@ -62,10 +62,11 @@ def own_frequencies(a):
     atoms = make_supercell(bulk(SYMBOLS, "rocksalt", a=a), [[0, 0, 1], [1, -1, 0], np.multiply([1, 1, -1], PERIODS)])
     atoms.rotate(atoms.cell[0], "x", rotate_cell=True)
     kinds = np.array([atoms.numbers == z for z in atoms.numbers[:2]])
-    images = [atoms.copy(), atoms.copy()]
+    images = [atoms.copy() for _ in range(4)]
     for k, image in enumerate(images):
-        image.positions[k, 2] += 0.02
-    constants, squares = [-own.get_forces()[:, 2] / 0.02 for own in labelled(images)], []
+        image.positions[k // 2, 2] += 0.02 * (-1) ** k
+    forces = np.array([own.get_forces()[:, 2] for own in labelled(images)])
+    constants, squares = (forces[1::2] - forces[::2]) / 0.04, []
     for n in range(3):
         phases = 2 * np.pi * n * atoms.get_scaled_positions()[:, 2]
         matrix = np.array([kinds @ (own * np.cos(phases - phases[k])) for k, own in enumerate(constants)])
@@ -80,6 +81,6 @@ potential = atomnn.train(
 found = atomnn.properties(potential, bulk(SYMBOLS, "rocksalt", a=GUESS), only="phonons", progress=False)
 splitting, a = (found["phonons"] or {}).get("splitting"), found.get("lattice", {}).get("a", GUESS)
 print(potential.electrostatics, *found["notes"], f"At a = {a:.4f} Å, in THz:  TO      LO   LO − TO", sep="\n")
-own = (splitting["transverse"], splitting["longitudinal"]) if splitting else (np.nan, np.nan)
+own = (splitting["transverse"][-1], splitting["longitudinal"]["z"][-1]) if splitting else (np.nan, np.nan)
 for name, (transverse, longitudinal) in (("model", own), ("GPAW", own_frequencies(a))):
     print(f"{name:20}{transverse:8.2f}{longitudinal:8.2f}{longitudinal - transverse:8.2f}")

@@ -30,6 +30,7 @@ SCRIPTS = {
     "elements": ([], "elements in the model"),
     "first_run": ([], "compiles for"),
     "gpaw_barrier": ([], "A cut round its corner"),
+    "gpaw_polar": ([], "GPAW"),
     "gpu": (["--device", "cpu", "--short"], "µs per atom"),
     "group_norm": ([], "validation RMSE"),
     "guard": (["alloy", "HCO", "mo"], "mo: warns of"),

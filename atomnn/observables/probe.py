@@ -68,8 +68,8 @@ class Probe:
         """A model is asked for no dipole or Born charges but those named, since a job's teacher must confirm them."""
         if not (self.model and self.model.electrostatics):
             return single_point(self.calculator, atoms)
-        names = ["energy", "forces", *["stress"] * bool(atoms.pbc.all()), *filter(None, [electric])]
-        return Labels(**{"stress": None} | {name: self.calculator.get_property(name, atoms) for name in names})
+        found = {name: self.calculator.get_property(name, atoms) for name in ("energy", "forces", electric) if name}
+        return Labels(**found, stress=self.calculator.results.get("stress") if atoms.pbc.all() else None)
 
     def relaxed(self, atoms: Atoms, fmax: float, cell: bool = False, constant_volume: bool = False) -> Atoms:
         """A copy with no force above `fmax`, in eV/Å. Constraints hold until then, and are dropped."""

@@ -9,6 +9,7 @@ from support import train
 from tblite.ase import TBLite
 
 import atomnn
+from atomnn.observables import examine
 from atomnn.observables.measurements import wanted
 from atomnn.options import Examining
 
@@ -72,6 +73,33 @@ def test_a_model_of_dipoles_has_the_spectrum_of_its_born_charges_and_its_referen
 
 def test_a_model_that_has_learnt_no_dipoles_has_no_spectrum(ionic):
     dimer = Atoms("MgO", [[0, 0, 0], [0, 0, 1.8]])
-    with pytest.raises(atomnn.InputError, match="no infrared spectrum.*has learnt no dipoles"):
+    with pytest.raises(atomnn.InputError, match=r"no infrared spectrum.*has learnt no dipoles"):
         atomnn.properties(ionic, dimer, only="infrared", progress=False)
     assert wanted(dimer, Examining(), [atomnn.Calculator(ionic)]) == ["geometry", "frequencies"]
+
+
+@pytest.mark.filterwarnings("ignore::atomnn.ExtrapolationWarning")
+def test_an_ion_keeps_its_state_in_every_structure(monkeypatch):
+    frames = [
+        atoms for charge in (-1, 1) for atoms in shaken("NH2", 3, start=5 + 5 * charge, charge=charge, multiplicity=1)
+    ]
+    calculator = atomnn.Calculator(train(frames, validation=0), on_extrapolation="ignore")
+    monkeypatch.setattr("atomnn.observables.molecule.FMAX", 100.0)  # This model has no minimum.
+    found, measured = examine(calculator, frames[0], None, Examining(progress=False))
+    assert (found["problems"], len(found["infrared"]["intensities"])) == ({}, 3)
+    assert {atoms.info["charge"] for _, atoms in measured.structures()} == {-1}
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:the model is not good enough")
+def test_a_spectrum_is_learnt_as_a_job(tmp_path):
+    potential = atomnn.learn(molecule("H2O"), "xtb", job="infrared", labels=24, output=tmp_path / "run", threads=1)
+    result, own = (
+        potential.record["job"]["result"],
+        atomnn.properties("xtb", molecule("H2O"), progress=False)["infrared"],
+    )
+    assert result["frequencies"] == pytest.approx(own["frequencies"], rel=0.02)
+    assert result["intensities"] == pytest.approx(own["intensities"], abs=0.05 * max(own["intensities"]))
+    assert not any("gave no labels" in text for text in potential.record["training"]["concerns"])
+    with pytest.raises(atomnn.InputError, match="has learnt no dipoles"):
+        atomnn.learn(molecule("H2O"), "emt", job="infrared", output=tmp_path / "emt", training={"epochs": 2})

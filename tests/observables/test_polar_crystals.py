@@ -42,18 +42,18 @@ class TellingIons(Ions):
     implemented_properties = (*Ions.implemented_properties, "born_effective_charges", "dielectric_tensor")
 
 
-def in_a_long_cell(calculator, unit, periods):
+def in_a_long_cell(calculator, unit, periods, part=np.asarray):
     """All frequencies of the wave that is so many third vectors long, in THz, with no interpolation."""
     atoms, rows = unit.repeat((1, 1, periods)), []
     phases = np.exp(2j * np.pi * np.arange(periods) / periods)
     for k in range(3 * len(unit)):
         forces = []
-        for step in (-0.005, 0.005):
+        for step in (-1e-4, 1e-4):
             (image := atoms.copy()).positions[k // 3, k % 3] += step
             forces.append(calculator.get_forces(image))
-        rows.append(phases @ (forces[0] - forces[1]).reshape(periods, -1) / 0.01)
+        rows.append(phases @ (forces[0] - forces[1]).reshape(periods, -1) / 2e-4)
     roots = np.sqrt(unit.get_masses()).repeat(3)
-    squares = np.linalg.eigvalsh(np.array(rows) / np.outer(roots, roots))
+    squares = np.linalg.eigvalsh(part(rows) / np.outer(roots, roots))
     return np.sign(squares) * np.sqrt(np.abs(squares)) * THZ
 
 
@@ -102,7 +102,7 @@ def test_a_model_of_long_cells_has_the_splitting_but_no_true_charges(ionic, exac
     assert "Z*/√ε∞" in found["notes"][0]
 
     # This teacher has no Born charges.
-    assert reference["phonons"]["highest"] < 0.9 * phonons["highest"]
+    assert reference["phonons"]["highest"] < phonons["highest"] - 2
     lines = {line[0]: line[2:4] for line in table.cells(found, reference)[1]}
     assert lines["highest phonon"] == [f"{phonons['highest']:.2f}", "–"]
     assert not list(verdict.concerns(GOOD, [], [(found, reference)]))
@@ -123,13 +123,15 @@ def test_no_splitting_is_given_that_the_data_do_not_fix(ionic, exact):
 def test_without_symmetry_the_limit_depends_on_the_direction(ionic, monkeypatch):
     """These Born charges are no symmetric tensors, and differ from the atoms' charges."""
     atoms = Atoms("MgO", [[0, 0, 0], [1.8, 0.35, 0.2]], cell=[[0, 2.2, 2], [2.3, 0, 2.1], [2, 2.2, 0.2]], pbc=True)
+    monkeypatch.setattr("atomnn.observables.phonons._DISPLACEMENT", 1e-4)  # This model is far from harmonic.
     calculator = atomnn.Calculator(with_flows(ionic, 1.0), on_extrapolation="ignore")
     measured = unrelaxed(monkeypatch, calculator, atoms, only=["phonons"], supercell=50)
     splitting, unit = measured.own_values()["phonons"]["splitting"], Crystal.of(atoms).primitive
     born = calculator.get_property("born_effective_charges", unit)
     assert np.abs(born - born.swapaxes(1, 2)).max() > 0.1
     assert np.ptp([own[-1] for own in splitting["longitudinal"].values()]) > 0.5
-    assert splitting["longitudinal"]["z"][3:] == pytest.approx(in_a_long_cell(calculator, unit, 80)[3:], rel=0.005)
+    long, longer = (in_a_long_cell(calculator, unit, n, np.real)[3:] for n in (200, 400))  # These go as q².
+    assert splitting["longitudinal"]["z"][3:] == pytest.approx((4 * longer - long) / 3, rel=0.001)
 
 
 def test_the_command_reports_a_given_dielectric_constant_and_the_spectrum(ionic, cli, tmp_path):
@@ -146,6 +148,7 @@ def test_the_command_reports_a_given_dielectric_constant_and_the_spectrum(ionic,
     assert found["infrared"]["intensities"] == pytest.approx([974.88 * 4 / REDUCED_MASS] * 3, rel=0.15)
 
 
+@pytest.mark.filterwarnings("ignore::atomnn.errors.LossWarning")
 def test_a_charged_vacancy_in_a_cell_of_another_size_is_doubted(ionic, monkeypatch):
     def verdicts(model):
         calculator = atomnn.Calculator(model, dtype="float64", on_extrapolation="ignore")
@@ -153,7 +156,7 @@ def test_a_charged_vacancy_in_a_cell_of_another_size_is_doubted(ionic, monkeypat
         return unrelaxed(monkeypatch, calculator, MAGNESIA, only=["vacancies"], supercell=50).own_values()
 
     monkeypatch.setattr("atomnn.observables.probe.Probe.relaxed", lambda _, atoms, fmax: atoms)
-    assert "a charge of +2.0 e" in verdicts(ionic)["verdicts"]["vacancies/O"]
+    assert f"a charge of {-ionic.electrostatics['charges']['O']:+.1f} e" in verdicts(ionic)["verdicts"]["vacancies/O"]
     frames = [point_charges(atoms) for atoms in (magnesia(2), magnesia(2)[:-1])]
     found = verdicts(train(frames, init=ionic, epochs=1, validation=0))["verdicts"]
     assert (found["vacancies/O"], "cell's size" in found["vacancies/Mg"]) == ("supported", True)

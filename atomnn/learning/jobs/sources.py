@@ -25,6 +25,7 @@ from atomnn.teachers.teacher import from_script
 
 Factory = Callable[[], Any]
 _IMAGES, _FMAX, _BAND_FMAX, _MOST_STEPS = 5, 0.01, 0.02, 800
+_NEIGHBOURS, _RATTLE = 16, 0.02  # Å
 
 
 @dataclass(frozen=True)
@@ -112,6 +113,15 @@ def barrier(reactant: Atoms, product: Atoms, calculator: Factory) -> float:
     return max(image.get_potential_energy() for image in images) - start.get_potential_energy()
 
 
+def _visit_neighbours(relaxed: Atoms, calculator: Any) -> None:
+    """So that such frames get labels. Those of finite differences are too close to the minimum to teach its slopes."""
+    random = np.random.default_rng(list(hashlib.sha256(relaxed.positions.tobytes()).digest()))
+    for _ in range(_NEIGHBOURS):
+        image = relaxed.copy()
+        image.rattle(_RATTLE, rng=random)
+        calculator.get_forces(image)
+
+
 def _property(name: str, atoms: Atoms, calculator: Factory) -> dict[str, Any]:
     """The numbers that `atomnn properties` prints for it, by their names there.
 
@@ -119,10 +129,11 @@ def _property(name: str, atoms: Atoms, calculator: Factory) -> dict[str, Any]:
     """
     made, options = calculator(), Examining(only=[name])
     wanted(atoms, options, [made])
-    found = Measurements(made, atoms, options, lambda _: None).own_values()
+    found = (measured := Measurements(made, atoms, options, lambda _: None)).own_values()
     if failed := [text for text in found["problems"].values() if text.startswith("failed")]:
         raise RuntimeError(failed[0])
     if spectrum := found.get("infrared"):
+        _visit_neighbours(measured.measurements[name].structures[0], made)
         return dict(spectrum)
     values = {row.label: at(found, row.path) for row in rows(found) if row.source.partition("/")[0] == name}
     if not (values := {label: value for label, value in values.items() if isinstance(value, float)}):
