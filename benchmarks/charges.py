@@ -126,6 +126,7 @@ def states():
     ]
     print(f"states. CH₂'s triplet over its singlet: {gaps[0]:.3f} eV, and xTB's {gaps[1]:.3f}")
     sets = [sampled(in_state("NO2", charge, 2 - abs(charge)), 150) for charge in (-1, 0, 1)]
+    sets = [[own[k] for k in np.random.default_rng(SEED).permutation(len(own))] for own in sets]
     training, tests = ([own[part] for own in sets] for part in (slice(size(120, 4)), slice(size(120, 4), None)))
     models = [trained([atoms for own in training for atoms in own])[0]] * 3, [trained(own)[0] for own in training]
     for name, own in zip(("one model", "separate models"), models, strict=True):

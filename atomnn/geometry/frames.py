@@ -41,7 +41,9 @@ LABELS = {
 }
 LOCAL_LABELS = "energy", "force", "stress"  # Those that any model predicts. The others need electrostatics.
 TERMS = {name: label.unit for name, label in LABELS.items()}
-# What the networks can take from a frame. Each is 0 for a neutral structure in its lowest spin.
+# A step in the state changes all forces at once, so it must weigh more than all the standardised features together.
+INPUT_SCALE = 20.0
+# What the networks can take from a frame, times that. Each is 0 for a neutral structure in its lowest spin.
 FRAME_INPUTS: dict[str, Callable[["Frame"], float]] = {
     "charge": lambda frame: frame.state.charge or 0.0,
     "multiplicity": lambda frame: max((frame.state.multiplicity or 0) - frame.lowest_multiplicity, 0),

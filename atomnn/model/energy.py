@@ -16,7 +16,7 @@ from atomnn.descriptors import make_descriptor
 from atomnn.electrostatics.charges import Electrostatics
 from atomnn.errors import InputError
 from atomnn.geometry.environments import Environments, FrameArrays
-from atomnn.geometry.frames import FRAME_INPUTS, Frame
+from atomnn.geometry.frames import FRAME_INPUTS, INPUT_SCALE, Frame
 from atomnn.geometry.neighbors import find_neighbors
 from atomnn.model.batch import FeatureBatch
 from atomnn.model.network import EnergyNetwork, with_first
@@ -125,7 +125,7 @@ class Model(nn.Module):
     def inputs(self, frames: Sequence[Frame]) -> np.ndarray:
         """[atoms, inputs] what the networks take from each atom's frame."""
         rows = [[FRAME_INPUTS[name](frame) for name in self.architecture.inputs] for frame in frames]
-        return np.array(rows, np.float64).repeat([len(frame) for frame in frames], 0)
+        return INPUT_SCALE * np.array(rows, np.float64).repeat([len(frame) for frame in frames], 0)
 
     def prepare(self, frame: Frame) -> FrameArrays:
         """A frame as the descriptor and the networks need it."""
