@@ -49,7 +49,7 @@ def against(checkout, name, n_seeds):
         keys = [f"{term}_{kind}" for term in ("energy", "force") for kind in ("mae", "rmse")]
         errors = ", ".join(f"{key} {1e3 * statistics.mean(run[key] for run in runs):.3g}" for key in keys)
         print(f"{name}, {label}: {seconds[-1]:.1f} CPU s; mean test errors in meV: {errors}", flush=True)
-    print(f"{name}: {seconds[0] / seconds[1]:.2f} times as fast; the aim is 2.5", flush=True)
+    print(f"{name}: {seconds[0] / seconds[1]:.2f} times as fast", flush=True)
 
 
 def cores(name):
