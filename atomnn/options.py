@@ -67,10 +67,14 @@ class Reading:
     forces_key: str | None = _option(None, text, "The key that holds the forces.", str, "KEY")
     stress_key: str | None = _option(None, text, "The key that holds the stress.", str, "KEY")
     virial_key: str | None = _option(None, text, "The key that holds the virial, -stress × volume.", str, "KEY")
+    dipole_key: str | None = _option(None, text, "The key that holds a molecule's dipole.", str, "KEY")
+    born_key: str | None = _option(None, text, "The key that holds the Born charges.", str, "KEY")
+    charges_key: str | None = _option(None, text, "The key that holds the atomic charges.", str, "KEY")
     energy_unit: str | None = _option(None, unit, "The files' unit: eV, meV, Ha, Ry, kcal/mol, kJ/mol.", str, "UNIT")
     length_unit: str | None = _option(None, unit, "The files' unit: A, Bohr or nm.", str, "UNIT")
     force_unit: str | None = _option(None, unit, "If not energy/length. For gradients, -Ha/Bohr.", str, "UNIT")
     stress_unit: str | None = _option(None, unit, "If not energy/length³. For VASP's sign, -kbar.", str, "UNIT")
+    dipole_unit: str | None = _option(None, unit, "If not e × length: eA, Debye or au.", str, "UNIT")
     elements: Sequence[str] | None = _option(
         None, _elements, "The elements of atom types 1, 2, ..., if a file does not name them.", str, "O,H"
     )

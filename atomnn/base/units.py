@@ -20,6 +20,8 @@ ENERGIES = {
 }
 LENGTHS = {"Å": 1.0, "A": 1.0, "Ang": 1.0, "Angstrom": 1.0, "Bohr": _BOHR, "nm": 10.0}
 PRESSURES = {"GPa": _GPA, "kbar": _GPA / 10, "bar": _GPA / 1e4, "MPa": _GPA / 1e3, "Pa": _GPA / 1e9}
+DIPOLES = {f"e{times}{name}": value for name, value in LENGTHS.items() for times in ("", "*", "·")}
+DIPOLES |= dict.fromkeys(("Debye", "D"), 0.20819433442462576) | dict.fromkeys(("au", "a.u.", "ea0"), _BOHR)
 
 
 def _ratios(power: int, suffixes: tuple[str, ...]) -> dict[str, float]:
@@ -31,14 +33,15 @@ _UNITS = {
     "length_unit": (LENGTHS, ", ".join(LENGTHS)),
     "force_unit": (_ratios(1, ("",)), "an energy over a length, such as eV/A, Ha/Bohr or kcal/mol/A"),
     "stress_unit": (PRESSURES | _ratios(3, ("3", "^3", "**3", "³")), "GPa, kbar, bar, or a unit such as eV/A^3"),
+    "dipole_unit": (DIPOLES, "eA, Debye or au"),
 }
 
 
 @cache
 def factor(option: str, unit: str) -> float:
-    """For force and stress, a leading minus also reverses the sign."""
+    """For force, stress and dipole, a leading minus also reverses the sign."""
     table, expected = _UNITS[option]
-    reverse = unit.startswith("-") and option in ("force_unit", "stress_unit")
+    reverse = unit.startswith("-") and option in ("force_unit", "stress_unit", "dipole_unit")
     for name, value in table.items():
         if name.lower() == unit[reverse:].lower().replace(" ", ""):
             return -value if reverse else value

@@ -110,6 +110,10 @@ def evaluate(
         potential, reader = atomnn.load(model, options.device), Reader(options)
         frames = reader.labelled_frames(files)
         comparison = Comparison.of(frames, potential.predict_frames(map(potential.as_trained, frames)))
+        if any(frame.dipole is not None or frame.born is not None for frame in frames):
+            potential.warn_if_field_unknown()
+            if not potential.electrostatics:
+                reader.notes.fact("The model has no electrostatics, so dipoles and Born charges are not compared")
         show(*reader.notes.facts(), file=sys.stderr)
         errors = comparison.verdict()
         if report:
@@ -199,7 +203,7 @@ def predict(
     output: Annotated[Path, typer.Option("--output", "-o", metavar="OUT", help="A .xyz, .xyz.gz or .traj file.")],
     **flags: Any,
 ) -> None:
-    """Write frames with the model's energies, forces, stresses and force_uncertainty in place of their labels."""
+    """Write frames with the model's predictions and its force_uncertainty in place of their labels."""
     from atomnn.base.runtime import using_threads
     from atomnn.cli.outputs import check_output, write_output
     from atomnn.cli.predictions import with_predictions
@@ -275,6 +279,8 @@ def info(model: ModelFile, as_json: AsJson = False) -> None:
     from atomnn.safeguards.states import States, in_words
 
     header, _ = storage.read(model, "model")
+    if header["architecture"].get("electrostatics") and not header["encoder"]:
+        header["electrostatics"] = atomnn.load(model).electrostatics
     if as_json:
         show(json.dumps(header))
         return
@@ -283,6 +289,13 @@ def info(model: ModelFile, as_json: AsJson = False) -> None:
     settings = {k: v for k, v in header["settings"].items() if k not in header["architecture"] and v is not None}
     training["states"] = in_words(States.from_plain(header["states"]).trained) if header["states"] else "not recorded"
     sections = {"Units": header["units"], "Model": header["architecture"], "Settings": settings, "Training": training}
+    if own := header.get("electrostatics"):
+        charges = {element: f"{charge:+.3f}" for element, charge in own["charges"].items()}
+        sections["Electrostatics"] = own | {
+            "charges": charges,
+            "dielectric_constant": f"{own['dielectric_constant']:.3g}",
+        }
+        del training["electrostatics"]
     for title, entries in sections.items():
         show(f"\n{title}")
         for name, value in entries.items():

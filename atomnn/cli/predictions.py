@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,18 +15,27 @@ from atomnn.reading.values import Results
 
 
 def with_predictions(potential: Potential, reader: Reader, files: list[Path], is_trajectory: bool) -> Iterator[Atoms]:
-    """Each frame of the files, with the model's results in place of its labels."""
+    """Each frame of the files, with the model's results in place of its labels.
+
+    Charges and dipoles come only from a model that has learnt dipoles or Born charges, since only those fix their size.
+    """
+    knows_field = (potential.electrostatics or {}).get("knows_field")
+    knows_born = any(errors.get("born_rmse") is not None for errors in potential.record["errors"].values())
     waiting: deque[tuple[Frame, Atoms]] = deque()
 
     def frames() -> Iterator[Frame]:
         for frame, atoms in reader.structures(files):
             waiting.append((frame, atoms))
-            yield frame
+            # Born charges take three more passes, which are made for frames that have some.
+            yield replace(frame, born=np.zeros((len(frame), 9))) if knows_born else frame
 
     for result in potential.stream(frames()):
         for k, energy in enumerate(result.energies.tolist()):
             image = reader.strip(*waiting.popleft())
             labels = {"energy": energy, "forces": result.forces[k], "stress": result.stresses[k]}
+            if knows_field:
+                labels |= {"charges": result.charges[k], "dipole": None if image.pbc.any() else result.dipoles[k]}
+                labels["born_effective_charges"] = result.born_effective_charges[k]
             image.arrays.pop("energies", None)
             image.info[keys.PREDICTED] = energy
             image.info.pop("force_uncertainty", None)

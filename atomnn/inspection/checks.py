@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from atomnn.errors import warn
 from atomnn.geometry.frames import Frame
-from atomnn.inspection import geometry, labels, probe, wild
+from atomnn.inspection import electric, geometry, labels, probe, wild
 
 
 def check(parts: Mapping[str, Sequence[Frame]]) -> None:
@@ -25,6 +25,8 @@ def check(parts: Mapping[str, Sequence[Frame]]) -> None:
         labels.states(crowd),
         labels.far_energies(crowd),
         probe.disagreements(crowd),
+        electric.wrong_dipoles(crowd),
+        electric.wrong_born_charges(crowd),
     ):
         for message in messages:
             warn(message)

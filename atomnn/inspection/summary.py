@@ -18,7 +18,11 @@ _RANGES = {
     "energy_per_atom": "eV",
     "force_component": "eV/Å",
     "stress_component": "eV/Å³",
+    "dipole_component": "e Å",
+    "born_component": "e",
+    "atomic_charge": "e",
 }
+_USUAL, _ELECTRIC = ("energy", "forces", "stress"), ("dipole", "born", "charges")
 
 
 def summarise(frames: Sequence[Frame]) -> dict[str, Any]:
@@ -32,14 +36,16 @@ def summarise(frames: Sequence[Frame]) -> dict[str, Any]:
         [frame.energy / len(frame) for frame in crowd if frame.energy is not None],
         [frame.forces[frame.with_force] for frame in crowd if frame.forces is not None],
         [frame.stress for frame in crowd if frame.stress is not None],
+        *([own for frame in crowd if (own := getattr(frame, name)) is not None] for name in _ELECTRIC),
     ]
+    labels = {name: sum(getattr(frame, name) is not None for frame in frames) for name in _USUAL + _ELECTRIC}
     lone = [(f.energy, f.numbers[0]) for f in frames if f.energy is not None and is_isolated(f, reach)]
     return {
         "frames": len(frames),
         "atoms": int(counts.sum()),
         "elements": {chemical_symbols[z]: int(n) for z, n in zip(numbers, counts, strict=True)},
         "periodic": sum(bool(frame.pbc.any()) for frame in frames),
-        "labels": {name: sum(getattr(f, name) is not None for f in frames) for name in ("energy", "forces", "stress")},
+        "labels": {name: count for name, count in labels.items() if count or name in _USUAL},
         "config_types": dict(Counter(frame.group for frame in frames if frame.group)),
         "isolated_energies": {chemical_symbols[z]: energy for energy, z in sorted(lone, reverse=True)},
         "ranges": {

@@ -11,6 +11,7 @@ from scipy.linalg import orthogonal_procrustes
 from scipy.spatial import KDTree
 
 from atomnn.inspection.topology import extended_axes, in_one_piece
+from atomnn.reading.electric import moved_dipole
 from atomnn.reading.state import state_of
 from atomnn.teachers import Labels
 
@@ -30,9 +31,7 @@ def matched(wanted: Atoms, found: Atoms, labels: Labels, tolerance: float = _PRI
                 stress = full_3x3_to_voigt_6_stress(turned) * found.get_volume() / wanted.get_volume()
             dipole, born = None, labels.born_effective_charges
             if labels.dipole is not None and not (wanted.pbc.any() or found.pbc.any()):
-                # An ion's dipole changes by its charge times the way that it has been moved.
-                shift = wanted.positions.mean(0) - found.positions.mean(0) @ rotation
-                dipole = labels.dipole @ rotation + (state_of(wanted).charge or 0.0) * shift
+                dipole = moved_dipole(labels.dipole, rotation, found, wanted, state_of(wanted).charge or 0.0)
             if born is not None:
                 born = rotation.T @ born[order] @ rotation
             return Labels(labels.energy, labels.forces[order] @ rotation, stress, dipole, born)

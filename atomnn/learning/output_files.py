@@ -143,7 +143,7 @@ def _outputs(path: Path, options: Learning) -> tuple[list[tuple[Atoms, Labels]],
     reader, found, fault = Reader(options), [], None
     with recording_warnings() as said, warnings.catch_warnings(action="ignore"):
         try:
-            for frame, atoms in reader.with_labels(path):
+            for frame, atoms in reader.one_by_one(path):
                 if spoilt := reader.notes.spoilt(frame):
                     fault = f"{path}: {spoilt}"
                 elif not atoms.info.get("converged", True):

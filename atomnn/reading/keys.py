@@ -32,10 +32,12 @@ def entries(atoms: Atoms) -> dict[str, list[Any]]:
 @lru_cache(1024)
 def usual_label(key: str) -> str | None:
     """The label that a key such as Energy, REF_forces or dft_virial names."""
-    for label, word in _WORDS.items():
-        if re.fullmatch(rf"(({_REFERENCE})_?)?{word}(_({_REFERENCE}))?", key, re.IGNORECASE):
-            return label
-    return None
+    return next((label for label, word in _WORDS.items() if is_spelling(key, word)), None)
+
+
+def is_spelling(key: str, word: str) -> bool:
+    """Whether a key is this pattern, perhaps marked as a reference value."""
+    return bool(re.fullmatch(rf"(({_REFERENCE})_?)?({word})(_({_REFERENCE}))?", key, re.IGNORECASE))
 
 
 def chosen_keys(options: Reading) -> dict[str, str | None]:

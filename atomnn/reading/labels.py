@@ -78,7 +78,7 @@ def with_labels(frame: Frame, atoms: Atoms, options: Reading, scales: Scales, no
         energy=float(labels["energy"]) if "energy" in labels else None,
         forces=labels.get("forces"),
         stress=labels.get("stress"),
-        **electric_labels(frame, entries, scales, notes),
+        **electric_labels(frame, entries, options, scales, notes),
         weight=weights.get("frame", 1.0),
         label_weights=tuple(weights.get(found[name][0][0], 1.0) if name in found else 1.0 for name in LABELS),
         group=str(info.get("config_type", "")),

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from ase import Atoms
@@ -14,6 +15,7 @@ from atomnn.geometry.frames import Frame
 from atomnn.geometry.neighbors import search_cell
 from atomnn.options import Reading
 from atomnn.reading import electric, keys
+from atomnn.reading.dipole_checks import doubt_about_dipoles
 from atomnn.reading.features import Energies, energies_by_key, feature_frames
 from atomnn.reading.labels import check_current, is_predicted, with_labels, with_state
 from atomnn.reading.notes import Notes
@@ -28,8 +30,8 @@ _IN_MEMORY = "the given Atoms"
 def read(source: Structures, **options: Any) -> list[Atoms]:
     """Every frame of one or more files or folders, in eV and Å. `options` are the fields of `options.Reading`.
 
-    `atoms.calc.results` holds exactly what training will see: `energy`, `forces` and `stress`, where there are any.
-    An atom whose force is not known has a row of NaN.
+    `atoms.calc.results` holds exactly what training will see: `energy`, `forces`, `stress`, `dipole`,
+    `born_effective_charges` and `charges`, where there are any. An atom whose force is not known has a row of NaN.
     """
     reader = Reader(Reading.checked(options))
     return [reader.clean(frame, atoms) for frame, atoms in reader.with_labels(source)]
@@ -51,8 +53,15 @@ class Reader:
         """Frames to predict on."""
         return feature_frames(data) if isinstance(data, Mapping) else (frame for frame, _ in self.structures(data))
 
-    def with_labels(self, source: Structures) -> Iterator[tuple[Frame, Atoms]]:
+    def with_labels(self, source: Structures) -> list[tuple[Frame, Atoms]]:
         """Every frame, with the labels that it has."""
+        found = list(self._labelled(source))
+        frames = self._without_wrong_dipoles([(name, frame) for name, frame, _ in found])
+        self.notes.show()
+        return [(frame, atoms) for frame, (*_, atoms) in zip(frames, found, strict=True)]
+
+    def one_by_one(self, source: Structures) -> Iterator[tuple[Frame, Atoms]]:
+        """`with_labels`, without the checks that take a whole file. The frames before any damage come first."""
         yield from ((frame, atoms) for _, frame, atoms in self._labelled(source))
         self.notes.show()
 
@@ -77,8 +86,20 @@ class Reader:
         for _, frame in found:
             if not frame.labelled:
                 self.notes.warn(frame.source, frame.index, "no labels, so it is left out")
+        frames = self._without_wrong_dipoles(found)
         self.notes.show()
-        return [frame for _, frame in found if frame.labelled]
+        return [frame for frame in frames if frame.labelled]
+
+    def _without_wrong_dipoles(self, found: list[tuple[str, Frame]]) -> list[Frame]:
+        """Each file or folder is judged as a whole. A unit that the user gives is believed, as ASE's are in memory."""
+        parts: dict[str, list[Frame]] = {}
+        for name, frame in found:
+            if frame.dipole is not None and name is not _IN_MEMORY and not self.options.dipole_unit:
+                parts.setdefault(name, []).append(frame)
+        doubts = {name: text for name, frames in parts.items() if (text := doubt_about_dipoles(frames))}
+        for name, text in doubts.items():
+            self.notes.warn(name, None, f"its dipoles are left out: {text}. With --dipole-unit eA they would be kept")
+        return [replace(frame, dipole=None) if name in doubts else frame for name, frame in found]
 
     def unlabelled(self, frame: Frame, atoms: Atoms) -> Atoms:
         """A copy in Å with no labels."""
@@ -88,10 +109,11 @@ class Reader:
         """`unlabelled`, in place."""
         units = stated_units(image, self.options).values()
         image.positions, image.cell.array[:], image.calc = frame.positions, frame.cell, None
-        chosen = {key.lower() for key in keys.chosen_keys(self.options).values() if key} | electric.KEYS.keys()
+        chosen = {key.lower() for key in keys.chosen_keys(self.options).values() if key}
         for table in (image.info, image.arrays):
-            for key in [key for key in table if keys.usual_label(str(key)) or str(key).lower() in chosen]:
-                del table[key]
+            for key, name in [(key, str(key)) for key in table]:
+                if keys.usual_label(name) or name.lower() in chosen or electric.is_about_one(name, self.options):
+                    del table[key]
         for key in (keys.PREDICTED, *(key for key, _ in units)):
             image.info.pop(key, None)
         return image
@@ -148,7 +170,7 @@ class Reader:
                 check_current(frame, atoms)
             seen.setdefault(name, {}).update(dict.fromkeys(keys.entries(atoms)))
             yield name, frame, atoms
-        for label, key in keys.chosen_keys(self.options).items():
+        for label, key in (keys.chosen_keys(self.options) | electric.chosen_keys(self.options)).items():
             lacking = [name for name, found in seen.items() if key and key.lower() not in map(str.lower, found)]
             if lacking and len(lacking) == len(seen):
                 there = listed([repr(found) for found in seen[lacking[0]]], 20)

@@ -25,6 +25,7 @@ class Scales(NamedTuple):
     forces: float = 1.0
     stress: float = 1.0
     virial: float = 1.0
+    dipole: float = 1.0
     assumed: tuple[str, ...] = ()
 
     @classmethod
@@ -37,8 +38,9 @@ class Scales(NamedTuple):
         forces, stress = known.get("forces", energy / length), known.get("stress", energy / length**3)
         is_foreign = any(own.get(name, 1) != 1 and name not in given for name in ("length", "energy"))
         assumed = tuple(name for name in ("forces", "stress", "virial") if is_foreign and name not in known)
+        dipole = factor("dipole_unit", options.dipole_unit) if options.dipole_unit else length
         # A virial is an energy, so of a unit of stress it takes only the sign.
-        return cls(length, energy, forces, stress, np.sign(stress) * known.get("virial", energy), assumed)
+        return cls(length, energy, forces, stress, np.sign(stress) * known.get("virial", energy), dipole, assumed)
 
 
 def _stated_factor(name: str, key: str, unit: str, given: dict[str, float]) -> float:

@@ -11,15 +11,13 @@ from ase.symbols import Symbols
 from atomnn.base.files import PathLike
 from atomnn.errors import counted, listed
 from atomnn.evaluation import Comparison, Errors
-from atomnn.geometry.frames import LOCAL_LABELS, TERMS, frame_errors, label_counts
+from atomnn.geometry.frames import TERMS, frame_errors, label_counts
 from atomnn.inspection.kinds import groups
 from atomnn.potential import Potential
 from atomnn.report import curves, plots
 from atomnn.report.markup import Html, figure, table, tag, write_page
 
 _WORST_FRAMES, _MOST_GROUPS = 5, 100
-_SHOWN = {term: TERMS[term] for term in LOCAL_LABELS}
-_ERROR_HEADS = [f"{term} {kind}\n{unit}" for term, unit in _SHOWN.items() for kind in ("RMSE", "MAE")]
 
 Sets = Mapping[str, Comparison]
 
@@ -35,26 +33,32 @@ def write_report(
 ) -> None:
     """`model` names the potential, `history` has the rows of history.csv, and `lead` comes before the errors."""
     sources = list(dict.fromkeys(frame.source for comparison in sets.values() for frame in comparison.frames))
-    rows = [[name, *_error_cells(comparison.errors())] for name, comparison in sets.items()]
+    errors = {name: comparison.errors() for name, comparison in sets.items()}
+    terms = [term for term in TERMS if any(term in own.terms() for own in errors.values())]
     body = [
         tag("h1", f"A potential for {listed(potential.elements, 12)}"),
         tag("p", f"The model {model}, on {listed(sources)}."),
         *lead,
         tag("h2", "Errors"),
-        table(["set", "frames", *_ERROR_HEADS], rows),
+        table(["set", *_error_heads(terms)], [[name, *_error_cells(own, terms)] for name, own in errors.items()]),
         *_offset(potential),
         *_last_stage(potential, sets),
         tag("h2", counted(len(warnings), "warning") if warnings else "No warnings"),
         tag("ul", *(tag("li", text) for text in warnings)),
         *_figures(potential, sets, history),
-        *_breakdowns(sets),
+        *_electrostatics(potential),
+        *_breakdowns(sets, terms),
         *_settings(potential),
     ]
     write_page(path, model, body)
 
 
-def _error_cells(errors: Errors) -> list[Any]:
-    values = [getattr(errors, f"{term}_{kind}") for term in _SHOWN for kind in ("rmse", "mae")]
+def _error_heads(terms: list[str]) -> list[str]:
+    return ["frames", *(f"{term} {kind}\n{TERMS[term]}" for term in terms for kind in ("RMSE", "MAE"))]
+
+
+def _error_cells(errors: Errors, terms: list[str]) -> list[Any]:
+    values = [getattr(errors, f"{term}_{kind}") for term in terms for kind in ("rmse", "mae")]
     return [errors.frames, *(None if value is None else 1e3 * value for value in values)]
 
 
@@ -103,7 +107,21 @@ def _figures(potential: Potential, sets: Sets, history: Sequence[dict[str, Any]]
         )
 
 
-def _breakdowns(sets: Sets) -> Iterator[Html]:
+def _electrostatics(potential: Potential) -> Iterator[Html]:
+    if not (own := potential.electrostatics):
+        return
+    text = "An atom has its element's charge, and what flows to it from its neighbours."
+    text += f" The dielectric constant ε∞ is {own['dielectric_constant']:.3g}."
+    if not own["knows_field"]:
+        text += " The data had no dipoles or Born charges, so it fixes only the charges over the root of ε∞."
+    if not own["knows_long_range"]:
+        text += " The data does not fix how strongly distant charges interact."
+    yield tag("h2", "Electrostatics")
+    yield tag("p", text)
+    yield table(["element", "charge\ne"], list(map(list, own["charges"].items())))
+
+
+def _breakdowns(sets: Sets, terms: list[str]) -> Iterator[Html]:
     if rows := [[name, *row] for name, comparison in sets.items() for row in _by_element(comparison)]:
         yield tag("h2", "Force errors by element")
         yield table(["set", "element", "atoms", "RMSE\nmeV/Å", "MAE\nmeV/Å", "RMS force\nmeV/Å"], rows)
@@ -111,10 +129,10 @@ def _breakdowns(sets: Sets) -> Iterator[Html]:
     for name, comparison in sets.items():
         last = first + len(comparison.frames)
         own = {group: part[(first <= part) & (part < last)] - first for group, part in found.items()}
-        rows, first = rows + [[name, *row] for row in _by_group(comparison, own)], last
+        rows, first = rows + [[name, *row] for row in _by_group(comparison, own, terms)], last
     if len(found) > 1:
         yield tag("h2", "Errors by group")
-        yield table(["set", "group", "frames", *_ERROR_HEADS], rows)
+        yield table(["set", "group", *_error_heads(terms)], rows)
     yield tag("h2", "Worst frames")
     yield tag("p", f"The {_WORST_FRAMES} worst of each set for each kind of label. Indices start at 0.")
     heads = [
@@ -123,9 +141,9 @@ def _breakdowns(sets: Sets) -> Iterator[Html]:
         "index",
         "formula",
         "config_type",
-        *(f"{term} RMSE\n{unit}" for term, unit in _SHOWN.items()),
+        *(f"{term} RMSE\n{TERMS[term]}" for term in terms),
     ]
-    yield table(heads, [[name, *row] for name, comparison in sets.items() for row in _worst(comparison)])
+    yield table(heads, [[name, *row] for name, comparison in sets.items() for row in _worst(comparison, terms)])
 
 
 def _by_element(comparison: Comparison) -> Iterator[list[Any]]:
@@ -138,17 +156,18 @@ def _by_element(comparison: Comparison) -> Iterator[list[Any]]:
         yield [chemical_symbols[z], int(sums[z, 0]), 1e3 * square**0.5, 1e3 * absolute, 1e3 * size**0.5]
 
 
-def _by_group(comparison: Comparison, parts: dict[str, np.ndarray]) -> Iterator[list[Any]]:
+def _by_group(comparison: Comparison, parts: dict[str, np.ndarray], terms: list[str]) -> Iterator[list[Any]]:
     ranked = sorted(((name, list(part)) for name, part in parts.items() if len(part)), key=lambda item: -len(item[1]))
     if rest := ranked[_MOST_GROUPS:]:
         ranked[_MOST_GROUPS:] = [(f"({len(rest)} others)", [k for _, members in rest for k in members])]
-    return ([name, *_error_cells(comparison.errors(members))] for name, members in ranked)
+    return ([name, *_error_cells(comparison.errors(members), terms)] for name, members in ranked)
 
 
-def _worst(comparison: Comparison) -> Iterator[list[Any]]:
-    errors = frame_errors(comparison.squares, label_counts(comparison.frames))[:, : len(_SHOWN)]
+def _worst(comparison: Comparison, terms: list[str]) -> Iterator[list[Any]]:
+    errors = frame_errors(comparison.squares, label_counts(comparison.frames))[:, [term in terms for term in TERMS]]
     # Forces first. NaN, for a missing label, sorts last.
-    worst = [k for t in (1, 0, 2) for k in np.argsort(-errors[:, t])[:_WORST_FRAMES] if not np.isnan(errors[k, t])]
+    order = 1, 0, *range(2, len(terms))
+    worst = [k for t in order for k in np.argsort(-errors[:, t])[:_WORST_FRAMES] if not np.isnan(errors[k, t])]
     for k in dict.fromkeys(worst):
         frame, cells = comparison.frames[k], [None if np.isnan(error) else 1e3 * error for error in errors[k]]
         yield [frame.source, frame.index, f"{Symbols(frame.numbers).formula:hill}", frame.group, *cells]

@@ -11,7 +11,7 @@ from atomnn.reading.state import state_of
 from atomnn.teachers.states import charge_set_in
 
 # ASE passes on these programs' dipoles as they print them, and an ion's need not be about the origin.
-_OWN_ORIGIN = re.compile("crystal|demon|dftb|gamess|mopac|nwchem|octopus|openmx|orca|siesta|turbomole")
+_OWN_ORIGIN = re.compile("aims|crystal|demon|dftb|gamess|mopac|nwchem|octopus|openmx|orca|siesta|turbomole")
 _NO_SYMMETRY = re.compile(r"nosymm|symm\w*\W+none", re.IGNORECASE)
 
 

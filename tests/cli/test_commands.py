@@ -43,6 +43,7 @@ def test_evaluate_gives_the_errors_by_their_definitions(cli, potential, model_fi
     write("labels.traj", [first, with_results(images[1], energy=result.energies[1] - 4 * 0.4)])
     expected = {"frames": 2, "atoms": 12, "energy_rmse": 0.125**0.5, "energy_mae": 0.35}
     expected |= {"force_rmse": 0.12**0.5, "force_mae": 0.2, "stress_rmse": None, "stress_mae": None}
+    expected |= {f"{term}_{kind}": None for term in ("dipole", "born", "charge") for kind in ("rmse", "mae")}
     assert json.loads(cli("evaluate", model_file, "labels.traj", "--json")[1]) == pytest.approx(expected)
 
 

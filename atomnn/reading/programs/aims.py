@@ -17,6 +17,7 @@ _RESULTS = r"\| Electronic free energy {5,}: +(\S+) eV"
 _NEXT = "Updated atomic structure"
 _PRECEDING = "Atomic structure .*used in the preceding time step"
 _STRESS = "Analytical stress tensor - Symmetrized|Numerical stress tensor"
+_DIPOLE = rf"\| Total dipole moment \[eAng\] +:{_VECTOR}"
 _CORRELATED = rf"Total energy after the post-s\.c\.f\. correlation calculation +: +({NUMBER})"
 
 
@@ -68,6 +69,8 @@ def _steps(source: Source, job: str) -> Iterator[Atoms]:
         return
     charge = re.search(rf"(?:Charged system requested: Charge =|^ +Charge =) *({NUMBER})", job, re.MULTILINE)
     fixed = re.findall(r"Found relaxation constraint for atom +(\d+): +(All|[xyz]) coordinates? fixed", job)
+    # It is printed before each step's results. The output does not say about which point an ion's is.
+    has_dipoles = re.search(_DIPOLE, split_at(_RESULTS, job)[0]) and not (charge and float(charge[1]))
     for geometry, scf, results in _results(job):
         atoms = geometry.copy()
         atoms.info |= {"charge": float(charge[1])} if charge else {}
@@ -83,6 +86,8 @@ def _steps(source: Source, job: str) -> Iterator[Atoms]:
         # MP2 and RPA follow the SCF. They have no forces, so where there are any, the SCF's energy is theirs.
         if "forces" not in atoms.arrays and (correlated := re.search(_CORRELATED, results)):
             atoms.info["energy"] = correlated[1]
+        elif has_dipoles and (dipoles := re.findall(_DIPOLE, scf)):
+            atoms.info["dipole"] = dipoles[-1]
         yield atoms
 
 

@@ -5,8 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 from ase import Atoms
-from ase.units import Bohr, Hartree
+from ase.units import Bohr, Debye, Hartree
+from scipy.linalg import orthogonal_procrustes
 
+from atomnn.reading.electric import moved_dipole
 from atomnn.reading.programs.jobs import NUMBER, VECTOR, Log, read_log, split_at, state, table, without_labels
 from atomnn.reading.source import Source
 from atomnn.reading.values import numbers
@@ -34,6 +36,8 @@ _PART = "ONIOM: generating point|Counterpoise: doing"
 _COMPOSED = rf"(?:ONIOM: extrapolated|Counterpoise[: ]+corrected) energy *= *({NUMBER})"
 _NUMERICAL = r"Numerical(?:ly)? (?:differentiat|evaluation)|D[12]Numr|Original coordinates restored"
 _FINISHED = rf"Normal termination|Population analysis|{_FORCES}|{_COMPOSED}"
+_WITH_FORCES = r"^ Dipole +=" + r" *(-?\d\.\d+D[-+]\d\d)" * 3  # With #P, in atomic units
+_ANALYSED = r"Dipole moment \((?:field-independent basis, )?Debye\):\s+" + r" *[XYZ]= *(-?\d+\.\d+)" * 3
 
 
 def _split(job: str) -> Iterator[list[str]]:
@@ -98,7 +102,25 @@ def _forces(source: Source, text: str, is_input: bool) -> list[tuple[str, ...]] 
     return None
 
 
-def _frame(source: Source, step: list[str], is_alone: bool) -> Atoms | None:
+def _dipole(calculation: str, own: Atoms, atoms: Atoms, charge: int | None) -> np.ndarray | None:
+    """From the axes of `own`, in which Gaussian works. It may analyse the SCF's density for any method."""
+    text = split_at(_REFERENCE, calculation)[-1]
+    is_of_scf = re.search("(?i)using the SCF density", text)
+    if found := re.findall(_WITH_FORCES, text, re.MULTILINE):
+        dipole = numbers(" ".join(found[-1]), (3,), "the dipole") * Bohr
+    elif (found := re.findall(_ANALYSED, text)) and not (is_of_scf and re.search("|".join(_METHODS[2:]), text, re.M)):
+        dipole = numbers(found[-1], (3,), "the dipole") * Debye
+    else:
+        return None
+    if charge is None or not np.array_equal(own.numbers, atoms.numbers):
+        return None
+    before, after = (image.positions - image.positions.mean(0) for image in (own, atoms))
+    rotation = orthogonal_procrustes(before, after)[0]
+    is_same = np.allclose(before @ rotation, after, 0, 0.01)
+    return moved_dipole(dipole, rotation, own, atoms, charge) if is_same else None
+
+
+def _frame(source: Source, step: list[str], is_alone: bool, charge: int | None) -> Atoms | None:
     """None if it has no results, as when an optimisation prints its last geometry once more."""
     given = [part for part in step if "Standard" not in part.partition("\n")[0]]
     atoms, text = _geometry((given or step)[-1]), "".join(step)
@@ -120,6 +142,9 @@ def _frame(source: Source, step: list[str], is_alone: bool) -> Atoms | None:
     atoms.info["energy"] = float(numbers(energy, (), "the energy")) * Hartree
     if (rows := _forces(source, text, bool(given))) is not None:
         atoms.arrays["forces"] = numbers(rows, (len(atoms), 3), "the forces") * (Hartree / Bohr)
+    is_plain = not composed and not re.search(_NUMERICAL, text)
+    if is_plain and (dipole := _dipole(calculation, _geometry(step[-1]), atoms, charge)) is not None:
+        atoms.info["dipole"] = dipole
     return atoms
 
 
@@ -131,7 +156,7 @@ def _results(atoms: Atoms) -> dict[str, np.ndarray]:
 def _steps(source: Source, job: str) -> Iterator[Atoms]:
     stated, steps = state(r"Charge = *(-?\d+) Multiplicity = *(\d+)", job), list(_split(job))
     for k, step in enumerate(steps):
-        atoms = _frame(source, step, is_alone=len(steps) == 1)
+        atoms = _frame(source, step, len(steps) == 1, stated.get("charge"))
         if atoms is None and not k:
             atoms = _geometry(step[0])
         if atoms is not None:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+import numpy as np
 from ase import Atoms
 from ase.data import atomic_numbers
 from ase.units import Bohr, Hartree
@@ -14,6 +15,16 @@ from atomnn.reading.values import numbers
 
 _GEOMETRY = r"CARTESIAN COORDINATES \(ANGSTROEM\)"
 _GRADIENT = r"(?i)^ *(?:CARTESIAN GRADIENT|The final \S*MP2 gradient|The cartesian numerical gradient)"
+_ORIGIN = rf"(?:origin for moment calculation.*= *\(|Position of electric origin +\.+){f' *({NUMBER}),?' * 3}"
+_BEYOND_SCF = r"MP2 TOTAL ENERGY|E\(CORR\)|DE\(CIS\)|Total Energy Correction"
+
+
+def _dipole(step: str, charge: int | None) -> np.ndarray | None:
+    """ORCA's is about the centre of mass, unless told otherwise. It is the SCF's even if the energy is not."""
+    dipoles, origins = set(re.findall(rf"Total Dipole Moment +:{VECTOR}", step)), re.findall(_ORIGIN, step)
+    if len(dipoles) != 1 or charge is None or (charge and not origins) or re.search(_BEYOND_SCF, step):
+        return None
+    return Bohr * (np.array(dipoles.pop(), float) + charge * np.array(origins[-1] if charge else 0, float))
 
 
 def _steps(source: Source, job: str) -> Iterator[Atoms]:
@@ -34,6 +45,8 @@ def _steps(source: Source, job: str) -> Iterator[Atoms]:
             yield without_labels(source, atoms, "it has several energies for one geometry")
         elif energies:
             atoms.info["energy"] = float(energies[0][0]) * Hartree
+            if (dipole := _dipole(step, known.get("charge"))) is not None:
+                atoms.info["dipole"] = dipole
             for gradient in split_at(_GRADIENT, step)[1:][-1:]:
                 rows = table(rf"\d+ *[^\s:]* *:{VECTOR}", gradient, 4)
                 atoms.arrays["forces"] = numbers(rows, (len(atoms), 3), "the gradient") * (-Hartree / Bohr)

@@ -22,6 +22,7 @@ from atomnn.reading.values import ends_inside_a_row, numbers, symbol_in, symbols
 
 # One kind of vdW correction prints each result a second time, without it.
 _WITHOUT_VDW = re.compile(r", +FORCE-w/o vdW \(eV/Angst\)|(?: eV)? {1,9}w/o vdW = +\S+(?: eV)?(?= +energy)|w/o vdW.*")
+_BORN = r"BORN EFFECTIVE CHARGES \(in.*\n *-+ *\n((?: *ion +\d+ *\n(?: *[123](?: *-?\d+\.\d+){3} *\n){3})+)"
 _UNCONVERGED = "VASP's electronic loop stopped at NELM = {}"
 
 
@@ -62,7 +63,9 @@ def _outcar_job(source: Source, text: str) -> Iterator[Atoms]:
     ends = [match.end() for match in re.finditer(r"free  energy   TOTEN.*\n.*\n.*\n", text)]
     steps = [text[start:end] for start, end in zip([0, *ends], ends, strict=False)]
     usable = [step for step in steps if re.search(r"TOTAL-FORCE \(eV/Angst\) *\n", step)]
-    if not ends or "- Iteration" in text[ends[-1] :]:
+    # The response to a field comes after the last step, and has iterations of its own.
+    born = re.search(_BORN, text[ends[-1] if len(ends) > 1 else 0 :])
+    if not ends or ("- Iteration" in text[ends[-1] :] and not born):
         if not ends and "ML TOTEN" in text:
             raise InputError("it has only steps of VASP's force field, and none of DFT")
         source.warn(CUT_OFF, source.index + len(usable))
@@ -82,8 +85,12 @@ def _outcar_job(source: Source, text: str) -> Iterator[Atoms]:
         iterations = max(map(int, re.findall(r"- Iteration +\d+\( *(\d+)\)", step)), default=0)
         if limit and iterations >= int(limit[1]):
             yield without_labels(source, atoms, _UNCONVERGED.format(limit[1]))
+        elif "EDIFF was not reached" in step:
+            yield without_labels(source, atoms)
         else:
-            yield without_labels(source, atoms) if "EDIFF was not reached" in step else atoms
+            if born and step is steps[-1]:  # An ion has a row for each direction of the field.
+                atoms.info["born_charges"] = np.array(re.findall(r"-?\d+\.\d+", born[1]), float)
+            yield atoms
 
 
 def _read_with_dpdata(source: Source, text: str) -> Iterator[Atoms]:
