@@ -71,7 +71,7 @@ def _hydrogen_bond_dipole(frames: Sequence[Frame]) -> tuple[float, float]:
     if (own := columns.pop((), None)) is None or (freedom := len(frames) - len(columns) / 3 - 1) < 5:
         return 0.0, np.inf
     # What the other bonds cannot explain, of these bonds' directions and of the dipoles
-    both = np.column_stack([own.ravel(), np.ravel([frame.dipole for frame in frames])])  # type: ignore[arg-type]
+    both = np.column_stack([own.ravel(), np.ravel([frame.dipole for frame in frames])])
     others = np.reshape(list(columns.values()), (len(columns), len(both))).T
     x, y = (both - others @ np.linalg.lstsq(others, both, rcond=None)[0]).T
     # Slight bending says little: there the flow of charge counts as much as the bond's own dipole.

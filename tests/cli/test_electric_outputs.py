@@ -22,7 +22,8 @@ def stale(atoms):
 def polar(ionic, tmp_path):
     """The file of a model that has learnt Born charges, a crystal and a cluster, and its results for them."""
     potential = with_flows(ionic, 0.01)
-    potential.record["errors"] = {part: own | {"born_rmse": 0.1} for part, own in ionic.record["errors"].items()}
+    learnt = {"born_rmse": 0.1, "born_mae": 0.1}
+    potential.record["errors"] = {part: own | learnt for part, own in ionic.record["errors"].items()}
     potential.save(tmp_path / "polar.safetensors")
     images = [magnesia(1), magnesia(1)]
     images[1].pbc, images[1].cell = False, None

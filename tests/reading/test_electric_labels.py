@@ -199,7 +199,7 @@ def test_gaussians_dipole_is_turned_to_the_inputs_axes(read):
     ],
 )
 def test_orcas_dipole_is_moved_to_the_origin(read, charge, before, expected):
-    state = f" Total Charge  Charge  ....  {charge}\n Multiplicity  Mult  ....  1\n"
+    state = f" Total Charge  Charge  ....  {charge} \n Multiplicity  Mult  ....  1\n"
     (results,) = read(f"{ORCA}{orca_step(0)}{state}{before}\nTotal Dipole Moment    :  1.0  2.0  3.0\n{ORCA_END}")
     assert results.get("dipole") == (expected and pytest.approx(Bohr * np.array(expected)))
 

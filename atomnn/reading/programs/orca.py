@@ -34,7 +34,7 @@ def _steps(source: Source, job: str) -> Iterator[Atoms]:
         symbols = [re.sub(r"\(\d+\)$|>$", "", row[0]) for row in rows]  # A fragment's number, or a core potential
         if odd := [symbol for symbol in symbols if symbol not in atomic_numbers]:
             raise InputError(f"{odd[0]!r} is a ghost or a dummy atom, or no element")
-        known = state(r"Charge +\.+ +(-?\d+)\n.*Mult +\.+ +(\d+)", step) or known
+        known = state(r"Charge +\.+ +(-?\d+) *\n.*Mult +\.+ +(\d+)", step) or known
         atoms = Atoms(symbols, numbers([row[1:] for row in rows], (len(rows), 3), "the coordinates"), info=known)
         energies = re.findall(rf"FINAL SINGLE POINT ENERGY +({NUMBER})(.*)", step)
         if "SCF NOT CONVERGED" in step or any("not fully converged" in remark for _, remark in energies):
