@@ -106,10 +106,10 @@ class Potential:
         _warn_of(blends | gaps)
         return prediction
 
-    def stream(self, frames: Iterable[Frame]) -> Iterator[Prediction]:
+    def stream(self, frames: Iterable[Frame], born: bool = False) -> Iterator[Prediction]:
         """`predict_frames`, a batch at a time. It warns after the last."""
         gaps: dict[str, Frame] = {}
-        yield from self.predictor().stream(self._in_known_states(frames, gaps), torch.get_num_threads(), gaps)
+        yield from self.predictor().stream(self._in_known_states(frames, gaps), torch.get_num_threads(), gaps, born)
         _warn_of(gaps)
 
     def check_state(self, frame: Frame) -> str | None:

@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -26,10 +25,9 @@ def with_predictions(potential: Potential, reader: Reader, files: list[Path], is
     def frames() -> Iterator[Frame]:
         for frame, atoms in reader.structures(files):
             waiting.append((frame, atoms))
-            # Born charges take three more passes, which are made for frames that have some.
-            yield replace(frame, born=np.zeros((len(frame), 9))) if knows_born else frame
+            yield frame
 
-    for result in potential.stream(frames()):
+    for result in potential.stream(frames(), knows_born):
         for k, energy in enumerate(result.energies.tolist()):
             image = reader.strip(*waiting.popleft())
             labels = {"energy": energy, "forces": result.forces[k], "stress": result.stresses[k]}

@@ -39,7 +39,7 @@ class Coulomb:
         self.positions = np.concatenate([frame.positions for frame in frames])
         self._boxes, self._slabs = np.tile(np.eye(3), (len(frames), 1, 1)), list[int]()
         self._meshes: dict[int, tuple[tuple[int, ...], float]] = {}
-        molecules, crystals = [], []
+        molecules, crystals = list[int](), list[int]()
         for k, frame in enumerate(frames):
             n_periodic, n_atoms, radius = sum(frame.pbc.tolist()), len(frame), 0.0
             if not n_periodic and n_atoms * _PER_PAIR < 2 * _PER_ATOM:

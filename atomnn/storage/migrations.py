@@ -79,7 +79,7 @@ def _checkpoint_from_3(header: Header, tensors: Tensors) -> None:
     header["identity"]["committee"] = 0
 
 
-_WITHOUT_CHARGES = {"electrostatics": False, "dielectric_constant": None}
+_WITHOUT_CHARGES: dict[str, float | None] = {"electrostatics": False, "dielectric_constant": None}
 _WITHOUT_CHARGES |= {"dipole_weight": 30.0, "born_weight": 0.1, "charge_weight": 0.0}
 
 

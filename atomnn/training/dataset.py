@@ -108,7 +108,7 @@ class Dataset:
         self.store = store(self._prepared(model, extremes), model, budget, folder)
         self._extremes = Extremes(*world.gather(*map(np.concatenate, zip(*extremes, strict=True))))
 
-        present = zip(LABELS, self.counts.any(0), strict=True)
+        present = zip(LABELS, self.counts.sum(0), strict=True)
         self.labels = {name: self._rows_of(LABELS[name]) for name, has in present if has or name in LOCAL_LABELS}
         self.own_weights = torch.from_numpy(self.label_weights[self.own].astype(np.float64)).to(self.device)
         self._virials = self.labels["stress"].table[:, :3].cpu().numpy().copy()

@@ -207,7 +207,7 @@ class Run:
             if self._origin:
                 untouched = ~trainer.dataset.compositions[fitted].any(0) | (epochs_done == 0)
                 safeguards, state = self._origin.safeguards(safeguards, of_data, state, untouched)
-        training = {
+        training: dict[str, Any] = {
             "init": self._origin and self._origin.name,
             "epochs_done": epochs_done,
             "epochs_planned": self._n_epochs,

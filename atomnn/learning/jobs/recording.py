@@ -227,7 +227,7 @@ class _Flat(calculator.Calculator):
         size = len(self.atoms or ())
         self.results = {"energy": 0.0, "free_energy": 0.0, "energies": np.zeros(size), "forces": np.zeros((size, 3))}
         self.results |= {"stress": np.zeros(6), "stresses": np.zeros((size, 6))}
-        self.results |= dict(zip(ELECTRIC, map(np.zeros, (3, size, (size, 3, 3))), strict=True))
+        self.results |= dict(zip(ELECTRIC, (np.zeros(3), np.zeros(size), np.zeros((size, 3, 3))), strict=True))
 
 
 class _WatchedStudent(_Watched, Calculator):
