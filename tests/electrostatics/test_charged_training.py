@@ -111,7 +111,7 @@ def test_fine_tuning_starts_from_the_same_charges(ionic):
     same = train(images, init=ionic, epochs=0)
     assert same.electrostatics["charges"] == pytest.approx(ionic.electrostatics["charges"])
     assert same.predict(images[1]).forces[0] == pytest.approx(ionic.predict(images[1]).forces[0], abs=1e-5)
-    tuned = train(images[::2], init=ionic, learning_rate=1e-4)
+    tuned = train(images[::2], init=ionic, learning_rate=1e-4, epochs=30)
     assert tuned.electrostatics["knows_long_range"]
     assert tuned.electrostatics["charges"] == pytest.approx(ionic.electrostatics["charges"], abs=0.01)
     with pytest.raises(InputError, match="electrostatics is False"):

@@ -51,10 +51,12 @@ def test_long_cells_are_long_small_and_of_the_same_matter(atoms, explore):
     rods = long_cells(system, 3, 64, np.random.default_rng(0))
     assert len(rods) == 3
     for rod in rods:
-        assert len(rod) <= 64 and widths(rod.cell.array).max() > 2 * widths(system.atoms.cell.array).max()
+        assert len(rod) <= 64
+        assert widths(rod.cell.array).max() > 2 * widths(system.atoms.cell.array).max()
         assert rod.get_volume() / len(rod) == pytest.approx(system.atoms.get_volume() / len(system.atoms))
         assert rod.symbols.formula.reduce()[0] == atoms.symbols.formula.reduce()[0]
-        assert not len(contacts(rod, 0.75)[0]) and bool(molecules(rod)) == bool(explore)
+        assert not len(contacts(rod, 0.75)[0])
+        assert bool(molecules(rod)) == bool(explore)
     assert not long_cells(system, 3, 8, np.random.default_rng(0))
 
 
