@@ -23,6 +23,7 @@ from atomnn.training.schedule import Schedule
 from atomnn.training.start import calibrate, new_model
 
 _ATOMS_SEEN, _MOST_ATOMS, _MOST_EPOCHS = 1.5e5, 8000, 150  # In a trial
+_MOST_ELEMENTS = 20  # With more, a trial is slow, and has too few atoms of each to learn anything.
 _WORTHWHILE = 0.9  # The error with charges over that without. They cost about twice the time.
 
 
@@ -34,6 +35,8 @@ def wants_electrostatics(options: Options, data: TrainingData, say: Callable[[st
     if options.dielectric_constant or any(frame.with_local_labels() is not frame for frame in frames):
         say("The model has electrostatics, to learn the dipoles or charges. --no-electrostatics leaves them out.")
         return True
+    if len(data.elements) > _MOST_ELEMENTS:
+        return False
     some = sample([frame for frame in frames if frame.n_forces and is_polar(frame.numbers)])
     if 2 * len(some) < len(sample(frames)) or len(longer := longer_ones(some, data.cutoff)) < 2:
         return False

@@ -11,6 +11,7 @@ import pinned
 import pytest
 from ase.io import write
 from ase.neighborlist import neighbor_list
+from ions import shaken
 from support import VERSIONS, alloys, change_the_defaults, feature_images, interrupt, train
 
 import atomnn
@@ -95,8 +96,27 @@ def test_a_run_that_was_stopped_in_its_committee_resumes_to_the_model_it_would_h
     np.testing.assert_allclose(found, json.loads((folder / "expected.json").read_text()), atol=1e-6)
 
 
+def with_charges(folder):
+    result = atomnn.load(folder / "charges.safetensors").predict(folder / "states.traj", born=True)
+    return np.concatenate([result.energies, *result.dipoles, *result.forces, *result.born_effective_charges], None)
+
+
+@pytest.mark.parametrize("folder", VERSIONS[4:], ids=lambda folder: folder.name)
+def test_a_stored_model_of_charges_and_states_predicts_what_it_did(folder):
+    np.testing.assert_allclose(with_charges(folder), json.loads((folder / "charges.json").read_text()), atol=1e-4)
+
+
+def write_charges(folder):
+    states = {"multiplicity": 1}, {"multiplicity": 3}, {"charge": 1}
+    images = [atoms for state in states for atoms in shaken("CH2_s1A1d", 4, **state)]
+    write(folder / "states.traj", images[::4])
+    train(images, hidden=[4], preset="fast", epochs=100, validation=0).save(folder / "charges.safetensors")
+    (folder / "charges.json").write_text(json.dumps(with_charges(folder).tolist()))
+
+
 if __name__ == "__main__":
     (folder := VERSIONS[-1]).mkdir(parents=True)
+    write_charges(folder)
     write(data := folder / "data.traj", alloys(12, metals=["Cu", "Au"]))
     images, energies = feature_images(4)
     (folder / "features.json").write_text(json.dumps(images, default=np.ndarray.tolist))
