@@ -15,7 +15,7 @@ from atomnn.base.files import PathLike, replacing
 from atomnn.errors import InputError
 from atomnn.storage.migrations import migrate
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 _LARGEST_HEADER = 10**8  # bytes, as in safetensors itself
 
 

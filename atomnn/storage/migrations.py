@@ -79,16 +79,23 @@ def _checkpoint_from_3(header: Header, tensors: Tensors) -> None:
     header["identity"]["committee"] = 0
 
 
+def _model_from_4(header: Header, tensors: Tensors) -> None:
+    header["states"] = None
+
+
+def _unchanged(header: Header, tensors: Tensors) -> None:
+    pass
+
+
 _WITHOUT_CHARGES: dict[str, float | None] = {"electrostatics": False, "dielectric_constant": None}
 _WITHOUT_CHARGES |= {"dipole_weight": 30.0, "born_weight": 0.1, "charge_weight": 0.0}
 
 
-def _model_from_4(header: Header, tensors: Tensors) -> None:
-    header["states"] = None
+def _model_from_5(header: Header, tensors: Tensors) -> None:
     header["settings"] |= _WITHOUT_CHARGES
 
 
-def _checkpoint_from_4(header: Header, tensors: Tensors) -> None:
+def _checkpoint_from_5(header: Header, tensors: Tensors) -> None:
     header["identity"] |= _WITHOUT_CHARGES | {"inputs": []}
     sums = tensors["tally"]  # Three kinds of label come before its last row.
     tensors["tally"] = torch.cat([sums[:, :3], sums.new_zeros(len(sums), 3, 3), sums[:, 3:]], 1)
@@ -103,7 +110,9 @@ _STEPS: dict[tuple[str, int], Callable[[Header, Tensors], None]] = {
     ("model", 3): _model_from_3,
     ("checkpoint", 3): _checkpoint_from_3,
     ("model", 4): _model_from_4,
-    ("checkpoint", 4): _checkpoint_from_4,
+    ("checkpoint", 4): _unchanged,
+    ("model", 5): _model_from_5,
+    ("checkpoint", 5): _checkpoint_from_5,
 }
 
 

@@ -15,6 +15,7 @@ import pytest
 from ase.build import bulk, fcc111, molecule
 from ase.calculators.emt import EMT
 from ase.constraints import FixAtoms, FixCartesian
+from ions import shaken
 from support import ROOT, emt
 
 import atomnn
@@ -178,11 +179,11 @@ def test_the_teacher_gets_moments_and_charge():
         assert (image.info["charge"], image.get_initial_charges().sum()) == (-1, -1)
 
 
-def test_one_composition_in_two_states_costs_no_label():
+def test_an_ion_beside_data_of_its_neutral_molecule_makes_the_charge_an_input():
     (anion := molecule("OH")).info["total_charge"] = -1
-    with pytest.raises(InputError, match="HO with charge -1 and the lowest spin, or charge 0"):
-        learn(teacher := Counting(), anion, data=[emt(molecule("OH"))], explore=None)
-    assert not teacher.seen
+    anion.set_initial_magnetic_moments(None)
+    potential = learn("xtb", anion, data=shaken("OH", 3), explore=None)
+    assert potential.model.architecture.inputs == ["charge"]
 
 
 def test_a_warning_about_the_labels_names_the_job():

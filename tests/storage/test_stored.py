@@ -101,7 +101,7 @@ def with_charges(folder):
     return np.concatenate([result.energies, *result.dipoles, *result.forces, *result.born_effective_charges], None)
 
 
-@pytest.mark.parametrize("folder", VERSIONS[4:], ids=lambda folder: folder.name)
+@pytest.mark.parametrize("folder", VERSIONS[5:], ids=lambda folder: folder.name)
 def test_a_stored_model_of_charges_and_states_predicts_what_it_did(folder):
     np.testing.assert_allclose(with_charges(folder), json.loads((folder / "charges.json").read_text()), atol=1e-4)
 
