@@ -68,7 +68,8 @@ def test_the_best_model_is_kept_and_its_errors_are_recorded(images, tmp_path):
     assert potential.record["training"]["best_epoch"] == best["epoch"] < 12
     assert same_weights(atomnn.load(tmp_path / "model.safetensors"), potential)
     assert atomnn.evaluate(potential, wrong).force_rmse == pytest.approx(best["validation_force_rmse"])
-    assert potential.record["errors"]["train"] == pytest.approx(vars(atomnn.evaluate(potential, images)), rel=1e-5)
+    for name, value in vars(atomnn.evaluate(potential, images)).items():
+        assert potential.record["errors"]["train"][name] == (value and pytest.approx(value, rel=1e-5))
 
 
 def test_more_epochs_search_and_expand_no_more(images, monkeypatch, back_end):
