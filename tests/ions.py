@@ -59,6 +59,19 @@ def shapes():
     return {"crystal": crystal, "vacancy": crystal[1:], "slab": slab[1:], "cluster": cluster[2:]}
 
 
+def with_every_label():
+    random, images = np.random.default_rng(0), []
+    for atoms in shapes().values():
+        sizes = {"forces": (len(atoms), 3), "stress": 6, "dipole": 3, "charges": len(atoms)}
+        sizes["born_effective_charges"] = len(atoms), 3, 3
+        images.append(
+            with_results(atoms, energy=random.normal(), **{k: random.normal(size=n) for k, n in sizes.items()})
+        )
+    del images[1].calc.results["born_effective_charges"]
+    images[1].info["charge"] = -2
+    return images
+
+
 def with_flows(potential, size=0.3):
     """A float64 copy with large electronegativities, as one of a polarisable material would have."""
     copy, generator = potential.to(dtype="float64"), torch.Generator().manual_seed(0)

@@ -3,25 +3,12 @@
 import numpy as np
 import pytest
 import torch
-from ions import cubes_and_rods, magnesia, point_charges, shaken, shapes
-from support import alloys, interrupt, make_trainer, same_weights, train, with_results
+from ions import cubes_and_rods, magnesia, point_charges, shaken, with_every_label
+from support import alloys, interrupt, make_trainer, same_weights, train
 
 import atomnn
 from atomnn.errors import InputError, ValidationWarning
 from atomnn.training.loop import Trainer
-
-
-def with_every_label():
-    random, images = np.random.default_rng(0), []
-    for atoms in shapes().values():
-        sizes = {"forces": (len(atoms), 3), "stress": 6, "dipole": 3, "charges": len(atoms)}
-        sizes["born_effective_charges"] = len(atoms), 3, 3
-        images.append(
-            with_results(atoms, energy=random.normal(), **{k: random.normal(size=n) for k, n in sizes.items()})
-        )
-    del images[1].calc.results["born_effective_charges"]
-    images[1].info["charge"] = -2
-    return images
 
 
 def ready(**options):
