@@ -58,6 +58,7 @@ _ATOMS_ON_A_GPU, _FEWEST_BATCHES = 2000, 5
 _FEWEST_EPOCHS, _MANY_EPOCHS, _MOST_EPOCHS = 10, 300, 1000
 _SMALL_DATA = 18_000  # Atoms of one element. More earn a run that is up to twice as long.
 _FEW_ELEMENTS, _MORE_DECAY = 3, 1.2  # With more, each pair of elements has less data, and is sooner overfitted.
+_WITH_BORN = 0.65  # Of the length of a run. Each step then teaches more, and takes one more pass.
 _FEWEST_STEPS = 500  # For a few huge frames
 _ATOMS_PER_THREAD = 80  # In the fused kernels
 _WORK_PER_THREAD = 8_000_000  # In torch, as atoms × parameters
@@ -74,7 +75,8 @@ def with_defaults(options: Options, data: TrainingData, device: torch.device, ha
         larger = max(min(_ATOMS_ON_A_GPU, n_atoms / _FEWEST_BATCHES) / atoms_per_batch, 1)
     batch_size, gain = max(1, round(larger * atoms_per_batch * n_frames / n_atoms)), larger ** (1 / 3)
     growth = min(max(n_atoms / (_SMALL_DATA * math.sqrt(len(data.elements))), 1), 2)
-    atoms_seen = max(growth * preset.atoms_seen, _FEWEST_EPOCHS * n_atoms)
+    length = _WITH_BORN if 2 * sum(frame.born is not None for frame in data.training) > n_frames else 1
+    atoms_seen = max(length * growth * preset.atoms_seen, _FEWEST_EPOCHS * n_atoms)
     epochs = max(round(gain * atoms_seen / n_atoms), math.ceil(_FEWEST_STEPS * batch_size / n_frames))
     longer = max(preset.atoms_seen / PRESETS["default"][len(data.elements) > 1].atoms_seen, 1)
     decay = preset.weight_decay * (_MORE_DECAY if len(data.elements) > _FEW_ELEMENTS else 1)
