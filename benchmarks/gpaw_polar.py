@@ -57,22 +57,22 @@ def training_frames():
 def own_frequencies(a):
     """TO and LO in THz, from one plane of each element that is moved along [001], in a cell of many periods.
 
-    Its forces give the longitudinal waves of every length. The two longest are extrapolated to Γ, in q².
+    The sum of the forces on the cations gives TO. Far from the plane only its field acts, with the same force on each,
+    which is 4π Z*² / (ε∞ V) and gives LO² − TO². The forces on hydrogen ripple with so small a basis, and are not used.
     """
     atoms = make_supercell(bulk(SYMBOLS, "rocksalt", a=a), [[0, 0, 1], [1, -1, 0], np.multiply([1, 1, -1], PERIODS)])
     atoms.rotate(atoms.cell[0], "x", rotate_cell=True)
-    kinds = np.array([atoms.numbers == z for z in atoms.numbers[:2]])
     images = [atoms.copy() for _ in range(4)]
     for k, image in enumerate(images):
         image.positions[k // 2, 2] += 0.02 * (-1) ** k
     forces = np.array([own.get_forces()[:, 2] for own in labelled(images)])
-    constants, squares = (forces[1::2] - forces[::2]) / 0.04, []
-    for n in range(3):
-        phases = 2 * np.pi * n * atoms.get_scaled_positions()[:, 2]
-        matrix = np.array([kinds @ (own * np.cos(phases - phases[k])) for k, own in enumerate(constants)])
-        squares.append(np.linalg.eigvalsh((matrix + matrix.T) / 2 / np.sqrt(np.outer(*[atoms.get_masses()[:2]] * 2))))
-    transverse, first, second = np.array(squares)[:, -1]
-    return np.sqrt(np.abs([transverse, (4 * first - second) / 3])) * 1e3 * units.fs / (2 * np.pi)
+    constants, reduced_mass = (forces[1::2] - forces[::2]) / 0.04, 1 / (1 / atoms.get_masses()[:2]).sum()
+    heights = atoms.get_scaled_positions()[:, 2]
+    is_cation, is_far = atoms.numbers == atoms.numbers[0], np.abs(heights - 0.5) < 0.25
+    # Moving the anions is moving the cations the other way, so the two give one result.
+    spring, field = (constants[0] - constants[1])[is_cation] / 2, (constants[1] - constants[0])[is_cation & is_far] / 2
+    squares = (spring.sum() + np.array([0, field.mean() * is_cation.sum()])) / reduced_mass
+    return np.sqrt(np.abs(squares)) * 1e3 * units.fs / (2 * np.pi)
 
 
 potential = atomnn.train(
