@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from atomnn.model.energy import Architecture, Model
 from atomnn.model.network import EnergyNetwork
 from atomnn.reading import Data, Reader
 from atomnn.safeguards import Safeguards
+from atomnn.safeguards.imbalance import Imbalance
 from atomnn.safeguards.states import States
 
 UNITS = {"energy": "eV", "length": "Å", "force": "eV/Å", "stress": "eV/Å³"}
@@ -113,9 +115,19 @@ class Potential:
         _warn_of(gaps)
 
     def check_state(self, frame: Frame) -> str | None:
-        """As `States.check`. A file of format version 4 or lower records no states, and answers for any."""
+        """As `States.check`, and then `Imbalance`. A file up to format version 4 has no states, and answers for any."""
         inputs = self.model.architecture.inputs
-        return self.states.check(frame, inputs) if self.states and frame.features is None else None
+        if not self.states or frame.features is not None:
+            return None
+        text = self.states.check(frame, inputs)
+        return text or (self._imbalance and self._imbalance.warning(self.with_charge(frame)))
+
+    @cached_property
+    def _imbalance(self) -> Imbalance | None:
+        if not (self.states and (own := self.electrostatics)):
+            return None
+        neutral = (name for name, states in self.states.by_formula.items() if any(not q for q, _ in states))
+        return Imbalance(own["charges"], own["dielectric_constant"], neutral)
 
     def with_charge(self, frame: Frame) -> Frame:
         """As `States.with_charge`, where the total charge matters."""

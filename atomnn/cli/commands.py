@@ -141,7 +141,7 @@ def properties(
     ] = None,
     **flags: Any,
 ) -> None:
-    """Print what a model predicts: lattice, elastic constants, phonons, vacancies, surfaces, or frequencies."""
+    """Print what a model predicts: lattice, elastic constants, phonons, vacancies, surfaces, frequencies, infrared."""
     options = Examining.checked(flags)
     check_report(report)
     from atomnn.cli.outputs import check_output, write_output

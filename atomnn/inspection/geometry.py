@@ -76,7 +76,7 @@ def overlaps(frames: Sequence[Frame]) -> list[str]:
 
 
 def repeats(parts: Mapping[str, Sequence[Frame]]) -> Iterator[str]:
-    """Frames with the same atoms in the same places as an earlier one."""
+    """Frames with the same atoms in the same places and the same state as an earlier one."""
     first: dict[bytes, tuple[str, Frame]] = {}
     found: dict[tuple[str, str], list[tuple[Frame, Frame]]] = {}
     for name, frames in parts.items():
@@ -116,5 +116,6 @@ def _fingerprint(frame: Frame) -> bytes:
     rows = np.floor(points / _SAME_PLACE + 0.3719).astype(np.int64)
     atoms, lattice = rows[: len(frame)], rows[len(frame) :]
     order = np.lexsort((*atoms.T, frame.numbers))
-    parts = atoms[order], frame.numbers[order].astype(np.int64), lattice
+    state = np.array([frame.state.charge or 0, frame.multiplicity], float)
+    parts = atoms[order], frame.numbers[order].astype(np.int64), lattice, state
     return hashlib.blake2b(b"".join(part.tobytes() for part in parts), digest_size=16).digest()

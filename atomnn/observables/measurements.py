@@ -122,7 +122,7 @@ class Measurements:
             found["verdicts"] = {
                 name: next(
                     (guard_warning for atoms in own.structures if (guard_warning := guard_warnings.get(id(atoms)))),
-                    own.doubt or "supported",
+                    "supported",
                 )
                 for name, own in self.measurements.items()
                 if name not in found["problems"]

@@ -39,14 +39,12 @@ class Measurement(NamedTuple):
 
     electric:   the field of `Labels` that it needs beside the energy, the forces and the stress
     own_values: takes the place of `values` for the probe's own labels, if the probe knows more than labels can hold
-    doubt:      why the probe's own values may be wrong, where its guard cannot see that
     """
 
     structures: list[Atoms]
     values: Values
     electric: str | None = None
     own_values: Values | None = None
-    doubt: str | None = None
 
 
 # Each has a name, such as "surfaces/111", and does its relaxing when it is called.

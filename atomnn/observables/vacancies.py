@@ -13,7 +13,6 @@ from ase.mep import NEB
 from ase.optimize import FIRE
 
 from atomnn.base.streams import printing_to_stderr
-from atomnn.electrostatics.charges import COULOMB
 from atomnn.observables.crystal import Crystal
 from atomnn.observables.probe import Failure, Measurement, Plans, Probe, Skipped
 from atomnn.observables.symmetry import symmetry
@@ -24,7 +23,6 @@ _FMAX, _BAND_FMAX, _BAND_STEPS, _IMAGES = 2e-3, 0.01, 600, 5
 _RATTLE = 0.02  # Å, so that a symmetric saddle is not taken for the minimum
 _REARRANGED = 0.3  # Å, by which half the atoms move
 _SHELL = 1.15  # Hops that are so much longer than the shortest are tried too.
-_MADELUNG, _LEAST_IMAGES = 2.837, 0.1  # Of a cubic lattice in a background; eV
 
 
 class Vacancies:
@@ -60,22 +58,6 @@ class Vacancies:
             for name, states in model.states.by_formula.items()
         )
 
-    def _doubt(self, site: int) -> str | None:
-        """An ion's charge leaves with it, and the whole cell makes up for that. The hole then meets its images."""
-        model, atoms = self._probe.model, self._relaxed(site)
-        if not (model and (known := model.electrostatics) and model.states):
-            return None
-        charges, symbols = known["charges"], self._perfect.symbols
-        charge = charges[symbols[site]] - np.mean([charges[symbol] for symbol in symbols])
-        energy = _MADELUNG * COULOMB * charge**2 / (2 * known["dielectric_constant"] * np.cbrt(atoms.get_volume()))
-        if energy < _LEAST_IMAGES or atoms.get_chemical_formula() in model.states.by_formula:
-            return None
-        return (
-            f"the model gives the vacancy a charge of {-charge:+.1f} e, so its energy has a term of up to "
-            f"{energy:.1f} eV that depends on the cell's size, and it has learnt no such vacancy in {len(symbols)} "
-            "sites; choose the supercell of the training frames"
-        )
-
     def formation(self) -> Plans:
         return ((f"vacancies/{name}", partial(self._formation, name)) for name in self.sites)
 
@@ -105,7 +87,7 @@ class Vacancies:
             entry = {"element": self._perfect.symbols[site], "energy": energy, "supercell": size}
             return {"vacancy_sites": {name: entry}}
 
-        return Measurement([self._perfect, self._relaxed(site)], values, doubt=self._doubt(site))
+        return Measurement([self._perfect, self._relaxed(site)], values)
 
     def _migration(self, name: str) -> Measurement:
         """The lowest barrier of the distinct hops from the nearest atoms of that element."""

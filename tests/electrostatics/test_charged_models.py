@@ -13,8 +13,9 @@ from support import alloy, train
 
 import atomnn
 from atomnn.errors import AtomnnWarning, InputError
-from atomnn.reading.labels import structure
+from atomnn.reading.labels import structure, with_state
 from atomnn.safeguards.floor import Floor
+from atomnn.safeguards.imbalance import Imbalance
 
 pytestmark = pytest.mark.filterwarnings("ignore::atomnn.ExtrapolationWarning")
 SHAPES, FIELD = shapes(), np.array([0.1, -0.2, 0.3])
@@ -136,3 +137,16 @@ def test_what_would_be_wrong_is_refused(polarisable, potential):
         atomnn.Calculator(potential, field=FIELD)
     with pytest.raises(PropertyNotImplementedError):
         on(potential, alloy(0)).get_dipole_moment()
+
+
+def test_a_neutral_defect_is_doubted_where_it_is_more_dilute_than_in_training():
+    imbalance = Imbalance({"Mg": 2, "O": -2}, 1.0, ["Mg32O32", "Mg32O31"])
+
+    def warning(atoms, **state):
+        atoms.info = state
+        return imbalance.warning(with_state(atoms, "", None))
+
+    assert "+2.0 e" in warning(magnesia(3)[:-1])
+    assert not warning(magnesia(3)[:-1], charge=2)
+    for atoms in magnesia(2)[:-1], magnesia(3), magnesia(3)[2:], magnesia(2)[:-1].repeat(2):
+        assert not warning(atoms)

@@ -106,20 +106,30 @@ def test_no_state_means_the_only_one_trained(tmp_path):
 
 
 def test_each_composition_keeps_its_own_state():
-    model = fit(frames(stating("H2O")) + frames(stating("OH", charge=-1)) + frames(molecule("O2")))
-    for atoms in (stating("OH", charge=-1), stating("O2", multiplicity=3), stating("H2O2", charge=0)):
+    model = fit(
+        frames(stating("H2O")) + frames(stating("OH", charge=-1)) + frames(stating("CH2_s3B1d", multiplicity=3))
+    )
+    for atoms in (stating("OH", charge=-1), stating("CH2_s3B1d", multiplicity=3), stating("H2O2", charge=0)):
         assert energy(model, atoms) == energy(model, stating(atoms))
-    for atoms in (stating("H2O", charge=-1), stating("OH", charge=0), stating("O2", multiplicity=1)):
+    for atoms in (stating("H2O", charge=-1), stating("OH", charge=0), stating("CH2_s3B1d", multiplicity=1)):
         with pytest.raises(InputError, match=f"trained on {atoms.get_chemical_formula()} only with"):
             energy(model, atoms)
 
 
-def test_a_composition_in_two_states_is_ambiguous():
-    model = fit(frames(stating("H2O")) + frames(stating("H2O", charge=1)))
+def test_the_moments_of_all_frames_of_a_molecule_give_its_state():
+    model = fit(frames(stating("H2O")) + frames(molecule("O2")))
+    assert energy(model, stating("O2", multiplicity=3)) == energy(model, stating("O2"))
+    with pytest.raises(InputError, match="trained on O2 only with"):
+        energy(model, stating("O2", multiplicity=1))
+
+
+def test_a_composition_in_two_states_is_ambiguous_and_a_blend_if_the_networks_are_not_told(neutral):
+    images = frames(stating("H2O")) + frames(stating("H2O", charge=1))
     with pytest.raises(InputError, match="say which is meant"):
-        energy(model, stating("H2O"))
+        energy(model := fit(images), stating("H2O"))
+    assert energy(model, stating("H2O", charge=1)) != energy(model, stating("H2O", charge=0))
     with pytest.warns(ExtrapolationWarning, match="a blend"):
-        energy(model, stating("H2O", charge=1))
+        energy(fit(images, init=neutral), stating("H2O", charge=1))
 
 
 def test_fine_tuning_moves_a_composition_to_its_new_state(neutral):
