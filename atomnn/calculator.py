@@ -205,7 +205,7 @@ class Calculator(calculator.Calculator):
             energies, atom_energies, forces, virials = _totals(outcomes)
             results["energy"] = results["free_energy"] = energies.item()
             results["energies"], results["forces"] = atom_energies, forces
-            if self._volume and self._field is NO_FIELD:
+            if self._volume and (self._is_local or not self._field.any()):
                 results["stress"] = virials[0] / self._volume
         if not self._is_local:
             self._add_electric(results, properties)
@@ -227,7 +227,7 @@ class Calculator(calculator.Calculator):
                 "a model with electrostatics has no heat flux and no stress for each atom, since its Coulomb energy is "
                 "not local; train with electrostatics=False"
             )
-        if "stress" in properties and self._field is not NO_FIELD:
+        if "stress" in properties and self._field.any():
             raise calculator.PropertyNotImplementedError(
                 "there is no stress in a field, since it would depend on the cell in which each ion is counted"
             )

@@ -97,7 +97,7 @@ class Charges:
     def energies(self, fields: np.ndarray = NO_FIELD) -> np.ndarray:
         """[atoms] eV"""
         energies = self.values * self.potential.values / 2
-        return energies if fields is NO_FIELD else energies - (self.dipoles * fields).sum(1)
+        return energies - (self.dipoles * fields).sum(1) if fields.any() else energies
 
     def d_outputs(self, fields: np.ndarray = NO_FIELD, field_alone: bool = False) -> np.ndarray:
         """The energy's gradient with respect to the networks' outputs, or that of the field's energy alone."""
@@ -114,7 +114,7 @@ class Charges:
         """Add those of the same energy at fixed outputs, and return its [frames, 6] virials."""
         virials = np.zeros((len(forces), 6))
         flow.add_flow_forces(self.bonds, self.outputs, self.felt(field_alone), fields, (forces, virials))
-        if fields is not NO_FIELD:
+        if fields.any():
             forces += self.rigid[:, None] * fields
         if field_alone:
             return self.sums(virials)

@@ -82,8 +82,18 @@ def test_a_job_whose_error_hardly_falls_stops(gain, stops):
 
 
 def test_a_property_that_no_student_has_costs_no_label():
-    with pytest.raises(PropertyNotImplementedError, match="dipole"):
-        atomnn.learn([], "emt", job=lambda make: [make().get_forces(slab()), make().get_dipole_moment(slab())], **QUICK)
+    with pytest.raises(PropertyNotImplementedError, match="magmom"):
+        atomnn.learn(
+            [], "emt", job=lambda make: [make().get_forces(slab()), make().get_magnetic_moment(slab())], **QUICK
+        )
+    with pytest.raises(InputError, match="dipole, which needs a model with electrostatics"):
+        atomnn.learn(
+            [],
+            "emt",
+            job=lambda make: make().get_dipole_moment(slab()),
+            electrostatics=False,
+            **QUICK | {"output": "other"},
+        )
     assert not calls()
 
 

@@ -9,7 +9,7 @@ from ase import Atoms
 from ase.calculators.calculator import PropertyNotImplementedError
 
 from atomnn.cutting import in_small_cells
-from atomnn.errors import InputError, counted
+from atomnn.errors import InputError, counted, listed
 from atomnn.learning import dry_run
 from atomnn.learning.jobs import picking, replay, results
 from atomnn.learning.jobs.estimates import Record
@@ -72,6 +72,9 @@ class JobLoop(Rounds):
         run = self._run(None, _SCOUTING)
         if run.error and (not run.calls or _is_mistake(run.error)):
             raise self._blamed(run.error, "before any label was paid for")
+        is_local = not self.inherited.electrostatics if self.inherited else self.options.electrostatics is False
+        if run.electric and is_local:
+            raise InputError(f"the job reads {listed(sorted(run.electric))}, which needs a model with electrostatics")
         met = picking.sane(run, run.starts + run.sample * (len(run.starts) < 3 and not run.fastest), "seed")
         starts = met + [own for own in self._structures if not any(picking.is_same(own, other) for other in met)]
         if not starts:
