@@ -20,6 +20,16 @@ def export(model: Path, output: Path) -> str:
     potential = atomnn.load(model)
     if potential.cutoff is None:
         raise InputError(f"{model} takes precomputed features, so LAMMPS cannot run it")
+    if potential.electrostatics:
+        raise InputError(
+            f"{model} has electrostatics, which ML-IAP cannot compute; export it --to native, or train a model with "
+            "--no-electrostatics"
+        )
+    if inputs := potential.model.architecture.inputs:
+        raise InputError(
+            f"{model} must be told the {' and the '.join(inputs)}, which ML-IAP cannot do; export it --to native, or "
+            "train a model on one state"
+        )
     if output.suffix == ".safetensors" or (output.exists() and output.samefile(model)):
         raise InputError(f"{output} is the name of a model; choose another, such as model.mliap")
     if output.suffix in (".pt", ".pth") or str(output) == "EXISTS" or re.search(r'["\x00-\x1f]', str(output)):

@@ -39,6 +39,8 @@ class Tables(NamedTuple):
     @classmethod
     def of(cls, potential: Potential) -> Self:
         parts = potential.model, potential.safeguards
+        if potential.electrostatics:
+            raise InputError("the native library cannot compute electrostatics; train with --no-electrostatics")
         if potential.model.architecture.inputs or potential.model.architecture.outputs:
             raise InputError("the native library takes no inputs from the frame, and gives only the energy")
         weights = copy_weights(potential.model)
