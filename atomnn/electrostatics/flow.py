@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from atomnn.geometry.verlet import SkinList, pair_vector
-from atomnn.jit.launch import allocating_kernel, inlined, kernel
+from atomnn.jit.launch import allocating_kernel, inlined, inner, kernel
 from atomnn.kernels.stages.density import VOIGT
 
 
@@ -33,25 +33,40 @@ class Bonds(NamedTuple):
     vectors: np.ndarray
 
 
-@allocating_kernel
-def find_bonds(pairs: SkinList, radii: np.ndarray) -> Bonds:
-    """`radii` are in rising order."""
-    n_atoms, reach, inverses = len(pairs.offsets) - 1, radii[-1] ** 2, np.empty(len(radii))
-    for k in range(len(radii)):
-        inverses[k] = 1 / radii[k] ** 2
-    offsets, sources, count = np.zeros(n_atoms + 1, np.int64), np.empty(pairs.offsets[n_atoms] + 1, np.int64), 0
-    for i in range(n_atoms):
+@inner
+def choose_bonds(pairs: SkinList, reach: float, offsets: np.ndarray, sources: np.ndarray) -> int:
+    """Fill in those two of the `Bonds`, and count them. `sources` has room for one more than all pairs."""
+    offsets[0] = count = 0
+    for i in range(len(offsets) - 1):
         for pair in range(pairs.offsets[i], pairs.offsets[i + 1]):
             x, y, z = pair_vector(pairs, i, pair)
             sources[count] = pair  # With no branch, which the processor could not predict
-            count += (x * x + y * y + z * z < reach) & (pairs.species[pairs.neighbors[pair]] >= 0)
+            count += (x * x + y * y + z * z < reach * reach) & (pairs.species[pairs.neighbors[pair]] >= 0)
         offsets[i + 1] = count
-    others, vectors = np.empty(count, np.uint32), np.empty((count, 4))
-    for i in range(n_atoms):
+    return count
+
+
+@inner
+def measure_bonds(pairs: SkinList, bonds: Bonds) -> None:
+    """Fill in the `others` and the `vectors` of those that were chosen."""
+    _, offsets, others, sources, vectors = bonds
+    for i in range(len(offsets) - 1):
         for bond in range(offsets[i], offsets[i + 1]):
             others[bond], (x, y, z) = pairs.neighbors[sources[bond]], pair_vector(pairs, i, sources[bond])
             vectors[bond, 0], vectors[bond, 1], vectors[bond, 2], vectors[bond, 3] = x, y, z, x * x + y * y + z * z
-    return Bonds(inverses, offsets, others, sources[:count], vectors)
+
+
+@allocating_kernel
+def find_bonds(pairs: SkinList, radii: np.ndarray) -> Bonds:
+    """`radii` are in rising order."""
+    inverses = np.empty(len(radii))
+    for k in range(len(radii)):
+        inverses[k] = 1 / radii[k] ** 2
+    offsets, sources = np.empty(len(pairs.offsets), np.int64), np.empty(pairs.offsets[-1] + 1, np.int64)
+    count = choose_bonds(pairs, radii[-1], offsets, sources)
+    bonds = Bonds(inverses, offsets, np.empty(count, np.uint32), sources[:count], np.empty((count, 4)))
+    measure_bonds(pairs, bonds)
+    return bonds
 
 
 @inlined

@@ -7,6 +7,7 @@ import numba
 import numpy as np
 from numba.extending import overload
 
+from atomnn.electrostatics import flow
 from atomnn.engine.guard import COMPOSITION, add_to_totals, judge
 from atomnn.engine.heat import add_to_sites
 from atomnn.engine.repulsion import apply_repulsion, atoms_in_repulsion, in_parts, moved
@@ -26,10 +27,13 @@ from atomnn.safeguards.uncertainty import expected_error
 WORDS = (
     *("tables", "n_atoms", "n_sites", "longest", "species", "offsets", "neighbors", "positions"),
     *("energies", "forces", "virials", "flux_virials", "signals", "totals", "doubts", "uncertainties"),
+    *("n_inputs", "n_outputs", "inputs", "outputs", "d_outputs", "flows", "dipoles", "potentials", "field"),
+    *("bond_offsets", "bond_others", "bond_sources", "bond_vectors"),
 )
-TASKS = "compute", "compute_with_flux", "check", "uncertainties"
+# With electrostatics, a step is find_outputs, find_flows and compute. Between them the caller fills in the ghosts.
+TASKS = "compute", "compute_with_flux", "check", "uncertainties", "find_outputs", "find_flows"
 _CALL = np.dtype([(name, np.int64) for name in WORDS])
-_WITH_FLUX, _CHECK, _UNCERTAINTIES = range(1, 4)
+_WITH_FLUX, _CHECK, _UNCERTAINTIES, _OUTPUTS, _FLOWS = range(1, 6)
 
 
 @allocating_inner
@@ -38,7 +42,7 @@ def _results(call: Any, forces: np.ndarray) -> AtomResults:
     n, row = call.n_atoms, 8 * call.n_atoms
     return AtomResults(
         energies=at(call.energies, (n,), np.float64),
-        outputs=at(call.energies, (n, 1), np.float64),
+        outputs=at(call.outputs, (n, call.n_outputs), np.float64),
         virials=at(call.virials, (n, 6), np.float64),
         unmet_species=at(call.signals, (n,), np.int64),
         nearest=at(call.signals + row, (n,), np.float64),
@@ -67,6 +71,19 @@ def _pairs(call: Any, species: np.ndarray) -> SkinList:
     )
 
 
+@allocating_inner
+def _bonds(call: Any, inverses: np.ndarray) -> flow.Bonds:
+    """They last from task to task, in room for one more than all pairs."""
+    room = at(call.offsets, (call.n_atoms + 1,), np.int64)[-1] + 1
+    return flow.Bonds(
+        inverses=inverses,
+        offsets=at(call.bond_offsets, (call.n_atoms + 1,), np.int64),
+        others=at(call.bond_others, (room,), np.uint32),
+        sources=at(call.bond_sources, (room,), np.int64),
+        vectors=at(call.bond_vectors, (room, 4), np.float64),
+    )
+
+
 def _networks(*_: Any) -> None:
     """`passes.forward` on one thread. Numba cannot cache a function that holds a kernel in its closure."""
 
@@ -83,8 +100,19 @@ def _(plan: Any, tables: Any, pairs: Any, request: Any, results: Any) -> Callabl
 
 
 @allocating_inner
-def _request(by_pair: bool, mark_squeezed: bool) -> Request:
-    return Request(np.zeros((1, 0)), np.ones((1, 1)), bool(1), bool(by_pair), bool(mark_squeezed))
+def _request(call: Any, d_outputs: np.ndarray, pullback: bool, by_pair: bool, mark_squeezed: bool) -> Request:
+    inputs = at(call.inputs, (1, call.n_inputs), np.float64)
+    return Request(inputs, d_outputs, bool(pullback), bool(by_pair), bool(mark_squeezed))
+
+
+@allocating_inner
+def _rows(d_outputs: np.ndarray, atoms: np.ndarray, first: int) -> np.ndarray:
+    """Those of some atoms, with zeros before the column `first`."""
+    rows = np.zeros((len(atoms), d_outputs.shape[1]))
+    for n in range(len(atoms)):
+        for k in range(first, d_outputs.shape[1]):
+            rows[n, k] = d_outputs[min(atoms[n], len(d_outputs) - 1), k]
+    return rows
 
 
 def entry(plan: Plan, like: Tables) -> Callable[..., Any]:
@@ -111,18 +139,40 @@ def entry(plan: Plan, like: Tables) -> Callable[..., Any]:
                     errors[i] = expected_error(law, results.novelty[i], results.packing[i], forces[i])
             return 0
 
-        pairs, by_pair = _pairs(call, species), task == _WITH_FLUX
+        bonds, has_charges = _bonds(call, tables.inverse_squares), call.n_outputs > 1
+        outputs = at(call.outputs, (call.n_sites, call.n_outputs), np.float64)
+        if task == _FLOWS:
+            flows, dipoles = at(call.flows, (n_atoms,), np.float64), at(call.dipoles, (n_atoms, 3), np.float64)
+            flow.add_flows(bonds, outputs, flows, dipoles)
+            return 0
+
+        pairs, by_pair, is_last = _pairs(call, species), task == _WITH_FLUX, task != _OUTPUTS
+        potentials, field = at(call.potentials, (call.n_sites,), np.float64), at(call.field, (1, 3), np.float64)
+        d_outputs = at(call.d_outputs, (n_atoms if has_charges else 1, call.n_outputs), np.float64)
+        for i in range(len(d_outputs)):
+            d_outputs[i, 0] = 1
+        if not is_last:
+            flow.choose_bonds(pairs, tables.inverse_squares[-1] ** -0.5, bonds.offsets, bonds.sources)
+            flow.measure_bonds(pairs, bonds)
+        elif has_charges:
+            flow.add_output_gradient(bonds, potentials, field, d_outputs)
         if by_pair:
             results = _results(call, np.zeros((len(pairs.neighbors), 3)))
         for i in range(n_atoms):
             results.unmet_species[i] = -1
-        _networks(sizes, call.tables, pairs, _request(by_pair, True), results)
-        again = _request(True, False)
+        _networks(sizes, call.tables, pairs, _request(call, d_outputs, is_last, by_pair, True), results)
         for atoms in in_parts(atoms_in_repulsion(short_range, species, results), pairs.longest):
-            seen = moved(short_range, pairs, atoms)
-            found = results_for(seen, again)
-            _networks(sizes, call.tables, seen, again, found)
-            apply_repulsion(short_range, pairs, atoms, (found, found.forces[:0], again.d_outputs), by_pair, results)
+            seen, others = moved(short_range, pairs, atoms), forces[:0]
+            for first in range(int(has_charges), -1, -1):  # The gradient of the other outputs alone, and then of all
+                again = _request(call, _rows(d_outputs, atoms, first), True, True, False)
+                found = results_for(seen, again)
+                _networks(sizes, call.tables, seen, again, found)
+                others = found.forces if first else others
+            apply_repulsion(short_range, pairs, atoms, (found, others, again.d_outputs), by_pair, results)
+        if not is_last:
+            return 0
+        if has_charges:
+            flow.add_flow_forces(bonds, outputs, potentials, field, (forces, results.virials))
         if by_pair:
             add_to_sites(pairs, results.forces, forces, at(call.flux_virials, (call.n_sites, 3, 3), np.float64))
         add_to_totals(tables.guard, species, results, zero, n_atoms, totals)

@@ -18,7 +18,8 @@ from atomnn.export.entry import TASKS, WORDS
 from atomnn.export.objects import write_objects
 from atomnn.export.tables import key, packed
 from atomnn.kernels.cpu.plan import Plan
-from atomnn.potential import load
+from atomnn.potential import Potential, load
+from atomnn.safeguards.states import in_words
 
 _SOURCES, _MODEL = Path(__file__).parent / "sources", "model.atomnn"
 _SYSTEMS = "x86-64 or 64-bit ARM Linux"
@@ -47,6 +48,7 @@ def export(model: Path, folder: Path, lammps_include: Path | None = None) -> str
         for source in _SOURCES.iterdir():
             shutil.copyfile(source, draft / source.name)
         readme = (_SOURCES / "README.md").read_text(encoding="utf-8").replace("ELEMENTS", " ".join(potential.elements))
+        readme = readme.replace("LINES", _lines(potential, Path("/path/to/this/folder")))
         (draft / "README.md").write_text(readme, encoding="utf-8")
         (draft / "atomnn_generated.h").write_text(_generated_header(plan), encoding="utf-8")
         (draft / _MODEL).write_bytes(packed(potential, plan))
@@ -58,14 +60,24 @@ def export(model: Path, folder: Path, lammps_include: Path | None = None) -> str
         for path in sorted(draft.iterdir(), key=lambda path: path.name != _MODEL):
             path.replace(folder / path.name)
     first = f"# First build the plugin: {script} FOLDER_OF_LAMMPS_HEADERS\n"
+    return ("" if lammps_include else first) + _lines(potential, folder.absolute())
+
+
+def _lines(potential: Potential, folder: Path) -> str:
+    has_charges, state, note = bool(potential.electrostatics), "", ""
+    if potential.model.architecture.inputs and potential.states:
+        charge, multiplicity = min(potential.states.trained, key=lambda own: (abs(own[0]), own[1]))
+        state = f" charge {charge:g}" + f" multiplicity {multiplicity:g}" * bool(multiplicity)
+        note = f"# State your charge and multiplicity. The model knows {in_words(potential.states.trained)}.\n"
     return (
-        f"{'' if lammps_include else first}"
-        f"plugin load {_quoted(folder.absolute() / 'atomnnplugin.so')}\n"
+        f"plugin load {_quoted(folder / 'atomnnplugin.so')}\n"
         "units metal\n"
-        "# Make the box here, with read_data or create_box.\n"
-        "pair_style atomnn\n"
+        + "atom_style charge\n" * has_charges
+        + "# Make the box here, with read_data or create_box.\n"
+        f"{note}pair_style atomnn{state}\n"
         "# One element for each atom type, in the order of your types:\n"
-        f"pair_coeff * * {_quoted(folder.absolute() / _MODEL)} {' '.join(potential.elements)}"
+        f"pair_coeff * * {_quoted(folder / _MODEL)} {' '.join(potential.elements)}"
+        + "\nkspace_style pppm 1e-5" * has_charges
     )
 
 

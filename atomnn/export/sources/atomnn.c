@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "atomnn_electric.h"
 #include "atomnn_generated.h"
 
 #define HIDDEN __attribute__((visibility("hidden")))
@@ -38,11 +39,12 @@ typedef struct {
     int64_t n_elements;
     double cutoff;
     int64_t tables[2];  /* their offsets in the file: in the model's precision, and in float64 */
-    char elements[][8]; /* and then their masses */
+    char elements[][8]; /* and then their masses, and an atomnn_electric */
 } header;
 
 typedef struct {
     atomnn shown;
+    atomnn_exchange exchange;
     header *file;
     kernel *kernels[2], *run; /* one for each of the file's tables, and the one in use */
     call_words words;
@@ -110,7 +112,7 @@ static const char *pick_kernel(state *own) {
 }
 #endif
 
-atomnn *atomnn_open(const char *path, const char **error) {
+atomnn *atomnn_open_any(const char *path, const char **error) {
     FILE *file = fopen(path, "rb");
     if (!file) {
         *error = strerror(errno);
@@ -125,6 +127,11 @@ atomnn *atomnn_open(const char *path, const char **error) {
         own->shown.cutoff = own->file->cutoff;
         own->shown.n_totals = N_SUMS + own->shown.n_elements;
         own->shown.masses = (const double *)(own->file->elements + own->file->n_elements);
+        own->exchange.electric = (const atomnn_electric *)(own->shown.masses + own->file->n_elements);
+        own->words.n_inputs = own->exchange.electric->n_inputs;
+        own->words.n_outputs = own->exchange.electric->n_outputs;
+        own->words.inputs = (intptr_t)own->exchange.inputs;
+        own->words.field = (intptr_t)own->exchange.field;
         atomnn_use_float64(&own->shown, 0);
         *error = atomnn_set_atoms(&own->shown, 0, 0, NULL, (const int64_t[]){0}, NULL);
     }
@@ -132,6 +139,22 @@ atomnn *atomnn_open(const char *path, const char **error) {
     atomnn_close((atomnn *)own);
     return NULL;
 }
+
+atomnn *atomnn_open(const char *path, const char **error) {
+    state *own = (state *)atomnn_open_any(path, error);
+    if (own && own->words.n_outputs > 1)
+        *error = "it has electrostatics, which pair_style atomnn computes and the C library does not; "
+                 "train a model with --no-electrostatics";
+    else if (own && own->words.n_inputs)
+        *error = "it must be told a charge or a multiplicity, which pair_style atomnn does and the C library does not; "
+                 "train a model on one state";
+    else
+        return (atomnn *)own;
+    atomnn_close(&own->shown);
+    return NULL;
+}
+
+atomnn_exchange *atomnn_exchange_of(atomnn *model) { return &((state *)model)->exchange; }
 
 void atomnn_close(atomnn *model) {
     state *own = (state *)model;
@@ -150,6 +173,7 @@ void atomnn_use_float64(atomnn *model, int is_on) {
 /* Gives each array its place, and leaves the old ones alone if there is no room. */
 static const char *lay_out(state *own, size_t n_atoms, size_t n_sites, size_t n_pairs) {
     call_words *words = &own->words;
+    const size_t width = words->n_outputs, charged = width > 1, n_bonds = charged * (n_pairs + 1);
     struct {
         intptr_t *address;
         size_t n_words;
@@ -157,9 +181,13 @@ static const char *lay_out(state *own, size_t n_atoms, size_t n_sites, size_t n_
         {&words->energies, n_atoms},          {&words->forces, 3 * n_sites},
         {&words->virials, 6 * n_atoms},       {&words->signals, SIGNALS * n_atoms},
         {&words->uncertainties, n_atoms},     {&words->totals, own->shown.n_totals},
-        {&words->doubts, (n_atoms + 1) / 2},  {&words->species, n_sites},
+        {&words->doubts, (n_atoms + 1) / 2},  {&words->d_outputs, charged ? width * n_atoms : 1},
+        {&words->species, n_sites},           {&words->outputs, charged * width * n_sites},
         {&words->offsets, n_atoms + 1},       {&words->neighbors, (n_pairs + 1) / 2},
-        {&words->flux_virials, 9 * n_sites},
+        {&words->flux_virials, 9 * n_sites},  {&words->potentials, charged * n_sites},
+        {&words->flows, charged * n_atoms},   {&words->dipoles, charged * 3 * n_atoms},
+        {&words->bond_sources, n_bonds},      {&words->bond_offsets, charged * (n_atoms + 1)},
+        {&words->bond_vectors, 4 * n_bonds},  {&words->bond_others, (n_bonds + 1) / 2},
     };
     size_t size = 0, count = sizeof arrays / sizeof *arrays;
     for (size_t k = 0; k < count; k++) size += 8 * arrays[k].n_words;
@@ -172,6 +200,7 @@ static const char *lay_out(state *own, size_t n_atoms, size_t n_sites, size_t n_
     }
     for (size_t k = 0, filled = 0; k < count; filled += 8 * arrays[k++].n_words)
         *arrays[k].address = (intptr_t)(own->arrays + filled);
+    if (!charged) words->outputs = words->energies;
     own->cleared = words->species - words->energies;
     memset(own->arrays, 0, own->cleared);
     own->shown.energies = (void *)words->energies;
@@ -181,6 +210,10 @@ static const char *lay_out(state *own, size_t n_atoms, size_t n_sites, size_t n_
     own->shown.totals = (void *)words->totals;
     own->shown.doubts = (void *)words->doubts;
     own->shown.uncertainties = (void *)words->uncertainties;
+    own->exchange.outputs = (void *)words->outputs;
+    own->exchange.flows = (void *)words->flows;
+    own->exchange.dipoles = (void *)words->dipoles;
+    own->exchange.potentials = (void *)words->potentials;
     return NULL;
 }
 
@@ -219,16 +252,31 @@ static int call(state *own, int task) {
     return own->run(&result, &exception, task, &own->words) ? -1 : (int)result;
 }
 
-const char *atomnn_compute(atomnn *model, const double *positions, int with_flux_virials) {
-    state *own = (state *)model;
+static const char *run_networks(state *own, const double *positions, int task) {
     /* The kernel would take a NaN for a neighbour beyond the cutoff. */
     int is_finite = 1;
     for (intptr_t k = 0; k < 3 * own->words.n_sites; k++) is_finite &= positions[k] - positions[k] == 0;
     if (!is_finite) return "a position is not finite";
     own->words.positions = (intptr_t)positions;
     memset(own->arrays, 0, own->cleared);
+    return call(own, task) < 0 ? NO_MEMORY : NULL;
+}
+
+const char *atomnn_compute(atomnn *model, const double *positions, int with_flux_virials) {
+    state *own = (state *)model;
     if (with_flux_virials) memset(model->flux_virials, 0, own->words.n_sites * sizeof *model->flux_virials);
-    return call(own, with_flux_virials ? COMPUTE_WITH_FLUX : COMPUTE) < 0 ? NO_MEMORY : NULL;
+    return run_networks(own, positions, with_flux_virials ? COMPUTE_WITH_FLUX : COMPUTE);
+}
+
+const char *atomnn_find_outputs(atomnn *model, const double *positions) {
+    return run_networks((state *)model, positions, FIND_OUTPUTS);
+}
+
+void atomnn_find_flows(atomnn *model) {
+    state *own = (state *)model;
+    memset(own->exchange.flows, 0, own->words.n_atoms * sizeof *own->exchange.flows);
+    memset(own->exchange.dipoles, 0, own->words.n_atoms * sizeof *own->exchange.dipoles);
+    call(own, FIND_FLOWS);
 }
 
 int atomnn_check(atomnn *model) { return call((state *)model, CHECK); }

@@ -58,7 +58,7 @@ enum {
     ATOMNN_FAULT = 1536
 };
 
-/* NULL on an error. */
+/* NULL on an error. It refuses a model that has electrostatics, or that must be told a charge or a multiplicity. */
 atomnn *atomnn_open(const char *path, const char **error);
 void atomnn_close(atomnn *model);
 

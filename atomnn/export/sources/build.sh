@@ -28,7 +28,7 @@ mv "$draft"/libatomnn.* "$here"
 if [ "${1-}" = --into ]; then
     lammps=${2:?give the folder of the source of LAMMPS}
     shift 2
-    cp "$here/atomnn.h" "$here"/pair_atomnn* "$lammps/src/"
+    cp "$here/atomnn.h" "$here/atomnn_electric.h" "$here"/pair_atomnn* "$lammps/src/"
     cmake -S "$lammps/cmake" -B "$lammps/build" -D "CMAKE_CXX_STANDARD_LIBRARIES=\"$here/libatomnn.a\"" "$@"
     cmake --build "$lammps/build" --parallel "$(nproc)"
 elif [ $# -gt 0 ]; then

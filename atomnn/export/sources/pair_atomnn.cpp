@@ -6,6 +6,7 @@
 
 #include "atom.h"
 #include "atomnn.h"
+#include "atomnn_electric.h"
 #include "comm.h"
 #include "error.h"
 #include "fix.h"
@@ -14,6 +15,7 @@
 #include "modify.h"
 #include "neigh_list.h"
 #include "neighbor.h"
+#include "pair_atomnn_coulomb.h"
 #include "update.h"
 
 using namespace LAMMPS_NS;
@@ -24,7 +26,10 @@ PairAtomnn::PairAtomnn(LAMMPS *lmp) : Pair(lmp) {
     single_enable = restartinfo = 0;
     one_coeff = manybody_flag = no_virial_fdotr_compute = 1;
     centroidstressflag = CENTROID_AVAIL;
-    comm_reverse = 3;
+    comm_forward = comm_reverse = 3;
+    // Any kspace style may come as far as asking for cut_coul, where one that does not fit is told why.
+    pppmflag = ewaldflag = msmflag = 1;
+    ncoultablebits = 0;
     nextra = 1;
     pvector = new double[1]();
 }
@@ -39,8 +44,8 @@ PairAtomnn::~PairAtomnn() {
     }
 }
 
-void PairAtomnn::settings(int n_words, char **) {
-    if (n_words) error->all(FLERR, "pair_style atomnn takes no arguments; the model goes in pair_coeff");
+void PairAtomnn::settings(int n_words, char **words) {
+    read_keywords(n_words, words);
     if (strcmp(update->unit_style, "metal"))
         error->all(FLERR, std::string("atomnn works in eV and Angstrom, so it needs units metal, not ") +
                               update->unit_style);
@@ -58,8 +63,9 @@ void PairAtomnn::coeff(int n_words, char **words) {
         allocated = 1;
     }
     const char *fault;
+    coulomb.reset();
     atomnn_close(model);
-    model = atomnn_open(words[2], &fault);
+    model = atomnn_open_any(words[2], &fault);
     int failed = !model, any_failed;
     MPI_Allreduce(&failed, &any_failed, 1, MPI_INT, MPI_MAX, world);
     if (any_failed)
@@ -82,6 +88,10 @@ void PairAtomnn::coeff(int n_words, char **words) {
     for (int a = 1; a <= n_types; a++)
         for (int b = a; b <= n_types; b++) setflag[a][b] = species_of_type[a] >= 0 && species_of_type[b] >= 0;
     std::fill_n(scales[0], (n_types + 1) * (n_types + 1), 1.0);
+    exchange = atomnn_exchange_of(model);
+    if (exchange->electric->n_outputs > 1) prepare_charges();
+    composition.clear();
+    has_warned_of_state = has_warned_of_field = false;
     said = 0;
     list_number = step = -1;
     if (comm->me == 0) utils::logmesg(lmp, std::string("atomnn uses ") + model->instructions + " instructions\n");
@@ -93,6 +103,9 @@ void PairAtomnn::init_style() {
     for (int k = 1; k <= 3 && atom->nbonds; k++)
         if (force->special_lj[k] == 0 && force->special_coul[k] == 0)
             error->all(FLERR, "special_bonds would hide bonded neighbours from atomnn; use special_bonds lj/coul 1 1 1");
+    check_charges();
+    if (coulomb) coulomb->after_kspace_init();
+    composition.clear();
     check_heat_flux();
     check_masses();
     takes_differences = !modify->get_fix_by_style("^numdiff").empty() ||
@@ -133,8 +146,14 @@ void PairAtomnn::hand_over_atoms() {
     expect(atomnn_set_atoms(model, n_atoms, n_sites, species.data(), offsets.data(), neighbors.data()));
 }
 
-// What fix adapt and compute fep change. They set a number for each pair of types, with the lower type first.
+// fix adapt and compute fep change the scales. They set a number for each pair of types, with the lower type first.
+// A kspace style asks for cut_coul as it starts, which is before init_style, and before it chooses its mesh.
 void *PairAtomnn::extract(const char *name, int &n_dimensions) {
+    n_dimensions = 0;
+    if (coulomb && !strcmp(name, "cut_coul")) {
+        check_charges();
+        return coulomb->during_kspace_init();
+    }
     n_dimensions = 2;
     return strcmp(name, "scale") ? nullptr : scales;
 }
@@ -164,7 +183,10 @@ void PairAtomnn::compute(int eflag, int vflag) {
     const double scale = common_scale();
     hand_over_atoms();
     atomnn_use_float64(model, needs_float64());
+    follow_composition();
+    if (coulomb) find_potentials();
     expect(atomnn_compute(model, species.empty() ? nullptr : atom->x[0], cvflag_atom));
+    if (coulomb) add_electrostatics();
     step = update->ntimestep;
     has_uncertainties = false;
     // LAMMPS does not say who calls. Monte Carlo asks for the energy alone, and a minimizer searches along lines.
@@ -199,6 +221,8 @@ void PairAtomnn::tally(double scale) {
             if (vflag_atom) vatom[i][k] -= scale * model->virials[i][SYMMETRIC[k]];
         }
     }
+    for (int k = 0; k < 6 && coulomb && vflag_global && comm->me == 0; k++)
+        virial[k] -= scale * coulomb->shared_virial[SYMMETRIC[k]];
     for (int i = 0; i < n_sites && cvflag_atom; i++)
         for (int k = 0; k < 9; k++) cvatom[i][k] += scale * model->flux_virials[i][FULL[k]];
 }

@@ -7,12 +7,15 @@ PairStyle(atomnn,PairAtomnn);
 #ifndef LMP_PAIR_ATOMNN_H
 #define LMP_PAIR_ATOMNN_H
 
+#include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "pair.h"
 
 struct atomnn;
+struct atomnn_exchange;
 
 namespace LAMMPS_NS {
 
@@ -29,8 +32,14 @@ class PairAtomnn : public Pair {
     void finish() override;
     void *extract(const char *, int &) override;
     void *extract_peratom(const char *, int &) override;
+    int pack_forward_comm(int, int *, double *, int, int *) override;
+    void unpack_forward_comm(int, int, double *) override;
     int pack_reverse_comm(int, int, double *) override;
     void unpack_reverse_comm(int, int *, double *) override;
+
+  protected:
+    std::unique_ptr<class AtomnnCoulomb> coulomb;  // If the model has electrostatics
+    bool checks_state = true;
 
   private:
     // The guard's findings on one state. A step of -1 means none.
@@ -46,6 +55,12 @@ class PairAtomnn : public Pair {
         bigint n_all = 0, n_doubted = 0, last = -1, first_doubted = -1, last_doubted = -1;
     };
 
+    // Some columns of an array with a row for each site
+    struct Columns {
+        double *first;
+        int count, stride;
+    };
+
     double common_scale();
     bool needs_float64() const;
     void hand_over_atoms();
@@ -56,6 +71,18 @@ class PairAtomnn : public Pair {
     // In pair_atomnn_checks.cpp
     void check_heat_flux();
     void check_masses();
+    void check_charges();
+
+    // In pair_atomnn_state.cpp
+    void read_keywords(int n_words, char **words);
+    void follow_composition();
+    double checked_charge();
+
+    // In pair_atomnn_charges.cpp
+    void prepare_charges();
+    void find_potentials();
+    void add_electrostatics();
+    void fill_ghosts(double *first, int count, int stride);
 
     // In pair_atomnn_guard.cpp
     void guard(bool may_be_trial, bool is_switched_on);
@@ -64,6 +91,12 @@ class PairAtomnn : public Pair {
     std::string name_atoms(int doubt, bigint count);
 
     ::atomnn *model = nullptr;
+    atomnn_exchange *exchange = nullptr;
+    std::optional<double> charge, multiplicity;  // As the keywords state them
+    double field[3] = {}, total_charge = 0;
+    std::vector<double> composition, rigid_charges;  // Of the whole box, by element, and empty until it is checked
+    bool has_warned_of_state = false, has_warned_of_field = false;
+    Columns sent = {};
     std::vector<int> species_of_type, species, neighbors;
     std::vector<int64_t> offsets;
     std::vector<double> unknown;

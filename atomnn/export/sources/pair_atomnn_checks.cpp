@@ -1,13 +1,21 @@
 // Input that LAMMPS accepts, and with which pair_style atomnn would give a wrong answer.
 #include <cmath>
 #include <memory>
+#include <utility>
 
 #include "atom.h"
 #include "atomnn.h"
+#include "atomnn_electric.h"
+#include "comm.h"
 #include "compute.h"
+#include "domain.h"
 #include "error.h"
+#include "fix.h"
+#include "force.h"
 #include "modify.h"
 #include "pair_atomnn.h"
+#include "pair_atomnn_coulomb.h"
+#include "update.h"
 
 using namespace LAMMPS_NS;
 
@@ -76,6 +84,61 @@ void PairAtomnn::check_heat_flux() {
             error->all(FLERR, "atomnn: compute heat/flux is wrong with stress/atom; make the compute " + id +
                                   ", which " + flux->id + " reads, centroid/stress/atom NULL virial");
     }
+}
+
+// What does not go with a field, or with charges that follow the atoms' neighbours and act across the whole box.
+void PairAtomnn::check_charges() {
+    const auto refuse = [&](const std::string &text) { error->all(FLERR, "atomnn: " + text); };
+    const bool has_field = field[0] || field[1] || field[2];
+    if (has_field && !coulomb)
+        refuse("a field needs a model with electrostatics; train one on dipoles or Born charges");
+    if (!coulomb) return;
+
+    bool is_field_periodic = false;
+    for (int axis = 0; axis < 3; axis++) is_field_periodic |= field[axis] && domain->periodicity[axis];
+    const std::string needs_local = ", since the Coulomb energy is not local; train a model with --no-electrostatics";
+    const std::string strains = " strains the atoms and not the box, which leaves out the Coulomb energy's change; "
+                                "take differences of the pressure after change_box";
+    for (const Fix *fix : modify->get_fix_list()) {
+        const std::string style = fix->style;
+        if (utils::strmatch(style, "^efield"))
+            refuse("fix " + style + " would pull on the charges, where a field acts through the Born charges; give it "
+                   "in V/Angstrom as in pair_style atomnn field 0 0 0.1");
+        for (const char *pattern : {"^qeq", "^acks2", "^qtpie", "^electrode", "^polarize", "^tune/kspace"})
+            if (utils::strmatch(style, pattern))
+                refuse("the model sets the charges and their Coulomb sum itself, so take out fix " + style);
+        if (style == "numdiff/virial" && coulomb->is_periodic()) refuse("fix numdiff/virial" + strains);
+        if (is_field_periodic && fix->box_change & (Fix::BOX_CHANGE_SIZE | Fix::BOX_CHANGE_SHAPE))
+            refuse("fix " + style + " changes the box, but there is no stress in a field along a periodic axis, since "
+                   "it would depend on the cell in which each ion is counted");
+    }
+    for (const Compute *compute : modify->get_compute_list()) {
+        const std::string style = compute->style;
+        if (style == "heat/flux" || compute->pressatomflag == CENTROID_VIRIAL)
+            refuse("a model with electrostatics has no heat flux and no centroid/stress/atom" + needs_local);
+        if (style == "born/matrix" && coulomb->is_periodic()) refuse("compute born/matrix" + strains);
+    }
+    for (const char *pattern : {"coul", "tip4p", "dipole", "reax", "comb", "eim", "smtb", "thole", "amoeba", "^atomnn"})
+        for (int k = 1; force->pair != this; k++) {
+            Pair *other = force->pair_match(pattern, 0, k);
+            if (!other) break;
+            const auto *ours = dynamic_cast<PairAtomnn *>(other);
+            if (other != this && (!ours || ours->coulomb))
+                refuse(std::string("the model has the whole Coulomb energy, so it cannot share the charges with pair "
+                                   "style ") + force->pair_match_ptr(other));
+        }
+    int has_own = 0, any_has_own;
+    for (int i = 0; i < atom->nlocal; i++) has_own |= species_of_type[atom->type[i]] < 0 && atom->q[i];
+    MPI_Allreduce(&has_own, &any_has_own, 1, MPI_INT, MPI_MAX, world);
+    if (any_has_own) refuse("an atom of a NULL type has a charge, which the model cannot take; set it to 0");
+    if (force->dielectric != 1) refuse("the model has its own dielectric constant, so take out the dielectric command");
+    if (utils::strmatch(update->integrate_style, "^verlet/split"))
+        refuse("the charges need the Coulomb sum within each step, so take out run_style verlet/split");
+
+    if (has_field && !exchange->electric->knows_field && !std::exchange(has_warned_of_field, true) && comm->me == 0)
+        error->warning(FLERR, "atomnn: the model has learnt no dipoles or Born charges, so its charges come from the "
+                              "forces between atoms alone. In a crystal they are too small by the root of the electrons' "
+                              "dielectric constant. Train on dipoles or Born charges to rely on them in a field");
 }
 
 // Elements in the wrong order make another structure that the model may well know. One mass for all types proves
