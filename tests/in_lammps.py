@@ -8,10 +8,14 @@ from functools import cache
 import numpy as np
 import pytest
 from ase import Atoms, units
+from ase.io import write
 from support import LAMMPS, alloy, alloys, train, with_results
 
 import atomnn
+from atomnn.engine.folding import plan_of
+from atomnn.export import tables
 
+HEADERS = LAMMPS / "include/lammps"
 TYPES = ["Au", "Cu", "Ag", "Cu"]  # Not the model's order, and one element twice
 
 
@@ -33,6 +37,17 @@ def run_lammps(folder, script, ranks, **settings):
         stdin=subprocess.DEVNULL,
         start_new_session=True,
     )
+
+
+def from_c(folder, atoms, model="runs/native/model.atomnn", **settings):
+    write(folder / "cluster.xyz", atoms, format="xyz")
+    text, options = (folder / "cluster.xyz").read_text(), {"capture_output": True, "text": True, "env": settings}
+    return subprocess.run([folder / "cluster", model], input=text, cwd=folder, **options)
+
+
+def with_numbers_of(potential, path):
+    path.write_bytes(tables.packed(potential, plan_of(potential.model)))
+    return path
 
 
 def script_for(atoms, lines, name):

@@ -65,19 +65,18 @@ def export(model: Path, folder: Path, lammps_include: Path | None = None) -> str
 
 def _lines(potential: Potential, folder: Path) -> str:
     has_charges, state, note = bool(potential.electrostatics), "", ""
-    if potential.model.architecture.inputs and potential.states:
+    if (inputs := potential.model.architecture.inputs) and potential.states:
         charge, multiplicity = min(potential.states.trained, key=lambda own: (abs(own[0]), own[1]))
-        state = f" charge {charge:g}" + f" multiplicity {multiplicity:g}" * bool(multiplicity)
+        state = f" charge {charge:g}" + f" multiplicity {multiplicity or 1:g}" * ("multiplicity" in inputs)
         note = f"# State your charge and multiplicity. The model knows {in_words(potential.states.trained)}.\n"
     return (
         f"plugin load {_quoted(folder / 'atomnnplugin.so')}\n"
-        "units metal\n"
-        + "atom_style charge\n" * has_charges
-        + "# Make the box here, with read_data or create_box.\n"
+        "units metal\n" + "atom_style charge\n" * has_charges + "# Make the box here, with read_data or create_box.\n"
         f"{note}pair_style atomnn{state}\n"
         "# One element for each atom type, in the order of your types:\n"
         f"pair_coeff * * {_quoted(folder / _MODEL)} {' '.join(potential.elements)}"
-        + "\nkspace_style pppm 1e-5" * has_charges
+        + "\nkspace_style pppm 1e-5"
+        * has_charges
     )
 
 

@@ -5,14 +5,13 @@ import platform
 import re
 import shutil
 import subprocess
-import tempfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 from ase import Atoms, units
 from ase.build import bulk
-from ase.io import read, write
+from ase.io import read
 from in_lammps import (
     MASSES,
     TRIALS,
@@ -20,16 +19,16 @@ from in_lammps import (
     assert_agrees,
     assert_force_constants,
     box_with,
+    from_c,
     neighbours_in_the_table,
     ordinary,
-    run_lammps,
     script_for,
     structures,
     upright,
+    with_numbers_of,
     with_trials,
 )
 from support import (
-    LAMMPS,
     ROOT,
     alloy,
     alloys,
@@ -42,8 +41,7 @@ from support import (
 
 import atomnn
 from atomnn.engine import guard
-from atomnn.engine.folding import plan_of
-from atomnn.export import native, tables
+from atomnn.export import native
 from atomnn.geometry.verlet import find_candidates
 from atomnn.reading.labels import structure
 
@@ -53,58 +51,11 @@ pytestmark = [
 ]
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="it needs an x86-64 processor")
 ARM_COMPILER, ARM_EMULATOR = "aarch64-linux-gnu-gcc", "qemu-aarch64"
-HEADERS = LAMMPS / "include/lammps"
 LINES = f"""plugin load runs/native/atomnnplugin.so
 units metal
 # Make the box
 pair_style atomnn
 pair_coeff * * runs/native/model.atomnn {" ".join(TYPES)}"""
-
-
-@pytest.fixture(scope="module")
-def folder(model_file):
-    """It has runs/native, which was exported elsewhere, and the program of examples/cluster.c."""
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        lines = native.export(model_file, folder / "runs/my model", HEADERS if HEADERS.exists() else None)
-        assert f'pair_coeff * * "{folder}/runs/my model/model.atomnn" Cu Ag Au' in lines
-        (folder / "runs/my model").rename(folder / "runs/native")
-        for path in (folder, folder / "runs"):
-            path.chmod(0o777)
-        command = [
-            "cc",
-            ROOT / "examples/cluster.c",
-            "-Iruns/native",
-            "runs/native/libatomnn.a",
-            "-lm",
-            "-o",
-            "cluster",
-        ]
-        subprocess.run(command, cwd=folder, check=True)
-        yield folder
-
-
-@pytest.fixture
-def lammps(folder):
-    need_lammps()
-
-    def run(script, ranks=2, status=0):
-        process = run_lammps(folder, script, ranks)
-        assert bool(process.returncode) == bool(status), process.stdout + process.stderr
-        return process.stdout
-
-    return run
-
-
-def from_c(folder, atoms, model="runs/native/model.atomnn", **settings):
-    write(folder / "cluster.xyz", atoms, format="xyz")
-    text, options = (folder / "cluster.xyz").read_text(), {"capture_output": True, "text": True, "env": settings}
-    return subprocess.run([folder / "cluster", model], input=text, cwd=folder, **options)
-
-
-def with_numbers_of(potential, path):
-    path.write_bytes(tables.packed(potential, plan_of(potential.model)))
-    return path
 
 
 def counts(output):

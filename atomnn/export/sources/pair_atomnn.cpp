@@ -89,7 +89,8 @@ void PairAtomnn::coeff(int n_words, char **words) {
         for (int b = a; b <= n_types; b++) setflag[a][b] = species_of_type[a] >= 0 && species_of_type[b] >= 0;
     std::fill_n(scales[0], (n_types + 1) * (n_types + 1), 1.0);
     exchange = atomnn_exchange_of(model);
-    if (exchange->electric->n_outputs > 1) prepare_charges();
+    const atomnn_electric &electric = *exchange->electric;
+    if (electric.n_outputs > 1) coulomb.reset(new AtomnnCoulomb(lmp, electric.gewald, electric.strength));
     composition.clear();
     has_warned_of_state = has_warned_of_field = false;
     said = 0;
@@ -104,7 +105,9 @@ void PairAtomnn::init_style() {
         if (force->special_lj[k] == 0 && force->special_coul[k] == 0)
             error->all(FLERR, "special_bonds would hide bonded neighbours from atomnn; use special_bonds lj/coul 1 1 1");
     check_charges();
-    if (coulomb) coulomb->after_kspace_init();
+    if (coulomb) coulomb->init();
+    // fix atom/swap wants one charge for each type as it starts. The first step sets them all again.
+    if (coulomb && !modify->get_fix_by_style("/swap$").empty()) std::fill_n(atom->q, atom->nlocal, 0);
     composition.clear();
     check_heat_flux();
     check_masses();
@@ -147,13 +150,9 @@ void PairAtomnn::hand_over_atoms() {
 }
 
 // fix adapt and compute fep change the scales. They set a number for each pair of types, with the lower type first.
-// A kspace style asks for cut_coul as it starts, which is before init_style, and before it chooses its mesh.
 void *PairAtomnn::extract(const char *name, int &n_dimensions) {
     n_dimensions = 0;
-    if (coulomb && !strcmp(name, "cut_coul")) {
-        check_charges();
-        return coulomb->during_kspace_init();
-    }
+    if (coulomb && !strcmp(name, "cut_coul")) return coulomb->cutoff_for_kspace();
     n_dimensions = 2;
     return strcmp(name, "scale") ? nullptr : scales;
 }

@@ -79,7 +79,6 @@ class PairAtomnn : public Pair {
     double checked_charge();
 
     // In pair_atomnn_charges.cpp
-    void prepare_charges();
     void find_potentials();
     void add_electrostatics();
     void fill_ghosts(double *first, int count, int stride);

@@ -13,16 +13,6 @@
 
 using namespace LAMMPS_NS;
 
-static const double *element_charges(const ::atomnn *model, const atomnn_exchange *exchange) {
-    return reinterpret_cast<const double *>(exchange->electric + 1) + model->n_elements;
-}
-
-void PairAtomnn::prepare_charges() {
-    const double *charges = element_charges(model, exchange);
-    const double mean_square = std::inner_product(charges, charges + model->n_elements, charges, 0.0) / model->n_elements;
-    coulomb.reset(new AtomnnCoulomb(lmp, exchange->electric->gewald, exchange->electric->strength, mean_square));
-}
-
 // The networks' first pass, the charges, and the potential at every site.
 void PairAtomnn::find_potentials() {
     const int n_outputs = exchange->electric->n_outputs;
@@ -30,7 +20,7 @@ void PairAtomnn::find_potentials() {
     fill_ghosts(exchange->outputs + 1, n_outputs - 1, n_outputs);
     atomnn_find_flows(model);
 
-    const double *own = element_charges(model, exchange);
+    const double *own = reinterpret_cast<const double *>(exchange->electric + 1) + model->n_elements;
     const double missing = total_charge - std::inner_product(composition.begin(), composition.end(), own, 0.0);
     const double share = missing / std::max(std::accumulate(composition.begin(), composition.end(), 0.0), 1.0);
     rigid_charges.resize(atom->nlocal);

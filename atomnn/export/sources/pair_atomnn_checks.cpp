@@ -15,7 +15,6 @@
 #include "modify.h"
 #include "pair_atomnn.h"
 #include "pair_atomnn_coulomb.h"
-#include "update.h"
 
 using namespace LAMMPS_NS;
 
@@ -118,22 +117,15 @@ void PairAtomnn::check_charges() {
             refuse("a model with electrostatics has no heat flux and no centroid/stress/atom" + needs_local);
         if (style == "born/matrix" && coulomb->is_periodic()) refuse("compute born/matrix" + strains);
     }
-    for (const char *pattern : {"coul", "tip4p", "dipole", "reax", "comb", "eim", "smtb", "thole", "amoeba", "^atomnn"})
-        for (int k = 1; force->pair != this; k++) {
-            Pair *other = force->pair_match(pattern, 0, k);
-            if (!other) break;
-            const auto *ours = dynamic_cast<PairAtomnn *>(other);
-            if (other != this && (!ours || ours->coulomb))
-                refuse(std::string("the model has the whole Coulomb energy, so it cannot share the charges with pair "
-                                   "style ") + force->pair_match_ptr(other));
-        }
+    for (const char *pattern : {"coul", "tip4p", "dipole", "reax", "comb", "eim", "smtb", "thole", "amoeba"})
+        if (Pair *other = force->pair == this ? nullptr : force->pair_match(pattern, 0, 1))
+            refuse(std::string("the model has the whole Coulomb energy, so it cannot share the charges with pair style ") +
+                   force->pair_match_ptr(other));
     int has_own = 0, any_has_own;
     for (int i = 0; i < atom->nlocal; i++) has_own |= species_of_type[atom->type[i]] < 0 && atom->q[i];
     MPI_Allreduce(&has_own, &any_has_own, 1, MPI_INT, MPI_MAX, world);
     if (any_has_own) refuse("an atom of a NULL type has a charge, which the model cannot take; set it to 0");
     if (force->dielectric != 1) refuse("the model has its own dielectric constant, so take out the dielectric command");
-    if (utils::strmatch(update->integrate_style, "^verlet/split"))
-        refuse("the charges need the Coulomb sum within each step, so take out run_style verlet/split");
 
     if (has_field && !exchange->electric->knows_field && !std::exchange(has_warned_of_field, true) && comm->me == 0)
         error->warning(FLERR, "atomnn: the model has learnt no dipoles or Born charges, so its charges come from the "

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 #include <map>
 #include <numeric>
 #include <utility>
@@ -22,46 +21,93 @@ namespace {
 constexpr double PI = 3.14159265358979323846;
 constexpr int VOIGT[6][2] = {{0, 0}, {1, 1}, {2, 2}, {1, 2}, {0, 2}, {0, 1}};
 constexpr int IN_LAMMPS[] = {0, 1, 2, 5, 4, 3};  // The places of those components
-// pppm's default order, and the one that takes its place. Its mesh has a quarter of the points, which more than pays.
-constexpr int USUAL_ORDER = 5, BEST_ORDER = 7;
+// pppm's highest. Its mesh has a quarter of the points of the usual order 5, which more than pays for its stencil.
+constexpr int ORDER = 7;
 constexpr double DENSE = 0.1;    // Atoms in 1 Å^3. Vacuum beside them does not make their errors any smaller.
-constexpr double TAIL = 4;       // Over gewald: where a pair of Gaussians has become one of points
 constexpr double TINY = 1e-100;  // Stands for a charge of 0, since pppm gives the potential only times the charge
 
 // What a kspace style keeps to itself and its subclasses
 struct Inside : KSpace {
     static constexpr auto has_gewald = &Inside::gewaldflag, has_mesh = &Inside::gridflag;
-    static constexpr auto may_overlap = &Inside::overlap_allowed;
     static constexpr auto sum = &Inside::qsum, sum_of_squares = &Inside::qsqsum;
     static constexpr auto factor = &Inside::scale, unit = &Inside::qqrd2e;
     static constexpr auto n_atoms = &Inside::natoms_original;
 };
 
-// Takes the place of pppm for a molecule, whose box pppm would refuse.
-struct NoMesh : KSpace {
-    using KSpace::KSpace;
+void copy_settings(const KSpace &from, KSpace &to) {
+    for (auto field : {&KSpace::accuracy_relative, &KSpace::accuracy_absolute, &KSpace::g_ewald, &KSpace::slab_volfactor})
+        to.*field = from.*field;
+    for (auto field : {&KSpace::order, &KSpace::nx_pppm, &KSpace::ny_pppm, &KSpace::nz_pppm, &KSpace::slabflag,
+                       &KSpace::differentiation_flag, &KSpace::collective_flag, &KSpace::compute_flag,
+                       Inside::has_gewald, Inside::has_mesh})
+        to.*field = from.*field;
+}
+
+// Takes the place of the input's pppm, with any boundaries and any charges, and computes nothing.
+struct StandIn : KSpace {
+    StandIn(LAMMPS *lmp, KSpace *pppm) : KSpace(lmp), original(pppm) {
+        copy_settings(*pppm, *this);
+        scale = 1;
+    }
+    void settings(int n_words, char **words) override {
+        original->settings(n_words, words);
+        copy_settings(*original, *this);
+    }
     void init() override {}
     void setup() override {}
+    void qsum_qsq(int) override {}
+    void reset_grid() override { is_rebalanced = true; }
     void compute(int eflag, int vflag) override { ev_init(eflag, vflag); }
+
+    std::unique_ptr<KSpace> original;
+    bool is_rebalanced = false;
 };
-
-int n_periodic(const Domain *domain) { return domain->xperiodic + domain->yperiodic + domain->zperiodic; }
-
-// pppm checks the boundaries before the pair style hears from it, so this must come when either of them is made.
-KSpace *fitted_to_box(KSpace *pppm, LAMMPS *lmp) {
-    if (n_periodic(lmp->domain) == 2 && !pppm->slabflag) pppm->slabflag = 1;
-    if (n_periodic(lmp->domain)) return pppm;
-    delete pppm;
-    return new NoMesh(lmp);
-}
 
 Force::KSpaceCreator make_pppm = nullptr;  // LAMMPS's own
 
-KSpace *make_fitted_pppm(LAMMPS *lmp) { return fitted_to_box(make_pppm(lmp), lmp); }
+KSpace *make_stand_in(LAMMPS *lmp) { return new StandIn(lmp, make_pppm(lmp)); }
+
+// While it lives, a slab's box is periodic and has this height, and the top ranks own the vacuum. pppm's own way to do
+// that takes neither a tilted box nor one that shrinks onto the atoms.
+class WithVacuum {
+  public:
+    WithVacuum(LAMMPS *lmp, double height) : domain(lmp->domain), comm(lmp->comm) {
+        if (domain->zperiodic) return;
+        const double ratio = height / domain->zprd;
+        const auto change = [&](double &place, double value) { saved.emplace_back(&place, std::exchange(place, value)); };
+        const auto lower = [&](double &fraction) { change(fraction, fraction < 1 ? fraction / ratio : 1); };
+        change(domain->boxhi[2], domain->boxlo[2] + height);
+        change(domain->xz, domain->xz * ratio);
+        change(domain->yz, domain->yz * ratio);
+        if (comm->layout == Comm::LAYOUT_TILED) std::for_each(comm->mysplit[2], comm->mysplit[2] + 2, lower);
+        else std::for_each(comm->zsplit, comm->zsplit + comm->procgrid[2] + 1, lower);
+        nonperiodic = std::exchange(domain->nonperiodic, 0);
+        set_box(1);
+    }
+    ~WithVacuum() {
+        if (saved.empty()) return;
+        for (const auto &[place, value] : saved) *place = value;
+        domain->nonperiodic = nonperiodic;
+        set_box(0);
+    }
+
+  private:
+    void set_box(int is_periodic) {
+        domain->zperiodic = domain->periodicity[2] = is_periodic;
+        domain->set_global_box();
+        if (domain->triclinic) domain->set_lamda_box();
+        else domain->set_local_box();
+    }
+
+    Domain *domain;
+    Comm *comm;
+    std::vector<std::pair<double *, double>> saved;
+    int nonperiodic = 0;
+};
 
 // The mean square of pppm's error in a force, for unit charges at unit density, and with lengths in units of 1/gewald.
 // A wave k along an axis has aliases at 2 pi/h - k and 2 pi/h + k, both where it is spread and where it is read.
-double aliasing(double spacing, int order) {
+double aliasing(double spacing) {
     constexpr int STEPS = 40;
     constexpr double MOST = 10;
     double sum = 0;
@@ -69,31 +115,47 @@ double aliasing(double spacing, int order) {
         for (int b = 0; b < 2 * STEPS; b++) {
             const double k = (a + 0.5) * MOST / STEPS, phase = k * spacing * ((b + 0.5) / STEPS - 1);
             const double ratio = phase < PI ? std::abs(phase / (2 * PI - phase)) : 1;
-            sum += std::exp(-k * k / 2) * std::pow(std::min(ratio, 1.0), 2 * order);
+            sum += std::exp(-k * k / 2) * std::pow(ratio, 2 * ORDER);
         }
     return 8 * 2 * 3 * sum * MOST / (STEPS * STEPS);
 }
 
 }  // namespace
 
-AtomnnCoulomb::AtomnnCoulomb(LAMMPS *lmp, double gewald, double strength, double mean_square)
-    : Pointers(lmp), gewald(gewald), strength(strength), mean_square(1.1 * mean_square + 0.01), reach(2 * TAIL / gewald) {
+AtomnnCoulomb::AtomnnCoulomb(LAMMPS *lmp, double gewald, double strength)
+    : Pointers(lmp), gewald(gewald), strength(strength), reach(8 / gewald) {
     if (!atom->q_flag) refuse_without_lines("the atoms cannot hold a charge");
-    check_box();
-    if (force->kspace && !strcmp(force->kspace_style, "pppm")) force->kspace = fitted_to_box(force->kspace, lmp);
     const auto entry = force->kspace_map->find("pppm");
-    if (entry != force->kspace_map->end() && entry->second != make_fitted_pppm)
-        make_pppm = std::exchange(entry->second, make_fitted_pppm);
+    if (entry == force->kspace_map->end()) return;  // Without the package KSPACE, a molecule still runs.
+    if (entry->second == make_stand_in)
+        error->all(FLERR, "atomnn: only one model with electrostatics can set the atoms' charges");
+    make_pppm = std::exchange(entry->second, make_stand_in);
+    if (force->kspace_match("pppm", 1)) force->kspace = new StandIn(lmp, force->kspace);
 }
 
 // Another pair style must find LAMMPS as it was, and the plugin may be unloaded.
 AtomnnCoulomb::~AtomnnCoulomb() {
     const auto entry = force->kspace_map->find("pppm");
-    if (entry != force->kspace_map->end() && entry->second == make_fitted_pppm) entry->second = make_pppm;
-    if (dynamic_cast<NoMesh *>(force->kspace)) delete std::exchange(force->kspace, nullptr);
+    if (entry != force->kspace_map->end()) entry->second = make_pppm;
+    if (auto *stand_in = dynamic_cast<StandIn *>(force->kspace)) {
+        copy_settings(*stand_in, *stand_in->original);
+        delete std::exchange(force->kspace, stand_in->original.release());
+    }
 }
 
-bool AtomnnCoulomb::is_periodic() const { return n_periodic(domain); }
+bool AtomnnCoulomb::is_periodic() const { return domain->xperiodic || domain->yperiodic || domain->zperiodic; }
+
+void AtomnnCoulomb::init() {
+    check_box();
+    check_kspace();
+    pppm.reset();
+}
+
+// Any other kspace style of the input's starts before the pair style, and gets this far.
+double *AtomnnCoulomb::cutoff_for_kspace() {
+    if (!dynamic_cast<const StandIn *>(force->kspace)) check_kspace();
+    return &reach;
+}
 
 void AtomnnCoulomb::refuse_without_lines(const std::string &cause) {
     error->all(FLERR, "atomnn: the model has electrostatics, and " + cause +
@@ -103,21 +165,21 @@ void AtomnnCoulomb::refuse_without_lines(const std::string &cause) {
 
 void AtomnnCoulomb::check_box() {
     if (domain->dimension != 3) error->all(FLERR, "atomnn: a model with electrostatics needs dimension 3");
-    const bool is_slab = n_periodic(domain) == 2 && domain->boundary[2][0] == 1 && domain->boundary[2][1] == 1;
-    if (n_periodic(domain) % 3 && !is_slab)
-        error->all(FLERR, "atomnn: a model with electrostatics takes boundary p p p, or p p f for a slab, or no p for a "
+    if (is_periodic() && !(domain->xperiodic && domain->yperiodic))
+        error->all(FLERR, "atomnn: a model with electrostatics takes boundary p p p, or p p f for a slab, or f f f for a "
                           "molecule. Give a wire vacuum and p p p");
 }
 
 void AtomnnCoulomb::check_kspace() {
     const KSpace *kspace = force->kspace;
-    if (!kspace || dynamic_cast<const NoMesh *>(kspace)) refuse_without_lines("this periodic box has no kspace style");
-    if (strcmp(force->kspace_style, "pppm"))
+    if (!kspace && !is_periodic()) return;
+    if (!kspace) refuse_without_lines("this periodic box has no kspace style");
+    if (!dynamic_cast<const StandIn *>(kspace))
         refuse_without_lines(std::string("cannot use kspace_style ") + force->kspace_style);
-    const char *setting = !kspace->compute_flag             ? "compute no"
-                          : kspace->slabflag > 1            ? "slab without a number"
-                          : !(kspace->*Inside::may_overlap) ? "overlap no"
-                                                            : nullptr;
+    const char *setting = nullptr;
+    if (!kspace->compute_flag) setting = "compute no";
+    if (kspace->slabflag > 1) setting = "slab without a number";
+    if (kspace->slabflag && domain->zperiodic) setting = "slab in a box that is periodic along z";
     if (kspace->*Inside::has_gewald && kspace->g_ewald != gewald) setting = "gewald";
     if (setting)
         error->all(FLERR, std::string("atomnn: the model's Coulomb sum does not go with kspace_modify ") + setting +
@@ -131,81 +193,78 @@ double AtomnnCoulomb::accuracy() const {
     return kspace->accuracy_absolute >= 0 ? kspace->accuracy_absolute : kspace->accuracy_relative * force->qqr2e;
 }
 
-// pppm would choose from the data file's charges, and as if they filled a cube.
+// pppm would choose as if the atoms filled a cube evenly.
 double AtomnnCoulomb::spacing_for_accuracy() const {
-    const double density = std::max(DENSE, atom->natoms / (domain->xprd * domain->yprd * domain->zprd));
+    const double density = std::max(DENSE, atom->natoms / (domain->xprd * domain->yprd * height));
     const double allowed = std::pow(accuracy() / (strength * mean_square), 2) / (density * gewald);
     double fine = 0, coarse = 0.7;
     while (coarse - fine > 0.01 * coarse) {
         const double middle = (fine + coarse) / 2;
-        (aliasing(middle, force->kspace->order) > allowed ? coarse : fine) = middle;
+        (aliasing(middle) > allowed ? coarse : fine) = middle;
     }
     return fine / gewald;
 }
 
+// The field of a slab's images falls as exp(-2 pi gap / period).
+double AtomnnCoulomb::least_height() const {
+    if (domain->zperiodic) return domain->zprd;
+    const double period = std::max(domain->h[0], std::hypot(domain->h[1], domain->h[5]));
+    return domain->zprd + std::max(std::log(force->qqr2e / accuracy()) / (2 * PI) * period, reach);
+}
+
 std::array<double, 3> AtomnnCoulomb::mesh_lengths() const {
     const double *h = domain->h;
-    return {h[0], std::hypot(h[1], h[5]), std::hypot(h[2], h[3], h[4]) * force->kspace->slab_volfactor};
+    return {h[0], std::hypot(h[1], h[5]), std::hypot(h[2], h[3], h[4]) * height / h[2]};
 }
 
-double *AtomnnCoulomb::during_kspace_init() {
-    if (!is_periodic()) return &reach;
-    check_box();
-    check_kspace();
-    KSpace *kspace = force->kspace;
-    if (!std::exchange(is_in_init, true)) {
-        own_gewald_flag = kspace->*Inside::has_gewald;
-        own_mesh_flag = kspace->*Inside::has_mesh;
-    }
-    kspace->*Inside::has_gewald = kspace->*Inside::has_mesh = 1;
-    kspace->g_ewald = gewald;
-    kspace->warn_nocharge = 0;
-    kspace->warn_nonneutral = 2;
-    kspace->differentiation_flag = 0;  // `aliasing` is that of diff ik.
-    if (kspace->order == USUAL_ORDER) kspace->order = BEST_ORDER;
-    if (kspace->slabflag) {  // The field of a slab's images falls as exp(-2 pi gap / period).
-        const auto lengths = mesh_lengths();
-        const double decay = std::log(force->qqr2e / accuracy()) / (2 * PI) * std::max(lengths[0], lengths[1]);
-        kspace->slab_volfactor = std::max(kspace->slab_volfactor, 1 + std::max(decay, reach) / domain->zprd);
-    }
+// The input's mesh and vacuum are kept where they are enough.
+void AtomnnCoulomb::make_mesh() {
+    const KSpace &settings = *force->kspace;
+    pppm.reset();
+    pppm.reset(make_pppm(lmp));
+    copy_settings(settings, *pppm);
+    pppm->g_ewald = gewald;
+    pppm.get()->*Inside::has_gewald = pppm.get()->*Inside::has_mesh = pppm->slab_volfactor = 1;
+    pppm->slabflag = pppm->warn_nocharge = 0;
+    pppm->warn_nonneutral = 2;
+    pppm->differentiation_flag = 0;  // `aliasing` is that of diff ik.
+    pppm->order = ORDER;
+    height = std::max(least_height(), settings.slabflag * settings.slab_volfactor * domain->zprd);
     spacing = spacing_for_accuracy();
     const auto lengths = mesh_lengths();
-    int *counts[] = {&kspace->nx_pppm, &kspace->ny_pppm, &kspace->nz_pppm};
+    int *counts[] = {&pppm->nx_pppm, &pppm->ny_pppm, &pppm->nz_pppm};
     for (int axis = 0; axis < 3; axis++) {
-        const double needed = std::clamp(std::ceil(lengths[axis] / spacing), 2.0, 1e6);
-        *counts[axis] = std::max(own_mesh_flag * *counts[axis], int(needed));
+        const int needed = std::clamp(std::ceil(lengths[axis] / spacing), 2.0, 1e6);
+        *counts[axis] = settings.*Inside::has_mesh ? std::max(*counts[axis], needed) : needed;
     }
-    return &reach;
+    const WithVacuum with_vacuum(lmp, height);
+    pppm->init();
+    pppm->setup();
 }
 
-void AtomnnCoulomb::after_kspace_init() {
-    check_box();
-    if (!is_periodic()) return;
-    check_kspace();
-    KSpace *kspace = force->kspace;
-    if (std::exchange(is_in_init, false)) {
-        kspace->*Inside::has_gewald = own_gewald_flag;
-        kspace->*Inside::has_mesh = own_mesh_flag;
+// Within a run the error may first grow a little, since a new mesh makes the energy jump by as much.
+void AtomnnCoulomb::update_mesh(double actual_mean_square) {
+    if (domain->zperiodic) height = domain->zprd;
+    const double slack = update->setupflag ? 1.001 : 1.03;
+    bool is_unfit = !pppm || actual_mean_square > mean_square * std::pow(slack, ORDER);
+    if (pppm) {
+        const auto lengths = mesh_lengths();
+        const int counts[] = {pppm->nx_pppm, pppm->ny_pppm, pppm->nz_pppm};
+        for (int axis = 0; axis < 3; axis++) is_unfit |= lengths[axis] > counts[axis] * spacing * slack;
+        is_unfit |= least_height() - domain->zprd > (height - domain->zprd) * slack && !domain->zperiodic;
     }
-    kspace->*Inside::sum_of_squares = 0;
-    is_new = true;
-}
-
-// Within a run the error may grow a little first, since a new mesh makes the energy jump by as much.
-void AtomnnCoulomb::keep_mesh_fine(double actual_mean_square) {
-    KSpace *kspace = force->kspace;
-    const bool is_start = is_new || update->setupflag;
-    bool is_coarse = actual_mean_square > mean_square * (is_start ? 1 : 1.3);
-    if (is_coarse) mean_square = 1.1 * actual_mean_square;
-    const auto lengths = mesh_lengths();
-    const int counts[] = {kspace->nx_pppm, kspace->ny_pppm, kspace->nz_pppm};
-    for (int axis = 0; axis < 3; axis++) is_coarse |= lengths[axis] > counts[axis] * spacing * (is_start ? 1.001 : 1.05);
-    if (is_coarse || is_in_init) {
-        kspace->init();
-        after_kspace_init();
+    bool &is_rebalanced = static_cast<StandIn *>(force->kspace)->is_rebalanced;
+    if (is_unfit) {
+        mean_square = 1.05 * actual_mean_square + 0.01;
+        make_mesh();
+    } else if (is_rebalanced || !std::equal(box.begin(), box.end(), domain->h)) {
+        is_rebalanced |= !domain->zperiodic && box[2] != domain->zprd;  // The ranks' shares of the height have changed.
+        const WithVacuum with_vacuum(lmp, height);
+        if (is_rebalanced) pppm->reset_grid();
+        else pppm->setup();
     }
-    if (is_new || is_start) kspace->setup();  // LAMMPS does so only after the pair style, or when a fix changes the box.
-    is_new = false;
+    is_rebalanced = false;
+    std::copy_n(domain->h, 6, box.begin());
 }
 
 void AtomnnCoulomb::solve(bool with_virial, bool with_atom_virials) {
@@ -217,12 +276,12 @@ void AtomnnCoulomb::solve(bool with_virial, bool with_atom_virials) {
     else sum_pairs();
 }
 
-// The waves alone. pppm's background and its correction for a slab have no virial, so it is told to leave them out.
+// The waves alone. pppm's background has no virial, so it is told that there is none.
 void AtomnnCoulomb::run_pppm(bool with_virial, bool with_atom_virials) {
-    KSpace *kspace = force->kspace;
+    KSpace *kspace = pppm.get();
     const int n_atoms = atom->nlocal;
     double *q = atom->q;
-    force_rows.resize(n_atoms);
+    force_rows.resize(n_atoms + 1);
     for (int i = 0; i < n_atoms; i++) {
         force_rows[i] = forces[i].data();
         if (std::abs(q[i]) < TINY) q[i] = TINY;
@@ -231,13 +290,9 @@ void AtomnnCoulomb::run_pppm(bool with_virial, bool with_atom_virials) {
     kspace->*Inside::sum_of_squares = 1;
     kspace->*Inside::n_atoms = atom->natoms;
     kspace->*Inside::factor = strength / kspace->*Inside::unit;
-    struct Restorer {  // Also after an error, which a script may catch
-        ~Restorer() { atom->f = f, kspace->slabflag = slab_flag, kspace->*Inside::sum_of_squares = 0; }
-        Atom *atom;
-        KSpace *kspace;
-        double **f;
-        int slab_flag;
-    } restorer = {atom, kspace, std::exchange(atom->f, force_rows.data()), std::exchange(kspace->slabflag, 0)};
+    const auto put_back = [&](double **own) { atom->f = own; };  // Also after an error, which a script may catch
+    const std::unique_ptr<double *, decltype(put_back)> own_forces(std::exchange(atom->f, force_rows.data()), put_back);
+    const WithVacuum with_vacuum(lmp, height);
     kspace->compute(ENERGY_ATOM, with_atom_virials ? VIRIAL_ATOM : with_virial ? VIRIAL_PAIR : VIRIAL_NONE);
 
     const double own_potential = strength * 2 * gewald / std::sqrt(PI);  // pppm takes it off.
@@ -247,7 +302,7 @@ void AtomnnCoulomb::run_pppm(bool with_virial, bool with_atom_virials) {
         for (int k = 0; k < 6 && with_atom_virials; k++) virials[i][k] = -kspace->vatom[i][IN_LAMMPS[k]];
     }
     for (int k = 0; k < 6 && with_virial && !with_atom_virials; k++)
-        shared_virial[k] = -std::exchange(kspace->virial[IN_LAMMPS[k]], 0);
+        shared_virial[k] = -kspace->virial[IN_LAMMPS[k]];
 }
 
 void AtomnnCoulomb::sum_on_mesh(bool with_virial, bool with_atom_virials) {
@@ -259,10 +314,12 @@ void AtomnnCoulomb::sum_on_mesh(bool with_virial, bool with_atom_virials) {
         total += q[i], dipole += q[i] * z, second_moment += q[i] * z * z, squares += q[i] * q[i];
     }
     MPI_Allreduce(MPI_IN_PLACE, sums, 4, MPI_DOUBLE, MPI_SUM, world);
-    keep_mesh_fine(squares / std::max<bigint>(atom->natoms, 1));
+    if (force->kspace->*Inside::factor != 1)
+        error->all(FLERR, "atomnn: the pair style's scale takes in the Coulomb energy, so do not scale kspace");
+    update_mesh(squares / std::max<bigint>(atom->natoms, 1));
     run_pppm(with_virial, with_atom_virials);
 
-    const double height = domain->zprd * force->kspace->slab_volfactor, volume = domain->xprd * domain->yprd * height;
+    const double volume = domain->xprd * domain->yprd * height;
     const double background = -strength * PI * total / (gewald * gewald * volume);
     const double factor = domain->zperiodic ? 0 : -strength * 2 * PI / volume;
     for (int i = 0; i < atom->nlocal; i++) {

@@ -3,23 +3,25 @@
 #define LMP_PAIR_ATOMNN_COULOMB_H
 
 #include <array>
+#include <memory>
 #include <vector>
 
 #include "pointers.h"
 
 namespace LAMMPS_NS {
 
+class KSpace;
+
 // Two charges have the energy strength * q q' erf(gewald r) / r, which is the part that pppm computes for that gewald.
-// The networks need the potential before they give forces, so this runs pppm from within the pair style. It then leaves
-// pppm believing that there is no charge, so that LAMMPS's own call returns at once.
+// LAMMPS would run pppm after the pair style, but the networks need the potential before they give forces. So this runs
+// a pppm of its own, and for as long as it lives, that of the input is a stand-in which only holds the settings.
 class AtomnnCoulomb : protected Pointers {
   public:
-    // `mean_square` is a first guess at that of the charges.
-    AtomnnCoulomb(class LAMMPS *, double gewald, double strength, double mean_square);
+    AtomnnCoulomb(class LAMMPS *, double gewald, double strength);
     ~AtomnnCoulomb() override;
     bool is_periodic() const;
-    double *during_kspace_init();  // Returns what pppm takes for the pair style's cutoff.
-    void after_kspace_init();
+    void init();
+    double *cutoff_for_kspace();
     void solve(bool with_virial, bool with_atom_virials);
 
     // For this rank's atoms. A virial is dE/d(strain) in the order of atomnn.h, and `shared_virial` is the part of the
@@ -35,16 +37,20 @@ class AtomnnCoulomb : protected Pointers {
     void check_kspace();
     double accuracy() const;
     double spacing_for_accuracy() const;
+    double least_height() const;
     std::array<double, 3> mesh_lengths() const;
-    void keep_mesh_fine(double actual_mean_square);
+    void make_mesh();
+    void update_mesh(double actual_mean_square);
     void run_pppm(bool with_virial, bool with_atom_virials);
     void sum_on_mesh(bool with_virial, bool with_atom_virials);
     void sum_pairs();
 
     const double gewald, strength;
-    double mean_square, spacing = 0, reach;  // That which the mesh is made for; Å between its points; Å
-    bool is_in_init = false, is_new = true;  // Of pppm
-    int own_gewald_flag = 0, own_mesh_flag = 0;  // The input's, while pppm has ours
+    double reach;  // Å, far beyond where a pair of Gaussians has become one of points
+    std::unique_ptr<KSpace> pppm;
+    // What the mesh is made for: the mean square of the charges, the most Å between points, and a slab's box
+    double mean_square = 0, spacing = 0, height = 0;
+    std::array<double, 6> box = {};  // Domain::h, when pppm last heard of it
     std::vector<double *> force_rows;
 };
 

@@ -1,7 +1,9 @@
 """This end of the talk with plugin.cpp. A message is a line of words between tabs, and a frame's numbers follow it."""
 
+import itertools
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import IO
 
 import numpy as np
@@ -11,6 +13,7 @@ from ase.data import atomic_numbers
 from atomnn.calculator import Snapshot
 from atomnn.errors import InputError
 from atomnn.export.masses import check_masses
+from atomnn.geometry.frames import State
 from atomnn.learning.jobs.lammps.elements import Types, usual_mass
 from atomnn.learning.jobs.recording import EARLY, HOTTEST, MANY_READS, Ends, Limits, Run, Visit, room_for
 from atomnn.potential import Potential
@@ -19,6 +22,16 @@ _GREETING = b"atomnn_job\n"
 _FEW_STEPS = 10  # Inputs take so many only to have a compute evaluated.
 _VACUUM = 6.0  # Å on each side of an axis that is not periodic
 _OF_THE_FRAME, _OF_AN_ATOM = 14, 6  # numbers
+
+
+def stated_by(style: Sequence[str]) -> dict[str, float]:
+    """The entries of `atoms.info` that the words after `pair_style` give. LAMMPS itself refuses faulty ones."""
+    found = {}
+    for keyword, word in itertools.pairwise(style) if list(style[:1]) == ["atomnn"] else ():
+        if keyword in ("charge", "multiplicity"):
+            with suppress(ValueError):
+                found[keyword] = float(word)
+    return State(**found).stated()
 
 
 class Listener:
@@ -30,6 +43,7 @@ class Listener:
         self._starts, self._ends, self._last = Ends(), Ends(), list[Visit]()
         self._masses, self._weighed = list[float](), set[int]()
         self._stride, self._stages, self._began = 1, 0, 0
+        self._state = dict[str, float]()
 
     def listen(self, messages: IO[bytes], answers: IO[bytes], log: IO[str]) -> Run:
         """Until LAMMPS ends, or the run has a problem."""
@@ -39,6 +53,7 @@ class Listener:
             kind, *words = os.fsdecode(line[:-1]).split("\t")
             if kind == "pair_style":
                 self._types.pair_style(words)
+                self._state = stated_by(words)
             elif kind == "pair_coeff":
                 self._weighed = self._types.pair_coeff(words[1:], int(words[0]))
             elif kind == "types":
@@ -111,7 +126,7 @@ class Listener:
             raise InputError(self._types.causes[unnamed[0]])
         check_masses(list(present.values()), present, np.array(self._masses))
         atomic = np.array([atomic_numbers[symbol or "X"] for symbol in symbols])[kinds]
-        atoms = Atoms(atomic, rows[:, 2:5], cell=cell.reshape(3, 3), pbc=pbc)
+        atoms = Atoms(atomic, rows[:, 2:5], cell=cell.reshape(3, 3), pbc=pbc, info=dict(self._state))
         if not pbc.all() and np.isfinite(rows).all():  # LAMMPS may shrink such a box onto the atoms.
             atoms.center(_VACUUM, np.flatnonzero(~pbc).tolist())
         return atoms

@@ -20,6 +20,7 @@
 #include "error.h"
 #include "force.h"
 #include "input.h"
+#include "kspace.h"
 #include "lammps.h"
 #include "pair_atomnn.h"
 #include "update.h"
@@ -71,7 +72,11 @@ std::string exactly(double value) {
 
 class Student : public PairAtomnn {
   public:
-    Student(LAMMPS *lmp) : PairAtomnn(lmp) { one_coeff = 0; }
+    // With no forces, the model only stands in, and need not know the state.
+    Student(LAMMPS *lmp) : PairAtomnn(lmp) { one_coeff = 0, checks_state = !job.is_flat; }
+
+    // The input's keywords, if it names this style.
+    Words keywords;
 
     void coeff(int n_words, char **words) override {
         Words all(words, words + n_words);
@@ -81,7 +86,7 @@ class Student : public PairAtomnn {
     }
 
     void ask_for_elements() {
-        PairAtomnn::settings(0, nullptr);
+        PairAtomnn::settings(keywords.size(), pointers_to(keywords).data());
         Words types(2 * atom->ntypes), coefficients = {"*", "*", setting("MODEL")};
         for (int type = 1; type <= atom->ntypes; type++)
             types[2 * type - 2] = exactly(atom->mass && atom->mass_setflag[type] ? atom->mass[type] : 0);
@@ -97,6 +102,12 @@ class Student : public PairAtomnn {
         }
         if (coefficients != bound) PairAtomnn::coeff(coefficients.size(), pointers_to(coefficients).data());
         bound = coefficients;
+        const bool is_periodic = domain->xperiodic || domain->yperiodic || domain->zperiodic;
+        if (coulomb && is_periodic && !force->kspace) {  // The input's own line was for another potential.
+            Words accuracy = {"1e-5"};
+            force->create_kspace("pppm", 0);
+            force->kspace->settings(1, pointers_to(accuracy).data());
+        }
     }
 
     void init_style() override {
@@ -177,6 +188,8 @@ void install(LAMMPS *lmp, const Words &style) {
     styles[name] = [](LAMMPS *own) -> Pair * { return new Student(own); };
     lmp->force->create_pair(name, 0);
     styles = others;
+    if (!style.empty() && style[0] == "atomnn")
+        static_cast<Student *>(lmp->force->pair)->keywords.assign(style.begin() + 1, style.end());
     send("pair_style", style);
 }
 
@@ -215,8 +228,13 @@ struct Job : Command {
             input->file(setting("INPUT").c_str());
             send_result();
         } else if (words[0] == "pair_style") {
-            if (n_words > 2 && (words[1] == "hybrid/scaled" || words[1] == "atomnn"))
-                error->all(FLERR, "atomnn cannot keep the arguments of pair_style " + words[1] + " in a job");
+            if (n_words > 2 && words[1] == "hybrid/scaled")
+                error->all(FLERR, "atomnn cannot keep the arguments of pair_style hybrid/scaled in a job");
+            const auto has = [&](const char *word) { return std::count(words.begin(), words.end(), word) > 0; };
+            if (has("atomnn") && has("field"))
+                error->all(FLERR, "atomnn cannot take a field in a job, since the teacher has none; learn without it");
+            if (has("atomnn") && words[1] != "atomnn" && (has("charge") || has("multiplicity")))
+                error->all(FLERR, "atomnn cannot keep a state within pair_style " + words[1] + " in a job");
             install(lmp, {words.begin() + 1, words.end()});
         } else if (words[0] == "quit") {
             if (n_words > 1 && words[1] != "0") error->all(FLERR, "The input quit with status " + words[1]);
