@@ -22,6 +22,7 @@ SCRIPTS = {
     "accuracy": ([], "si         default"),
     "alloy": ([], "Cu model"),
     "calculator": ([SOLID, "nep.txt"], "force_uncertainty adds"),
+    "charged_step": ([], "Drift in"),
     "charges": (["magnesia", "states"], "separate models"),
     "checks": ([], "faults"),
     "cost": ([], "default"),
@@ -109,7 +110,7 @@ def test_it_runs(script, folder, tmp_path):
             pytest.skip("needs the peers that `make benchmarks` installs")
         run("peer", folder, tmp_path)
         assert Path(tmp_path, "nep.txt").read_text().startswith("nep")
-    if script in ("cost", "in_lammps", "mtp"):
+    if script in ("charged_step", "cost", "in_lammps", "mtp"):
         need_lammps()
     if script == "cost":
         run("accuracy", folder, tmp_path)

@@ -164,7 +164,7 @@ def test_it_stays_right_through_a_barostat_and_other_changes(folder, lammps, ion
         "restarted": f"write_restart saved\nclear\nread_restart saved\n{pair}{WATCHING}",
         "overlaid": "pair_style hybrid/scaled 0.25 atomnn 1 zero 3\npair_coeff * * atomnn polar.atomnn Mg O\n"
         "pair_coeff * * zero\nfix 1 all adapt 1 pair atomnn scale * * v_four\nvariable four equal 4",
-        "vacancy": "group last id 32\ndelete_atoms group last",
+        "vacancy": "group last id 32\ndelete_atoms group last compress no",
     }
     script = PLUGIN + setting_up(atoms, "ionic") + "velocity all create 300 1\n"
     for name, lines in steps.items():
