@@ -1,6 +1,6 @@
 """What charges cost a step of MgO in LAMMPS and in ASE, and the drift in NVE. Usage: charged_step.py [CELLS ...]
 
-The yardstick is a local model's step, plus the time that LAMMPS's own pppm takes for fixed charges at the same accuracy.
+The yardstick is a local model's step, plus the time that LAMMPS's pppm takes for fixed charges at the same accuracy.
 That depends on the Gaussians' width, so there are two: the model's, and the one that goes with coul/long 10.
 """
 

@@ -164,6 +164,7 @@ def test_it_stays_right_through_a_barostat_and_other_changes(folder, lammps, ion
         "restarted": f"write_restart saved\nclear\nread_restart saved\n{pair}{WATCHING}",
         "overlaid": "pair_style hybrid/scaled 0.25 atomnn 1 zero 3\npair_coeff * * atomnn polar.atomnn Mg O\n"
         "pair_coeff * * zero\nfix 1 all adapt 1 pair atomnn scale * * v_four\nvariable four equal 4",
+        "tried": "fix 2 all widom 1 2 1 1 300 full_energy\nrun 1\nunfix 2",
         "vacancy": "group last id 32\ndelete_atoms group last compress no",
     }
     script = PLUGIN + setting_up(atoms, "ionic") + "velocity all create 300 1\n"
@@ -174,10 +175,10 @@ def test_it_stays_right_through_a_barostat_and_other_changes(folder, lammps, ion
         assert_agrees(folder, name, atoms[: 32 - (name == "vacancy")], polar if k > 2 else ionic)
 
 
-@pytest.mark.parametrize("name", ["tilted", "sheared"])
+@pytest.mark.parametrize("name", ["tilted", "sheared", "slab"])
 def test_a_step_within_a_run_agrees_as_the_box_and_the_ranks_shares_change(folder, lammps, polar, name):
     """The slab's box shrinks onto its atoms, and its ranks lie one above the other. Then the frame is run again."""
-    atoms = shapes()[name]
+    atoms = shapes()[name].repeat((2, 2, 1) if name == "slab" else 1)
     start = setting_up(atoms).replace("p p f", "p p m").replace("units", "processors 1 1 2\nunits")
     during = report("grown").replace("custom 1", "custom 21").replace("run 0", "run 20")
     again = report("again").replace("run 0", "rerun grown.dump dump x y z wrapped no")
@@ -186,9 +187,25 @@ neigh_modify every 2 check no
 fix 1 all nph x -2e6 -2e6 0.1 ptemp 300
 fix 2 all balance 6 0.5 shift z 3 1
 """
+    if name == "slab":
+        growing = "comm_style tiled\n" + growing.replace("shift z 3 1", "rcb")
     lammps(PLUGIN + start + growing + during + start + again)
     for own in ("grown", "again"):
         assert assert_agrees(folder, own, atoms, polar)[1].cell[0, 0] > 1.05 * atoms.cell[0, 0]
+
+
+def test_force_constants_agree_beside_an_atom_that_the_model_does_not_see(folder, lammps, polar):
+    atoms, step = magnesia((1, 1, 1)), 1e-3
+    script = setting_up(atoms, kspace="kspace_style pppm 1e-8").replace("create_box 2", "create_box 3")
+    script = script.replace("pair_style atomnn", "pair_style hybrid/overlay atomnn zero 3\npair_coeff * * zero")
+    script = script.replace("polar.atomnn Mg O", "atomnn polar.atomnn Mg O NULL")
+    script += "create_atoms 3 single 1 1 1\ngroup ions type 1 2\ndynamical_matrix ions regular 1e-5 file second.txt"
+    assert "table" not in lammps(PLUGIN + script, 1)
+    precise, rows = polar.to(dtype="float64"), []
+    for move in step * np.eye(atoms.positions.size).reshape(-1, len(atoms), 3):
+        images = [Atoms(atoms, positions=atoms.positions + sign * move) for sign in (-1, 1)]
+        rows.append(np.subtract(*precise.predict(images).forces).ravel() / (2 * step))
+    np.testing.assert_allclose(20 * np.loadtxt(folder / "second.txt").reshape(len(rows), -1), rows, atol=2e-3)
 
 
 def test_dynamics_keeps_its_energy_and_swaps_are_judged_by_the_whole(folder, lammps, ionic):
@@ -240,6 +257,7 @@ MISTAKES = [
     (PPPM, f"{PPPM}\npair_style atomnn field 0 0 1\nfix 1 all nph iso 0 0 1", "no stress in a field"),
     (PPPM, f"{PPPM}\npair_style atomnn charge 1", "only with charge 0 and the lowest spin"),
     (PPPM, "pair_style atomnn field 0 0 1\npair_coeff * * runs/native/model.atomnn Cu Ag", "a field needs a model"),
+    (PPPM, f"{PPPM}\npair_coeff * * runs/native/model.atomnn Cu Ag", "take out kspace_style"),
     (PPPM, "pair_style atomnn field 0 0", "lacks a number after field"),
     (PPPM, f"{PPPM}\nset atom 2 x $(x[1]) y $(y[1]) z $(z[1])", "in the same place"),
 ]

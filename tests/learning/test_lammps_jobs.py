@@ -8,7 +8,8 @@ from ase import units
 from ase.build import bulk
 from ase.calculators.emt import EMT
 from ase.optimize import BFGS
-from support import LAMMPS, need_lammps, unguarded
+from ions import shaken
+from support import LAMMPS, need_lammps, train, unguarded
 
 import atomnn
 from atomnn import InputError
@@ -43,9 +44,10 @@ def ledger(tmp_path_factory):
 
 @pytest.fixture
 def run(ledger, potential):
-    def run(text, student=potential, calls=10**6, shaking=False):
+    def run(text, student=potential, calls=10**6, shaking=False, **options):
+        options = options or {"init": potential}
         (path := Path("in $a 'b'")).write_bytes(text.encode())
-        job = lammps_job(path, ledger, Learning.checked({"lammps": LAMMPS / "bin/lmp", "init": potential}))
+        job = lammps_job(path, ledger, Learning.checked({"lammps": LAMMPS / "bin/lmp"} | options))
         with open("job.log", "w") as log:
             return run_job(job, student, Limits(calls, 1500), np.random.default_rng(0), log, shaking)
 
@@ -156,6 +158,47 @@ def test_a_mistake_shows_before_there_is_a_student(run, text, words):
 def test_what_only_a_real_run_makes_is_not_missed_before(run, lines):
     assert "LAMMPS stopped" in run(HOT + lines, None).problem
     assert run(HOT + lines).result == 20
+
+
+MAGNESIA = """units metal
+atom_style charge
+lattice fcc 4.2
+region box block 0 1 0 1 0 3
+create_box 2 box
+create_atoms 1 box
+lattice fcc 4.2 origin 0.5 0 0
+create_atoms 2 box
+mass 1 24.305
+mass 2 15.999
+displace_atoms all random 0.1 0.1 0.1 1 units box
+pair_style buck/coul/long 8
+kspace_style ewald 1e-2
+run 0
+variable result equal pe
+"""
+
+
+def test_a_student_with_electrostatics_runs_if_the_atoms_can_hold_charges(run, ionic):
+    found = run(MAGNESIA, ionic)
+    assert found.result == pytest.approx(ionic.predict(found.ends[-1].snapshot.atoms()).energies[0], abs=1e-3)
+    for options in ({"init": ionic}, {"electrostatics": True}):
+        assert run(MAGNESIA, None, **options).calls == 1
+        with pytest.raises(InputError, match="atom_style charge"):
+            run(MAGNESIA.replace("atom_style charge", ""), None, **options)
+
+
+def test_the_inputs_state_goes_to_the_frames_and_to_the_student(run):
+    images = [own for k in (1, 3) for own in shaken("CH2_s1A1d", 4, start=4 * k, multiplicity=k)]
+    student = train(images, electrostatics=False)
+    text = "units metal\nboundary f f f\nregion box block -5 5 -5 5 -5 5\ncreate_box 2 box\nmass 1 12\nmass 2 1.008\n"
+    for kind, place in zip((1, 2, 2), images[0].positions, strict=True):
+        text += f"create_atoms {kind} single {' '.join(map(str, place))}\n"
+    text += "pair_style atomnn charge 0 multiplicity 3\nrun 0\nvariable result equal pe"
+    triplet = run(text, None).ends[-1].snapshot.atoms()
+    assert triplet.info == {"charge": 0, "multiplicity": 3}
+    assert run(text, student).result == pytest.approx(student.predict(triplet).energies[0], abs=1e-4)
+    with pytest.raises(InputError, match="cannot take a field"):
+        run(text.replace("charge 0", "field 0 0 1"), None)
 
 
 def test_a_vacancy_is_the_teachers(cli, potential):

@@ -27,9 +27,6 @@ PairAtomnn::PairAtomnn(LAMMPS *lmp) : Pair(lmp) {
     one_coeff = manybody_flag = no_virial_fdotr_compute = 1;
     centroidstressflag = CENTROID_AVAIL;
     comm_forward = comm_reverse = 3;
-    // Any kspace style may come as far as asking for cut_coul, where one that does not fit is told why.
-    pppmflag = ewaldflag = msmflag = 1;
-    ncoultablebits = 0;
     nextra = 1;
     pvector = new double[1]();
 }
@@ -91,6 +88,11 @@ void PairAtomnn::coeff(int n_words, char **words) {
     exchange = atomnn_exchange_of(model);
     const atomnn_electric &electric = *exchange->electric;
     if (electric.n_outputs > 1) coulomb.reset(new AtomnnCoulomb(lmp, electric.gewald, electric.strength));
+    if (Pair *whole = force->pair; coulomb || whole == this) {
+        // Any kspace style may come as far as asking for cut_coul, where one that does not fit is told why.
+        whole->pppmflag = whole->ewaldflag = whole->msmflag = 1;
+        whole->ncoultablebits = 0;
+    }
     composition.clear();
     has_warned_of_state = has_warned_of_field = false;
     said = 0;
@@ -152,7 +154,11 @@ void PairAtomnn::hand_over_atoms() {
 // fix adapt and compute fep change the scales. They set a number for each pair of types, with the lower type first.
 void *PairAtomnn::extract(const char *name, int &n_dimensions) {
     n_dimensions = 0;
-    if (coulomb && !strcmp(name, "cut_coul")) return coulomb->cutoff_for_kspace();
+    if (!strcmp(name, "cut_coul")) {
+        if (!coulomb && force->pair == this && force->kspace)
+            error->all(FLERR, "atomnn: this model has no electrostatics, so take out kspace_style");
+        return coulomb ? coulomb->cutoff_for_kspace() : nullptr;
+    }
     n_dimensions = 2;
     return strcmp(name, "scale") ? nullptr : scales;
 }

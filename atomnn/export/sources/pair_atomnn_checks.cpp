@@ -119,8 +119,8 @@ void PairAtomnn::check_charges() {
     }
     for (const char *pattern : {"coul", "tip4p", "dipole", "reax", "comb", "eim", "smtb", "thole", "amoeba"})
         if (Pair *other = force->pair == this ? nullptr : force->pair_match(pattern, 0, 1))
-            refuse(std::string("the model has the whole Coulomb energy, so it cannot share the charges with pair style ") +
-                   force->pair_match_ptr(other));
+            refuse(std::string("the model has the whole Coulomb energy, so it cannot share the charges with ") +
+                   "pair style " + force->pair_match_ptr(other));
     int has_own = 0, any_has_own;
     for (int i = 0; i < atom->nlocal; i++) has_own |= species_of_type[atom->type[i]] < 0 && atom->q[i];
     MPI_Allreduce(&has_own, &any_has_own, 1, MPI_INT, MPI_MAX, world);
@@ -129,8 +129,8 @@ void PairAtomnn::check_charges() {
 
     if (has_field && !exchange->electric->knows_field && !std::exchange(has_warned_of_field, true) && comm->me == 0)
         error->warning(FLERR, "atomnn: the model has learnt no dipoles or Born charges, so its charges come from the "
-                              "forces between atoms alone. In a crystal they are too small by the root of the electrons' "
-                              "dielectric constant. Train on dipoles or Born charges to rely on them in a field");
+                              "forces between atoms alone. In a crystal they are too small by the root of the "
+                              "electrons' dielectric constant. Train on dipoles or Born charges to rely on a field");
 }
 
 // Elements in the wrong order make another structure that the model may well know. One mass for all types proves

@@ -35,7 +35,8 @@ struct Inside : KSpace {
 };
 
 void copy_settings(const KSpace &from, KSpace &to) {
-    for (auto field : {&KSpace::accuracy_relative, &KSpace::accuracy_absolute, &KSpace::g_ewald, &KSpace::slab_volfactor})
+    for (auto field : {&KSpace::accuracy_relative, &KSpace::accuracy_absolute, &KSpace::g_ewald,
+                       &KSpace::slab_volfactor})
         to.*field = from.*field;
     for (auto field : {&KSpace::order, &KSpace::nx_pppm, &KSpace::ny_pppm, &KSpace::nz_pppm, &KSpace::slabflag,
                        &KSpace::differentiation_flag, &KSpace::collective_flag, &KSpace::compute_flag,
@@ -74,7 +75,7 @@ class WithVacuum {
     WithVacuum(LAMMPS *lmp, double height) : domain(lmp->domain), comm(lmp->comm) {
         if (domain->zperiodic) return;
         const double ratio = height / domain->zprd;
-        const auto change = [&](double &place, double value) { saved.emplace_back(&place, std::exchange(place, value)); };
+        const auto change = [&](double &own, double value) { saved.emplace_back(&own, std::exchange(own, value)); };
         const auto lower = [&](double &fraction) { change(fraction, fraction < 1 ? fraction / ratio : 1); };
         change(domain->boxhi[2], domain->boxlo[2] + height);
         change(domain->xz, domain->xz * ratio);
@@ -118,6 +119,16 @@ double aliasing(double spacing) {
             sum += std::exp(-k * k / 2) * std::pow(ratio, 2 * ORDER);
         }
     return 8 * 2 * 3 * sum * MOST / (STEPS * STEPS);
+}
+
+// pppm takes the factors 2, 3 and 5. With a multiple of 16, the strides of its transposes collide in the cache.
+int fast_count(int least) {
+    for (int count = least;; count++) {
+        int rest = count;
+        for (int factor : {2, 3, 5})
+            while (rest % factor == 0) rest /= factor;
+        if (rest == 1 && count % 16) return count;
+    }
 }
 
 }  // namespace
@@ -166,8 +177,8 @@ void AtomnnCoulomb::refuse_without_lines(const std::string &cause) {
 void AtomnnCoulomb::check_box() {
     if (domain->dimension != 3) error->all(FLERR, "atomnn: a model with electrostatics needs dimension 3");
     if (is_periodic() && !(domain->xperiodic && domain->yperiodic))
-        error->all(FLERR, "atomnn: a model with electrostatics takes boundary p p p, or p p f for a slab, or f f f for a "
-                          "molecule. Give a wire vacuum and p p p");
+        error->all(FLERR, "atomnn: a model with electrostatics takes boundary p p p, or p p f for a slab, or f f f for "
+                          "a molecule. Give a wire vacuum and p p p");
 }
 
 void AtomnnCoulomb::check_kspace() {
@@ -234,7 +245,7 @@ void AtomnnCoulomb::make_mesh() {
     const auto lengths = mesh_lengths();
     int *counts[] = {&pppm->nx_pppm, &pppm->ny_pppm, &pppm->nz_pppm};
     for (int axis = 0; axis < 3; axis++) {
-        const int needed = std::clamp(std::ceil(lengths[axis] / spacing), 2.0, 1e6);
+        const int needed = fast_count(std::clamp(std::ceil(lengths[axis] / spacing), 2.0, 1e6));
         *counts[axis] = settings.*Inside::has_mesh ? std::max(*counts[axis], needed) : needed;
     }
     const WithVacuum with_vacuum(lmp, height);
@@ -245,8 +256,9 @@ void AtomnnCoulomb::make_mesh() {
 // Within a run the error may first grow a little, since a new mesh makes the energy jump by as much.
 void AtomnnCoulomb::update_mesh(double actual_mean_square) {
     if (domain->zperiodic) height = domain->zprd;
-    const double slack = update->setupflag ? 1.001 : 1.03;
+    const double slack = update->setupflag ? 1.001 : 1.03, with_margin = 1.05 * actual_mean_square + 0.01;
     bool is_unfit = !pppm || actual_mean_square > mean_square * std::pow(slack, ORDER);
+    is_unfit |= 4 * with_margin < mean_square;  // As after an absurd trial move
     if (pppm) {
         const auto lengths = mesh_lengths();
         const int counts[] = {pppm->nx_pppm, pppm->ny_pppm, pppm->nz_pppm};
@@ -255,7 +267,7 @@ void AtomnnCoulomb::update_mesh(double actual_mean_square) {
     }
     bool &is_rebalanced = static_cast<StandIn *>(force->kspace)->is_rebalanced;
     if (is_unfit) {
-        mean_square = 1.05 * actual_mean_square + 0.01;
+        mean_square = with_margin;
         make_mesh();
     } else if (is_rebalanced || !std::equal(box.begin(), box.end(), domain->h)) {
         is_rebalanced |= !domain->zperiodic && box[2] != domain->zprd;  // The ranks' shares of the height have changed.
