@@ -162,9 +162,10 @@ def test_it_stays_right_through_a_barostat_and_other_changes(folder, lammps, ion
         "respa": "run_style respa 2 2 pair 1 kspace 2\nfix 1 all nve\nrun 2\nunfix 1\nrun_style verlet",
         "stretched": "pair_coeff * * polar.atomnn Mg O\nchange_box all z scale 1.2 remap",
         "restarted": f"write_restart saved\nclear\nread_restart saved\n{pair}{WATCHING}",
+        "returned": "pair_style coul/long 5\npair_coeff * *\nrun 0\n" + pair.replace(PPPM, ""),
+        "tried": "fix 2 all widom 1 2 1 1 300 full_energy\nrun 1\nunfix 2",
         "overlaid": "pair_style hybrid/scaled 0.25 atomnn 1 zero 3\npair_coeff * * atomnn polar.atomnn Mg O\n"
         "pair_coeff * * zero\nfix 1 all adapt 1 pair atomnn scale * * v_four\nvariable four equal 4",
-        "tried": "fix 2 all widom 1 2 1 1 300 full_energy\nrun 1\nunfix 2",
         "vacancy": "group last id 32\ndelete_atoms group last compress no",
     }
     script = PLUGIN + setting_up(atoms, "ionic") + "velocity all create 300 1\n"

@@ -141,7 +141,10 @@ AtomnnCoulomb::AtomnnCoulomb(LAMMPS *lmp, double gewald, double strength)
     if (entry->second == make_stand_in)
         error->all(FLERR, "atomnn: only one model with electrostatics can set the atoms' charges");
     make_pppm = std::exchange(entry->second, make_stand_in);
-    if (force->kspace_match("pppm", 1)) force->kspace = new StandIn(lmp, force->kspace);
+    if (force->kspace_match("pppm", 1)) {  // It may have run, and one pppm's end voids the FFTW plans of any other.
+        const std::unique_ptr<KSpace> earlier(std::exchange(force->kspace, make_stand_in(lmp)));
+        copy_settings(*earlier, *force->kspace);
+    }
 }
 
 // Another pair style must find LAMMPS as it was, and the plugin may be unloaded.
