@@ -3,25 +3,12 @@
 import numpy as np
 import pytest
 import torch
-from ions import cubes_and_rods, magnesia, point_charges, shaken, shapes
-from support import alloys, interrupt, make_trainer, same_weights, train, with_results
+from ions import cubes_and_rods, magnesia, point_charges, shaken, with_every_label
+from support import alloys, interrupt, make_trainer, same_weights, train
 
 import atomnn
 from atomnn.errors import InputError, ValidationWarning
 from atomnn.training.loop import Trainer
-
-
-def with_every_label():
-    random, images = np.random.default_rng(0), []
-    for atoms in shapes().values():
-        sizes = {"forces": (len(atoms), 3), "stress": 6, "dipole": 3, "charges": len(atoms)}
-        sizes["born_effective_charges"] = len(atoms), 3, 3
-        images.append(
-            with_results(atoms, energy=random.normal(), **{k: random.normal(size=n) for k, n in sizes.items()})
-        )
-    del images[1].calc.results["born_effective_charges"]
-    images[1].info["charge"] = -2
-    return images
 
 
 def ready(**options):
@@ -111,7 +98,7 @@ def test_fine_tuning_starts_from_the_same_charges(ionic):
     same = train(images, init=ionic, epochs=0)
     assert same.electrostatics["charges"] == pytest.approx(ionic.electrostatics["charges"])
     assert same.predict(images[1]).forces[0] == pytest.approx(ionic.predict(images[1]).forces[0], abs=1e-5)
-    tuned = train(images[::2], init=ionic, learning_rate=1e-4)
+    tuned = train(images[::2], init=ionic, learning_rate=1e-4, epochs=30)
     assert tuned.electrostatics["knows_long_range"]
     assert tuned.electrostatics["charges"] == pytest.approx(ionic.electrostatics["charges"], abs=0.01)
     with pytest.raises(InputError, match="electrostatics is False"):
