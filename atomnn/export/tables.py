@@ -19,6 +19,7 @@ from atomnn.engine.folding import copy_weights, monitor_of
 from atomnn.engine.guard import Guard
 from atomnn.engine.repulsion import ShortRange
 from atomnn.errors import InputError
+from atomnn.geometry.frames import INPUT_SCALE
 from atomnn.jit.cache import source_hash
 from atomnn.jit.directories import leaves
 from atomnn.kernels.cpu.arguments import Monitor, Weights
@@ -70,7 +71,7 @@ def _electric(potential: Potential) -> bytes:
         coulomb, charges = [numbers.gewald, COULOMB / numbers.dielectric_constant], numbers.charges.tolist()
     places = [inputs.index(name) if name in inputs else -1 for name in ("charge", "multiplicity")]
     counts = potential.network.n_outputs, len(inputs), *places, bool(electrostatics and electrostatics["knows_field"])
-    rows = [*coulomb, *(atomic_numbers[symbol] for symbol in elements), *charges, *np.ravel(states)]
+    rows = [INPUT_SCALE, *coulomb, *(atomic_numbers[symbol] for symbol in elements), *charges, *np.ravel(states)]
     return struct.pack("<6q", *counts, len(states)) + np.array(rows, "<f8").tobytes()
 
 

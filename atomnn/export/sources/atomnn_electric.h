@@ -22,6 +22,7 @@ typedef struct {
     int64_t n_inputs;
     int64_t charge_input, spin_input; /* places among the inputs, or -1 */
     int64_t knows_field, n_states;
+    double input_scale;
     double gewald, strength; /* Two charges have the energy strength * q q' erf(gewald r) / r. */
 } atomnn_electric;
 

@@ -71,8 +71,8 @@ void PairAtomnn::follow_composition() {
     composition = counts;
     total_charge = checks_state && electric->n_states ? checked_charge() : charge.value_or(0);
     const double excess = multiplicity.value_or(0) - lowest_multiplicity(electric, composition, total_charge);
-    if (electric->charge_input >= 0) exchange->inputs[electric->charge_input] = total_charge;
-    if (electric->spin_input >= 0) exchange->inputs[electric->spin_input] = std::max(excess, 0.0);
+    if (electric->charge_input >= 0) exchange->inputs[electric->charge_input] = electric->input_scale * total_charge;
+    if (electric->spin_input >= 0) exchange->inputs[electric->spin_input] = electric->input_scale * std::max(excess, 0.0);
 }
 
 // Refuses a state that the model has not learnt. Without the keyword, the charge is that of the one state that fits.
