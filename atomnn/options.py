@@ -147,7 +147,9 @@ class Options(Reading):
     energy_weight: float | None = _option(None, number(0), "Weight of the squared error of energy per atom.")
     force_weight: float = _option(1.0, number(0), "Weight of the squared error of a force component.")
     stress_weight: float = _option(0.1, number(0), "Weight of the squared error of a virial component per atom.")
-    dipole_weight: float = _option(30.0, number(0), "Weight of the squared error of a dipole's component per atom.")
+    dipole_weight: float | None = _option(
+        None, number(0), "Weight of the squared error of a dipole's component per atom."
+    )
     born_weight: float = _option(0.1, number(0), "Weight of the squared error of a component of a Born charge.")
     charge_weight: float = _option(0.0, number(0), "Weight of the squared error of an atom's charge.")
     dielectric_constant: float | None = _option(

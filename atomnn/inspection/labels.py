@@ -9,7 +9,7 @@ from ase.data import chemical_symbols
 
 from atomnn.errors import listed
 from atomnn.geometry.compositions import fit_intercepts
-from atomnn.geometry.frames import Frame
+from atomnn.geometry.frames import FRAME_INPUTS, Frame
 from atomnn.reading.notes import frame_names
 
 _NET_FORCE, _NET_SHARE = 0.01, 0.1  # eV/Å for each atom, and of the size of an atom's force
@@ -90,9 +90,13 @@ def _minority(name: str, values: list[tuple[float, Frame]]) -> Iterator[str]:
 
 
 def energy_residuals(frames: Sequence[Frame]) -> np.ndarray:
-    """[frames] the energy per atom, less what the composition explains."""
+    """[frames] the energy per atom, less what the composition and the state explain."""
     counts = np.array([np.bincount(frame.numbers, minlength=len(chemical_symbols)) for frame in frames])
-    return fit_intercepts(counts[:, counts.any(0)], np.array([frame.energy for frame in frames], float))[1]
+    states = np.array([[of(frame) for of in FRAME_INPUTS.values()] for frame in frames])
+    kinds, places = np.unique(states, axis=0, return_inverse=True)
+    columns = np.hstack([counts, (places[:, None] == range(len(kinds))) * kinds.any(1)])
+    energies = np.array([frame.energy for frame in frames], float)
+    return fit_intercepts(columns[:, columns.any(0)], energies, counts.sum(1))[1]
 
 
 def far_energies(frames: Sequence[Frame]) -> Iterator[str]:

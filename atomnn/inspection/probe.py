@@ -145,7 +145,7 @@ def _energy_steps(frames: list[Frame], designs: list[Design], weights: np.ndarra
     for frame, design in zip(frames, designs, strict=True):
         if frame.energy is not None:
             size = np.log1p(frame.volume * frame.pbc.all())
-            kind = np.sort(frame.numbers).tobytes(), frame.group, round(size / 0.2)
+            kind = np.sort(frame.numbers).tobytes(), frame.state[:2], frame.group, round(size / 0.2)
             kinds.setdefault(kind, []).append(np.r_[size, design.energy @ weights, frame.energy, design.energy])
     steps = [np.empty((0, 2))]
     for rows in map(np.array, kinds.values()):

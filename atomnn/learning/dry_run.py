@@ -54,7 +54,8 @@ def check_states(structures: Sequence[Atoms], given: Sequence[Atoms], init: Pote
     ):
         raise InputError(
             f"the structures and the data are in several states, {in_words(states.trained)}, and {silent[0]} states "
-            "none; give it a charge and a multiplicity in atoms.info"
+            "none; give it a charge and a multiplicity in atoms.info, or in a LAMMPS input as keywords of "
+            "pair_style atomnn"
         )
 
 

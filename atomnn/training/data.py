@@ -120,7 +120,7 @@ def gather(data: Data, energies: Energies | None, options: Options, split: Split
 
 def _with_wanted_labels(frames: list[Frame], options: Options) -> list[Frame]:
     """Atomic charges are left out unless they have a weight, since they depend on how the density is divided up."""
-    weights = {"dipole": options.dipole_weight, "born": options.born_weight, "charges": options.charge_weight}
+    weights = {"dipole": options.dipole_weight != 0, "born": options.born_weight, "charges": options.charge_weight}
     unwanted: dict[str, Any] = {name: None for name, weight in weights.items() if not weight}
     return [replace(f, **unwanted) if any(getattr(f, name) is not None for name in unwanted) else f for f in frames]
 

@@ -59,6 +59,7 @@ _FEWEST_EPOCHS, _MANY_EPOCHS, _MOST_EPOCHS = 10, 300, 1000
 _SMALL_DATA = 18_000  # Atoms of one element. More earn a run that is up to twice as long.
 _FEW_ELEMENTS, _MORE_DECAY = 3, 1.2  # With more, each pair of elements has less data, and is sooner overfitted.
 _WITH_BORN = 0.65  # Of the length of a run. Each step then teaches more, and takes one more pass.
+_DIPOLE_WEIGHT = 60  # For each atom of a frame
 _FEWEST_STEPS = 500  # For a few huge frames
 _ATOMS_PER_THREAD = 80  # In the fused kernels
 _WORK_PER_THREAD = 8_000_000  # In torch, as atoms × parameters
@@ -93,6 +94,7 @@ def with_defaults(options: Options, data: TrainingData, device: torch.device, ha
         "weight_decay": round(gain**0.5 * decay * preset.atoms_seen / atoms_seen, 5),
         # Errors of the energy per atom average out over a frame, so their square falls with its size.
         "energy_weight": float(min(max(round(preset.energy_weight * n_atoms / n_frames), 30), 1000)),
+        "dipole_weight": float(round(_DIPOLE_WEIGHT * n_atoms / n_frames)),
         "committee": preset.committee,
         "max_atoms": default_max_atoms(device),
         "memory": _memory(device),

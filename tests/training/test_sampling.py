@@ -62,7 +62,8 @@ def test_dropped_frames_never_enter_the_backward_pass(spoilt, monkeypatch):
         trainer.run_epoch()
         assert [len(batch.frames) for batch in seen] == [3] * 12
         assert sorted(np.concatenate([batch.frames for batch in seen])) == kept.tolist()
-        assert (trainer.metrics.sums[dropped] != before).all(), "a dropped frame must be able to come back"
+        local = [0, 1, 2, -1]  # The labels that these frames have, and the loss
+        assert (trainer.metrics.sums[dropped] != before)[:, local].all(), "a dropped frame must be able to come back"
     assert trainer.step == trainer.sampler.n_steps
 
 
