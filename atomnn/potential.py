@@ -120,7 +120,7 @@ class Potential:
         if not self.states or frame.features is not None:
             return None
         text = self.states.check(frame, inputs)
-        return text or (self._imbalance and self._imbalance.warning(self.with_charge(frame)))
+        return text or (self._imbalance.warning(self.with_charge(frame)) if self._imbalance else None)
 
     @cached_property
     def _imbalance(self) -> Imbalance | None:

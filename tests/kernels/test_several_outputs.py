@@ -13,7 +13,7 @@ import atomnn
 from atomnn.descriptors.density import cubic_quadrature
 from atomnn.engine.networks import FusedNetworks, networks_of
 from atomnn.geometry.environments import Environments, FrameArrays
-from atomnn.geometry.frames import State
+from atomnn.geometry.frames import INPUT_SCALE, State
 from atomnn.geometry.verlet import find_candidates
 from atomnn.kernels import reference
 from atomnn.kernels.cpu.arguments import Request, results_for
@@ -77,7 +77,7 @@ def test_an_output_is_that_of_the_elements_layers_on_the_features_and_the_frames
     atoms, _, (outputs, *_) = by_autograd(model, frames[1:2])
     features = model.descriptor.standardise(model.descriptor.from_pairs(atoms).values, atoms.species[atoms.order])
     first = model.network.elements[atoms.species[atoms.order[0]]]
-    expected = model.network.linears[first](torch.cat([features[0], torch.tensor([-2.0, 0.0])]))
+    expected = model.network.linears[first](torch.cat([features[0], INPUT_SCALE * torch.tensor([-2.0, 0.0])]))
     expected[0] = expected[0] * getattr(model.network, f"slope_{first}") + getattr(model.network, f"intercept_{first}")
     torch.testing.assert_close(outputs[atoms.order[0]], expected)
 
