@@ -119,8 +119,12 @@ class Potential:
         inputs = self.model.architecture.inputs
         if not self.states or frame.features is not None:
             return None
-        text = self.states.check(frame, inputs)
+        text = self.states.check(frame, inputs, self._balanced(frame))
         return text or (self._imbalance.warning(self.with_charge(frame)) if self._imbalance else None)
+
+    def _balanced(self, frame: Frame) -> float | None:
+        is_told = "charge" in self.model.architecture.inputs
+        return self._imbalance.balanced_charge(frame) if self._imbalance and not is_told else None
 
     @cached_property
     def _imbalance(self) -> Imbalance | None:
@@ -131,7 +135,11 @@ class Potential:
 
     def with_charge(self, frame: Frame) -> Frame:
         """As `States.with_charge`, where the total charge matters."""
-        return self.states.with_charge(frame) if self.states and self.model.electrostatics else frame
+        return (
+            self.states.with_charge(frame, self._balanced(frame))
+            if self.states and self.model.electrostatics
+            else frame
+        )
 
     def as_trained(self, frame: Frame) -> Frame:
         """A labelled frame that states nothing is neutral, as it is in training."""

@@ -7,7 +7,7 @@ import torch
 from ase import Atoms, units
 from ase.build import bulk, molecule
 from ase.neighborlist import neighbor_list
-from support import with_results
+from support import train, with_results
 
 COULOMB = units.Hartree * units.Bohr
 
@@ -101,3 +101,18 @@ def shaken(name, count, size=0.04, start=0, **state):
         atoms.euler_rotate(*random.uniform(0, 360, 3))
         images.append(xtb(atoms, **state))
     return images
+
+
+def water_and_its_ions():
+    """A model, and one of its frames of H₂O, of OH⁻ and of H₃O⁺."""
+    hydronium = Atoms("OH3", [[0, 0, 0.1], [0.94, 0, -0.2], [-0.47, 0.81, -0.2], [-0.47, -0.81, -0.2]])
+    images = shaken("H2O", 6) + shaken("OH", 6, charge=-1)
+    for seed in range(6):
+        hydronium.rattle(0.02, seed)
+        images.append(xtb(hydronium, charge=1))
+    return train(images), images[::6]
+
+
+def apart(first, second):
+    """Both in one frame that states nothing."""
+    return Atoms([*first.numbers, *second.numbers], [*first.positions, *(second.positions + 12)])

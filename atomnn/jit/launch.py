@@ -32,7 +32,7 @@ class _Notice(event.Listener):
     """Explains the pause, once. Numba sends no compile event for a kernel that it loads from its cache."""
 
     wait = "Compiling atomnn's kernels for this processor: about 10 s to predict, and 20 s to train."
-    advice = "Later runs use a cache."
+    advice = "Later runs use a cache, and compile only what they are the first to need."
     given = False
 
     def on_start(self, _: Any) -> None:

@@ -16,6 +16,7 @@ from atomnn.geometry.frames import Frame
 _MADELUNG = 2.837  # Of a cubic lattice in a background
 _LEAST_CHARGE, _LEAST_ENERGY = 0.2, 0.1  # e and eV
 _MORE_DILUTE = 1.5
+_WHOLE = 1e-6  # e
 
 
 class Imbalance:
@@ -28,6 +29,11 @@ class Imbalance:
         sums = [(abs(sum(n * charges.get(key, 0) for key, n in own.items())), sum(own.values())) for own in counts]
         self._most_dilute = min((charge / size for charge, size in sums if charge > _LEAST_CHARGE), default=np.inf)
 
+    def balanced_charge(self, frame: Frame) -> float | None:
+        """The sum of its elements' charges, if that is whole. It is for any mixture of the molecules of training."""
+        charge = float(self._charges[frame.numbers].sum())
+        return float(round(charge)) if abs(charge - round(charge)) < _WHOLE else None
+
     def warning(self, frame: Frame) -> str | None:
         """If the frame's defects are more dilute than any in training, and that may matter."""
         if frame.state.charge or not (frame.volume and frame.pbc.any()):
@@ -39,6 +45,5 @@ class Imbalance:
         return (
             f"the ions of this neutral cell have a charge of {charge:+.1f} e in all, as at a vacancy, and the model "
             "spreads the opposite charge evenly over it. The energy then depends on the cell's size, which is wrong if "
-            f"the defect binds that charge. No training frame had so dilute a defect; add one of about {len(frame)} "
-            "atoms, or state the charge of the defect"
+            f"the defect binds that charge. No training frame had so dilute a defect; add one of {len(frame)} atoms"
         )

@@ -72,18 +72,23 @@ class States:
         needs_spin = any(len(own) > len({charge for charge, _ in own}) for own in self.by_formula.values())
         return ["charge"] * bool(needs_charge) + ["multiplicity"] * needs_spin
 
-    def with_charge(self, frame: Frame) -> Frame:
+    def _known(self, name: str, balanced: float | None) -> frozenset[Pair]:
+        others = self.trained if balanced is None else frozenset((balanced, spin) for _, spin in self.trained)
+        return self.by_formula.get(name, others)
+
+    def with_charge(self, frame: Frame, balanced: float | None = None) -> Frame:
         """A frame that has passed `check`, with the charge of the state that it is taken to be in."""
         if frame.state.charge is not None or not any(charge for charge, _ in self.trained):
             return frame
-        charges = {own[0] for own in self.by_formula.get(formula(frame), self.trained) if _fits(frame, own)}
+        charges = {own[0] for own in self._known(formula(frame), balanced) if _fits(frame, own)}
         is_clear = len(charges) == 1 and not is_isolated(frame)
         return replace(frame, state=frame.state._replace(charge=charges.pop())) if is_clear else frame
 
-    def check(self, frame: Frame, inputs: Sequence[str] = ()) -> str | None:
+    def check(self, frame: Frame, inputs: Sequence[str] = (), balanced: float | None = None) -> str | None:
         """Refuse a frame in a state that the model has not learnt. Returns a warning if it has learnt a blend.
 
-        `inputs` are those of its networks.
+        `inputs` are those of its networks. `balanced` is the only charge that it has for a new composition, if its
+        elements' charges fix one: that of the ions and molecules that the frame is made of.
         """
         charge, multiplicity, _ = frame.state
         if frame.state == UNSTATED and len(self.trained) < 2:
@@ -92,9 +97,16 @@ class States:
         if is_isolated(frame):
             self._check_lone(frame, name)
             return None
-        known = self.by_formula.get(name, self.trained)
+        if balanced is not None and name not in self.by_formula:
+            if charge not in (None, balanced):
+                raise InputError(
+                    f"{frame.name}: it states a charge of {charge:g}, but the ions and molecules that the model knows "
+                    f"give these atoms a charge of {balanced:g}. Correct it in atoms.info, or train on this state"
+                )
+            asked = _pair(replace(frame, state=State(balanced)), multiplicity)
+        known = self._known(name, balanced)
         fitting = {own for own in known if _fits(frame, own)}
-        of_it = f" on {name}" * (known != self.trained)
+        of_it = f" on {name}" * (known != self.trained and name in self.by_formula)
         if not fitting:
             stated = [f"a {key} of {value:g}" for key, value in frame.state.stated().items()]
             raise InputError(

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from ase import Atoms
-from ions import shaken, xtb
+from ions import apart, shaken, water_and_its_ions, xtb
 from support import train
 
 import atomnn
@@ -51,14 +51,14 @@ def test_no_state_an_unknown_one_and_another_size_are_refused(methylene):
 
 
 def test_ions_whose_composition_tells_their_charge_keep_it_in_one_frame():
-    hydronium = Atoms("OH3", [[0, 0, 0.1], [0.94, 0, -0.2], [-0.47, 0.81, -0.2], [-0.47, -0.81, -0.2]])
-    images = shaken("H2O", 6) + shaken("OH", 6, charge=-1)
-    for seed in range(6):
-        hydronium.rattle(0.02, seed)
-        images.append(xtb(hydronium, charge=1))
-    potential = train(images)
+    potential, (water, anion, cation) = water_and_its_ions()
     assert not potential.model.architecture.inputs
-    pair = images[-1] + images[6]
-    pair.positions[4:], pair.info = pair.positions[4:] + 12, {"charge": 0}
-    assert potential.predict(pair).charges[0][:4].sum() == pytest.approx(1)
-    assert potential.predict(Atoms("OH", images[6].positions)).charges[0].sum() == pytest.approx(-1)
+    assert potential.predict(Atoms("OH", anion.positions)).charges[0].sum() == pytest.approx(-1)
+    for other, charge in ((water, 0), (anion, -1), (cation, 1)):
+        pair = apart(cation, other)
+        for pair.info in ({}, {"charge": 1 + charge}):
+            charges = potential.predict(pair).charges[0]
+            assert (charges[:4].sum(), charges[4:].sum()) == pytest.approx((1, charge), abs=1e-6)
+        pair.info = {"charge": charge}
+        with pytest.raises(InputError, match=f"give these atoms a charge of {1 + charge}"):
+            potential.predict(pair)

@@ -8,7 +8,7 @@ from ase import Atoms, units
 from ase.build import molecule
 from ase.io import read
 from in_lammps import from_c, upright, with_numbers_of
-from ions import magnesia, shaken, with_flows
+from ions import apart, magnesia, shaken, water_and_its_ions, with_flows
 from support import train
 
 import atomnn
@@ -314,3 +314,15 @@ def test_the_other_routes_refuse_and_the_export_gives_the_lines(folder, methylen
     lines = native._lines(methylene, tmp_path).splitlines()
     assert [line in lines for line in TWO_LINES.splitlines()] == [has_charges] * 2
     assert "pair_style atomnn charge 0 multiplicity 1" in lines
+
+
+def test_a_new_mixture_of_ions_has_the_sum_of_their_charges(folder, lammps):
+    potential, (_, _, cation) = water_and_its_ions()
+    with_numbers_of(potential, folder / "ions.atomnn")
+    pair = apart(cation, cation)
+    pair.center(3)
+    lammps(PLUGIN + setting_up(pair, "ions", "", "") + report("ions"))
+    assert assert_agrees(folder, "ions", pair, potential, 2e-5)[:, 8].sum() == pytest.approx(2)
+    assert "give these atoms a charge of 2" in lammps(
+        f"{PLUGIN}{setting_up(pair, 'ions', 'charge 1', '')}run 0", 1, status=1
+    )

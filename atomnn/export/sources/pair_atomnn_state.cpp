@@ -18,7 +18,7 @@ using namespace LAMMPS_NS;
 namespace {
 
 using State = std::pair<double, double>;  // The charge, and the multiplicity or LOWEST
-constexpr double LOWEST = 0, OTHER_SIZE = 1.5, ISOLATION = 6;
+constexpr double LOWEST = 0, OTHER_SIZE = 1.5, ISOLATION = 6, WHOLE = 1e-6;
 
 std::string in_words(const std::set<State> &states) {
     std::ostringstream text;
@@ -99,7 +99,7 @@ double PairAtomnn::checked_charge() {
                                (*multiplicity == 1 && is_periodic);
         return State(own, is_lowest ? LOWEST : *multiplicity);
     };
-    const State asked = with_charge(charge.value_or(0));
+    State asked = with_charge(charge.value_or(0));
     std::set<State> trained, of_formula, fitting, told;
     double smallest = INFINITY, largest = 0;
     for (int64_t k = 0; k < electric->n_states; k++) {
@@ -109,14 +109,25 @@ double PairAtomnn::checked_charge() {
         if (std::equal(composition.begin(), composition.end(), row + 2)) of_formula.insert(state);
         if (state == asked) smallest = std::min(smallest, size), largest = std::max(largest, size);
     }
-    const std::set<State> &known = of_formula.empty() ? trained : of_formula;
+    std::set<State> known = of_formula.empty() ? trained : of_formula;
     const bool takes_charge = electric->charge_input >= 0, takes_spin = electric->spin_input >= 0;
+    // A new mixture of the ions and molecules of training has the sum of their charges.
+    const double sum = std::inner_product(composition.begin(), composition.end(), rows_of(electric) + n, 0.0);
+    const double balanced = std::nearbyint(sum) + 0.0;
+    if (coulomb && !takes_charge && of_formula.empty() && std::abs(sum - balanced) < WHOLE) {
+        if (charge.value_or(balanced) != balanced)
+            refuse("pair_style asks for " + in_words({asked}) + ", but the ions and molecules that the model knows " +
+                   "give these atoms a charge of " + std::to_string(bigint(balanced)));
+        asked = with_charge(balanced);
+        known.clear();
+        for (const State &state : trained) known.emplace(balanced, state.second);
+    }
     for (const State &state : known) {
         if (charge.value_or(state.first) == state.first && (!multiplicity || with_charge(state.first) == state))
             fitting.insert(state);
         told.emplace(state.first * takes_charge, state.second * takes_spin);
     }
-    const std::string trained_on = std::string("the model was trained") + (known != trained ? " on these atoms" : "");
+    const std::string trained_on = std::string("the model was trained") + (known != trained && !of_formula.empty() ? " on these atoms" : "");
     if (fitting.empty())
         refuse("pair_style asks for " + in_words({asked}) + ", but " + trained_on + " only with " + in_words(known) +
                ". Train a model on frames in the state that you want");
