@@ -322,7 +322,8 @@ def test_a_new_mixture_of_ions_has_the_sum_of_their_charges(folder, lammps):
     pair = apart(cation, cation)
     pair.center(3)
     lammps(PLUGIN + setting_up(pair, "ions", "", "") + report("ions"))
-    assert assert_agrees(folder, "ions", pair, potential, 2e-5)[:, 8].sum() == pytest.approx(2)
+    assert_agrees(folder, "ions", pair, potential, 2e-5)
+    assert np.loadtxt(folder / "ions.dump", skiprows=9)[:, 8].sum() == pytest.approx(2)
     assert "give these atoms a charge of 2" in lammps(
         f"{PLUGIN}{setting_up(pair, 'ions', 'charge 1', '')}run 0", 1, status=1
     )
