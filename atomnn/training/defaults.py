@@ -60,6 +60,7 @@ _SMALL_DATA = 18_000  # Atoms of one element. More earn a run that is up to twic
 _FEW_ELEMENTS, _MORE_DECAY = 3, 1.2  # With more, each pair of elements has less data, and is sooner overfitted.
 _WITH_BORN = 0.65  # Of the length of a run. Each step then teaches more, and takes one more pass.
 _DIPOLE_WEIGHT = 60  # For each atom of a frame
+_WITH_STATES = 0.15  # Of the weight decay. The gaps between states need large weights.
 _FEWEST_STEPS = 500  # For a few huge frames
 _ATOMS_PER_THREAD = 80  # In the fused kernels
 _WORK_PER_THREAD = 8_000_000  # In torch, as atoms × parameters
@@ -81,6 +82,7 @@ def with_defaults(options: Options, data: TrainingData, device: torch.device, ha
     epochs = max(round(gain * atoms_seen / n_atoms), math.ceil(_FEWEST_STEPS * batch_size / n_frames))
     longer = max(preset.atoms_seen / PRESETS["default"][len(data.elements) > 1].atoms_seen, 1)
     decay = preset.weight_decay * (_MORE_DECAY if len(data.elements) > _FEW_ELEMENTS else 1)
+    decay *= _WITH_STATES if data.inputs else 1
     defaults = {
         "hidden": list(preset.hidden),
         "batch_size": batch_size,
