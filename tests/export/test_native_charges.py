@@ -256,7 +256,7 @@ MISTAKES = [
     (PPPM, f"{PPPM}\nfix 1 all numdiff/virial 1 1e-4", "strains the atoms and not the box"),
     (PPPM, f"{PPPM}\n{HYBRID}", "pair style coul/long"),
     (PPPM, f"{PPPM}\npair_style atomnn field 0 0 1\nfix 1 all nph iso 0 0 1", "no stress in a field"),
-    (PPPM, f"{PPPM}\npair_style atomnn charge 1", "only with charge 0 and the lowest spin"),
+    (PPPM, f"{PPPM}\npair_style atomnn charge 1", "give these atoms a charge of 0"),
     (PPPM, "pair_style atomnn field 0 0 1\npair_coeff * * runs/native/model.atomnn Cu Ag", "a field needs a model"),
     (PPPM, f"{PPPM}\npair_coeff * * runs/native/model.atomnn Cu Ag", "take out kspace_style"),
     (PPPM, "pair_style atomnn field 0 0", "lacks a number after field"),

@@ -22,7 +22,7 @@ def test_a_saved_model_predicts_the_same(potential, model_file, images):
 
 def test_the_file_records_version_units_settings_and_errors(model_file):
     header, _ = storage.read(model_file, "model")
-    assert (header["format_version"], header["units"]["energy"], header["settings"]["epochs"]) == (5, "eV", 30)
+    assert (header["format_version"], header["units"]["energy"], header["settings"]["epochs"]) == (6, "eV", 30)
     assert header["errors"]["validation"]["frames"] == 2
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from ase import Atoms
-from ions import with_every_label
+from ions import cubes_and_rods, with_every_label
 from safetensors.torch import save_file
 from support import ROOT, alloy, alloys, emt, feature_images, make_trainer, train, with_results
 from torch import nn
@@ -58,7 +58,7 @@ def runs(**shared):
         "symmetry": lambda: train(images, descriptor="behler", validation=0, **shared),
         "init": lambda: train(images, init=old, **shared | {"preset": None}),
         "encoder": with_encoder,
-        "charges": lambda: train(with_every_label() * 2, validation=0, charge_weight=1, **shared),
+        "charges": lambda: train(with_every_label() + cubes_and_rods(4), validation=0, charge_weight=1, **shared),
         "committee": lambda: train(images, validation=0.2, committee=1, last_stage=0.3, **shared),
     }
 
