@@ -146,6 +146,11 @@ class Comparison(ErrorSums):
             comparison.absolutes[:, term] = np.bincount(owners, errors.sum(1), len(frames))
         return comparison
 
+    @classmethod
+    def with_potential(cls, frames: Sequence[Frame], potential: Potential, max_atoms: int | None = None) -> Self:
+        """Each frame is in the state that training would take it to be in."""
+        return cls.of(frames, potential.predict_frames(map(potential.as_trained, frames), max_atoms))
+
     def verdict(self) -> Errors:
         """The errors with their groups. It warns of frames whose forces are much worse than the model states."""
         (owners, labels, values), expected = self.values(1), self.where_known(self.predicted.force_uncertainties)
@@ -211,4 +216,4 @@ def evaluate(
     if not isinstance(potential, Potential):
         potential = load(potential)
     frames = Reader(Reading.checked(options)).labelled_frames(images, energies)
-    return Comparison.of(frames, potential.predict_frames(map(potential.as_trained, frames), max_atoms)).verdict()
+    return Comparison.with_potential(frames, potential, max_atoms).verdict()

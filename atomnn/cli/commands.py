@@ -109,7 +109,7 @@ def evaluate(
     with using_threads(options.threads), recording_warnings() as said:
         potential, reader = atomnn.load(model, options.device), Reader(options)
         frames = reader.labelled_frames(files)
-        comparison = Comparison.of(frames, potential.predict_frames(map(potential.as_trained, frames)))
+        comparison = Comparison.with_potential(frames, potential)
         if any(frame.dipole is not None or frame.born is not None for frame in frames):
             potential.warn_if_field_unknown()
             if not potential.electrostatics:
