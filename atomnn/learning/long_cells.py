@@ -8,6 +8,7 @@ from atomnn.inspection.polarity import ELECTRONEGATIVITIES, is_polar
 from atomnn.inspection.topology import molecules, widths
 from atomnn.learning import cells
 from atomnn.learning.systems import System, box_of, rattled
+from atomnn.observables.crystal import Crystal
 
 LONG = "long"  # The kind of frame
 _LENGTH, _SHORTEST = 30.0, 16.0  # Å: about six cutoffs, and three
@@ -22,9 +23,9 @@ def can_have_charges(system: System) -> bool:
 
 def long_cells(system: System, count: int, most: int, random: np.random.Generator) -> list[Atoms]:
     """Of at most so many atoms each. There are none if such cells would be too short to show anything."""
-    found = []
+    found, units = [], _units(system.crystal, most // 2) if system.crystal else None
     for k in range(count):
-        atoms = _rod(system, k % 3, most, random)
+        atoms = _long_box(system, most, random) if units is None else _rod(units, k % 3, most)
         if atoms is not None and widths(atoms.cell.array).max() >= _SHORTEST:
             size = 1.5 if system.n_molecules else system.spacing
             found.append(rattled(_polarised(atoms, 1 + k // 4, _WAVE * size, random), _RATTLE * size, random))
@@ -32,15 +33,23 @@ def long_cells(system: System, count: int, most: int, random: np.random.Generato
     return found
 
 
-def _rod(system: System, axis: int, most: int, random: np.random.Generator) -> Atoms | None:
+def _units(crystal: Crystal, most: int) -> list[Atoms]:
+    """A compact supercell of each size."""
+    sizes = range(len(crystal.primitive), most + 1, len(crystal.primitive))
+    units = [cells.roundest(crystal.primitive, size, crystal.conventional.cell.array) for size in sizes]
+    for unit in units:
+        unit.set_cell(minkowski_reduce(unit.cell)[0])
+    return units
+
+
+def _rod(units: list[Atoms], axis: int, most: int) -> Atoms | None:
     """The thickest that is long enough, or else the longest."""
-    if crystal := system.crystal:
-        rods = []
-        for size in range(len(crystal.primitive), most // 2 + 1, len(crystal.primitive)):
-            unit = cells.roundest(crystal.primitive, size, crystal.conventional.cell.array)
-            unit.set_cell(minkowski_reduce(unit.cell)[0])
-            rods.append(unit.repeat(np.where(np.arange(3) == axis, most // len(unit), 1)))
-        return max(rods, key=lambda rod: _merit(widths(rod.cell.array)), default=None)
+    rods = (unit.repeat(np.where(np.arange(3) == axis, most // len(unit), 1)) for unit in units)
+    return max(rods, key=lambda rod: _merit(widths(rod.cell.array)), default=None)
+
+
+def _long_box(system: System, most: int, random: np.random.Generator) -> Atoms | None:
+    """Of a liquid of molecules."""
     if not molecules(system.atoms):
         return None
     volume = system.atoms.get_volume() * most / len(system.atoms)
