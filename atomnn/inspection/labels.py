@@ -80,8 +80,10 @@ def states(frames: Sequence[Frame]) -> Iterator[str]:
 
 def _minority(name: str, values: list[tuple[float, Frame]]) -> Iterator[str]:
     counts = Counter(value for value, _ in values)
-    usual = max(counts, key=counts.__getitem__, default=None)
-    if rare := [value for value, count in counts.items() if count < min(_FEWEST_FRAMES, max(counts.values()) / 4)]:
+    if not counts:
+        return
+    ((usual, most),) = counts.most_common(1)
+    if rare := [value for value, count in counts.items() if count < min(_FEWEST_FRAMES, most / 4)]:
         yield (
             f"{frame_names([frame for value, frame in values if value in rare])}: the {name} is "
             f"{listed([f'{value:g}' for value in rare])}, where most frames have {usual:g}. That is too few frames to "

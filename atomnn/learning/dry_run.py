@@ -42,16 +42,15 @@ def check_states(structures: Sequence[Atoms], given: Sequence[Atoms], init: Pote
     """If the networks must be told the state, each structure must state its own, and `init` must take it."""
     explored, others = ([with_state(atoms, "a frame", None) for atoms in own] for own in (structures, given))
     states = States.of(explored + others)
-    if init:
+    inputs = init.model.architecture.inputs if init else states.inputs()
+    if init and not inputs:
         for name in dict.fromkeys(map(formula, explored)):
-            if States({name: states.by_formula[name]}).inputs() and not init.model.architecture.inputs:
+            if States({name: states.by_formula[name]}).inputs():
                 raise InputError(
                     f"the structures and the data have {name} with {in_words(states.by_formula[name])}, which the "
                     "model to start from cannot tell apart; leave out init, and give its labels as data"
                 )
-    if (init.model.architecture.inputs if init else states.inputs()) and (
-        silent := [formula(frame) for frame in explored if not frame.state.stated()]
-    ):
+    if inputs and (silent := [formula(frame) for frame in explored if not frame.state.stated()]):
         raise InputError(
             f"the structures and the data are in several states, {in_words(states.trained)}, and {silent[0]} states "
             "none; give it a charge and a multiplicity in atoms.info, or in a LAMMPS input as keywords of "
